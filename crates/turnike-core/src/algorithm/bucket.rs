@@ -1,0 +1,105 @@
+//! The token bucket.
+//!
+//! All amounts are in units of 1/`period` token. A nanosecond refills exactly `count` of them, so
+//! nothing is ever rounded and no rate drifts.
+
+use super::{MAX_DEBT, MAX_USED, Room, Rule, State};
+use crate::clock::{MICROSECOND, Nanos};
+
+/// The moment at which the bucket is full again, times `count`.
+#[derive(Clone, Copy, Debug, Default)]
+// The natural alignment of 16 would pad every table entry.
+#[repr(Rust, packed(8))]
+pub(crate) struct Bucket {
+    full_at: u128,
+}
+
+impl Bucket {
+    /// The units missing from a full bucket.
+    #[inline]
+    fn debt(&self, rule: &Rule, now: Nanos) -> u128 {
+        self.full_at.saturating_sub(product(now, rule.count))
+    }
+
+    #[inline]
+    fn set_debt(&mut self, rule: &Rule, now: Nanos, debt: u128) {
+        // The least ceiling of any valid rule is above 2^61, which spares most charges the check.
+        let debt = if debt >> 61 == 0 {
+            debt
+        } else {
+            debt.min(product(MAX_USED, rule.period)).min(product(MAX_DEBT, rule.count))
+        };
+        self.full_at = product(now, rule.count) + debt;
+    }
+}
+
+impl State for Bucket {
+    #[inline]
+    fn expire(&mut self, _: &Rule, _: Nanos) {}
+
+    fn is_idle(&self, rule: &Rule, now: Nanos) -> bool {
+        self.debt(rule, now) == 0
+    }
+
+    #[inline]
+    fn used(&self, rule: &Rule, now: Nanos) -> u64 {
+        quotient_up(self.debt(rule, now), rule.period)
+    }
+
+    #[inline]
+    fn reset_in(&self, rule: &Rule, now: Nanos) -> Nanos {
+        quotient_up(self.debt(rule, now), rule.count)
+    }
+
+    #[inline]
+    fn room(&self, rule: &Rule, now: Nanos, allowed: u64) -> Room {
+        match self.debt(rule, now).saturating_sub(product(allowed, rule.period)) {
+            0 => Room::Now,
+            missing => Room::After(quotient_up(missing, rule.count)),
+        }
+    }
+
+    #[inline]
+    fn charge(&mut self, rule: &Rule, now: Nanos, cost: u64) {
+        self.set_debt(rule, now, self.debt(rule, now) + product(cost, rule.period));
+    }
+
+    /// When the refill will have made up for the charge.
+    #[inline]
+    fn stamp(now: Nanos, reset_in: Nanos) -> u64 {
+        now + reset_in
+    }
+
+    /// Gives back only what has not been refilled since: the rest would be handed out twice.
+    fn refund(&mut self, rule: &Rule, now: Nanos, cost: u64, refilled_at: Nanos) {
+        let time_left = refilled_at.saturating_sub(now).next_multiple_of(MICROSECOND);
+        let refund = product(cost, rule.period).min(product(time_left, rule.count));
+        self.set_debt(rule, now, self.debt(rule, now).saturating_sub(refund));
+    }
+
+    fn adopt(&mut self, rule: &Rule, now: Nanos, used: u64, reset_in: Nanos) {
+        // Both figures were rounded up, and one that is out of permits may be in debt besides.
+        let by_time = product(reset_in, rule.count);
+        let by_count = if used < rule.capacity { product(used, rule.period) } else { by_time };
+        self.set_debt(rule, now, by_time.min(by_count));
+    }
+
+    fn convert(&mut self, from: &Rule, to: &Rule, now: Nanos) {
+        self.set_debt(to, now, self.debt(from, now));
+    }
+}
+
+#[inline]
+fn product(a: u64, b: u64) -> u128 {
+    u128::from(a) * u128::from(b)
+}
+
+/// The ceilings on debt keep every quotient within 64 bits.
+#[inline]
+fn quotient_up(units: u128, divisor: u64) -> u64 {
+    match u64::try_from(units) {
+        // One instruction, where the wide division is a call.
+        Ok(units) => units.div_ceil(divisor),
+        Err(_) => units.div_ceil(divisor.into()) as u64,
+    }
+}

@@ -1,0 +1,43 @@
+//! The concurrency limit.
+
+use super::{Room, Rule, State, countable};
+use crate::clock::Nanos;
+
+/// The permits that are out. A release is a refund.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Held(u64);
+
+impl State for Held {
+    const IS_HELD: bool = true;
+
+    #[inline]
+    fn expire(&mut self, _: &Rule, _: Nanos) {}
+
+    #[inline]
+    fn used(&self, _: &Rule, _: Nanos) -> u64 {
+        self.0
+    }
+
+    #[inline]
+    fn reset_in(&self, _: &Rule, _: Nanos) -> Nanos {
+        0
+    }
+
+    #[inline]
+    fn room(&self, _: &Rule, _: Nanos, allowed: u64) -> Room {
+        if self.0 <= allowed { Room::Now } else { Room::OnRelease }
+    }
+
+    #[inline]
+    fn charge(&mut self, _: &Rule, _: Nanos, cost: u64) {
+        self.0 += countable(cost, self.0);
+    }
+
+    #[inline]
+    fn refund(&mut self, _: &Rule, _: Nanos, cost: u64, _: u64) {
+        self.0 = self.0.saturating_sub(cost);
+    }
+
+    /// Other processes' permits would never be released here, so only our own are counted.
+    fn adopt(&mut self, _: &Rule, _: Nanos, _: u64, _: Nanos) {}
+}

@@ -1,0 +1,125 @@
+//! The four algorithms. Each is pure: state, time and cost go in, and nothing here reads a clock.
+
+mod bucket;
+mod concurrency;
+mod fixed;
+mod sliding;
+
+pub(crate) use bucket::Bucket;
+pub(crate) use concurrency::Held;
+pub(crate) use fixed::Fixed;
+pub(crate) use sliding::Sliding;
+
+use crate::{Algorithm, clock::Nanos};
+
+/// Costs settled afterwards can take usage past the limit, but not past this: it stays exact in a
+/// store that counts in doubles.
+pub const MAX_USED: u64 = 1_000_000_000_000_000;
+
+/// The longest that a bucket's debt can take to refill: 100 years of 365 days.
+pub const MAX_DEBT: Nanos = 100 * 365 * 86_400 * 1_000_000_000;
+
+/// An algorithm and its validated numbers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Rule {
+    /// How permits are counted.
+    pub algorithm: Algorithm,
+    /// The most permits that a key can have: the count, or a bucket's capacity.
+    pub capacity: u64,
+    /// Permits per period.
+    pub count: u64,
+    /// Whole microseconds; zero for concurrency.
+    pub period: Nanos,
+    /// The length of a sliding window's segment, in whole microseconds. Segments start at the
+    /// multiples of it.
+    pub segment: Nanos,
+}
+
+/// Whether a limit has room for a cost.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Room {
+    /// It has.
+    #[default]
+    Now,
+    /// It will have after this long.
+    After(Nanos),
+    /// It will have when enough concurrency permits return.
+    OnRelease,
+    /// The cost is above the limit.
+    Never,
+}
+
+/// One key's state under one limit, after the charge if there was one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Reading {
+    /// Whether the cost fitted. A cost of 0 fits if one permit is left.
+    pub room: Room,
+    /// Whole permits left.
+    pub remaining: u64,
+    /// The time until the quota is whole again; zero for concurrency.
+    pub reset_in: Nanos,
+    /// Identifies what was charged to a later refund. Only the store that made it reads it.
+    pub stamp: u64,
+}
+
+/// One key's state. The default is a new key's. `now` never decreases from call to call, and every
+/// other method may assume that [`expire`](Self::expire) has run for it.
+pub(crate) trait State: Clone + Default {
+    /// Whether the state ends with a release rather than with time.
+    const IS_HELD: bool = false;
+
+    /// Lets go of the permits whose time has passed.
+    fn expire(&mut self, rule: &Rule, now: Nanos);
+
+    /// Whether the state equals a new key's.
+    fn is_idle(&self, rule: &Rule, now: Nanos) -> bool {
+        self.used(rule, now) == 0
+    }
+
+    /// Permits in use, rounded up.
+    fn used(&self, rule: &Rule, now: Nanos) -> u64;
+
+    fn reset_in(&self, rule: &Rule, now: Nanos) -> Nanos;
+
+    /// When at most `allowed` permits are in use.
+    fn room(&self, rule: &Rule, now: Nanos, allowed: u64) -> Room;
+
+    /// Charges `cost`, which is not 0, with or without room for it.
+    fn charge(&mut self, rule: &Rule, now: Nanos, cost: u64);
+
+    /// What a refund needs to know of a charge made at `now`.
+    fn stamp(now: Nanos, _reset_in: Nanos) -> u64 {
+        now
+    }
+
+    fn refund(&mut self, rule: &Rule, now: Nanos, cost: u64, stamp: u64);
+
+    /// Takes over the usage that a shared store reported.
+    fn adopt(&mut self, rule: &Rule, now: Nanos, used: u64, reset_in: Nanos);
+
+    /// Keeps the usage when the limit's numbers change.
+    fn convert(&mut self, _from: &Rule, _to: &Rule, _now: Nanos) {}
+
+    /// Checks `cost`, and charges it if it fits and `commit` is set.
+    #[inline(always)]
+    fn decide(&mut self, rule: &Rule, now: Nanos, cost: u64, commit: bool) -> Reading {
+        self.expire(rule, now);
+        let room = match rule.capacity.checked_sub(cost.max(1)) {
+            Some(allowed) => self.room(rule, now, allowed),
+            None => Room::Never,
+        };
+        if commit && cost > 0 && matches!(room, Room::Now) {
+            self.charge(rule, now, cost);
+        }
+        let reset_in = self.reset_in(rule, now);
+        let remaining = rule.capacity.saturating_sub(self.used(rule, now));
+        Reading { room, remaining, reset_in, stamp: Self::stamp(now, reset_in) }
+    }
+}
+
+/// The part of `cost` that can be added to `used` within [`MAX_USED`].
+#[inline]
+fn countable(cost: u64, used: u64) -> u64 {
+    cost.min(MAX_USED - used)
+}

@@ -1,0 +1,99 @@
+//! Time: the system's clock, a manual one for tests, and alarms on either.
+
+mod alarms;
+mod manual;
+mod system;
+
+use std::{
+    sync::{Arc, Weak},
+    time::Duration,
+};
+
+pub use alarms::Alarm;
+pub use manual::ManualClock;
+use system::SystemClock;
+
+/// Nanoseconds: a span, or a moment on a [`Clock`]'s monotonic scale.
+pub type Nanos = u64;
+
+pub(crate) const MICROSECOND: Nanos = 1000;
+
+/// The most that [`Clock::coarse`] is taken to trail [`Clock::precise`]: several kernel ticks,
+/// since a virtual CPU can miss some.
+pub(crate) const COARSE_LAG: Nanos = 50_000_000;
+
+/// `duration` in nanoseconds, saturating at about 584 years.
+pub fn nanos(duration: Duration) -> Nanos {
+    u64::try_from(duration.as_nanos()).unwrap_or(u64::MAX)
+}
+
+/// The time source of a limiter. The default is the system's; a [`ManualClock`] converts into one.
+#[derive(Clone, Debug)]
+pub struct Clock(Source);
+
+#[derive(Clone, Debug)]
+enum Source {
+    System(Arc<SystemClock>),
+    Manual(ManualClock),
+}
+
+impl Default for Clock {
+    fn default() -> Self {
+        Self(Source::System(Arc::default()))
+    }
+}
+
+impl From<ManualClock> for Clock {
+    fn from(clock: ManualClock) -> Self {
+        Self(Source::Manual(clock))
+    }
+}
+
+impl Clock {
+    /// Monotonic time, cheap to read and up to a few milliseconds behind.
+    #[inline]
+    pub fn coarse(&self) -> Nanos {
+        match &self.0 {
+            Source::System(clock) => clock.ticks.coarse(),
+            Source::Manual(clock) => clock.now(),
+        }
+    }
+
+    /// Monotonic time, on the same scale as [`coarse`](Self::coarse).
+    #[inline]
+    pub fn precise(&self) -> Nanos {
+        match &self.0 {
+            Source::System(clock) => clock.ticks.precise(),
+            Source::Manual(clock) => clock.now(),
+        }
+    }
+
+    /// Time since the Unix epoch, cheap to read and up to a few milliseconds behind. Wall time is
+    /// for reports: no decision depends on it.
+    #[inline]
+    pub fn coarse_wall(&self) -> Nanos {
+        match &self.0 {
+            Source::System(clock) => clock.ticks.coarse_wall(),
+            Source::Manual(clock) => clock.wall(),
+        }
+    }
+
+    /// Time since the Unix epoch.
+    pub fn wall(&self) -> Nanos {
+        match &self.0 {
+            Source::System(_) => system::wall(),
+            Source::Manual(clock) => clock.wall(),
+        }
+    }
+
+    /// Rings `alarm` at the moment `at`, unless it is already set for an earlier one.
+    ///
+    /// The system clock rings from a thread that exists only while an alarm is set; a manual clock
+    /// rings from [`ManualClock::advance`].
+    pub fn set_alarm(&self, at: Nanos, alarm: Weak<dyn Alarm>) {
+        match &self.0 {
+            Source::System(clock) => clock.set_alarm(at, alarm),
+            Source::Manual(clock) => clock.set_alarm(at, alarm),
+        }
+    }
+}

@@ -1,0 +1,130 @@
+//! What to make of a request that is blocked: where it may wait, or how it is refused.
+
+use std::borrow::Borrow;
+
+use super::{Claim, Counter, Place};
+use crate::{
+    Algorithm, Quota, Reason, Refusal,
+    algorithm::{Reading, Room, Rule},
+    clock::Nanos,
+    queue::Seat,
+};
+
+/// Nobody knows when a permit or a store comes back, so this is what a refusal suggests.
+const SUGGESTED_RETRY: Nanos = 1_000_000_000;
+
+/// How often the first waiter asks a shared store whether another process released a permit.
+const STORE_POLL: Nanos = 25_000_000;
+
+pub(super) const UNAVAILABLE: Refusal =
+    Refusal { reason: Reason::StoreUnavailable, retry_in: SUGGESTED_RETRY, quota: None };
+
+/// Whether every limit that blocks a newcomer has a queue, and the longest one's has room.
+#[inline]
+pub(super) fn may_wait<C: Borrow<Counter>>(claims: &[Claim<C>]) -> bool {
+    longest(claims).is_some_and(|(claim, _)| claim.found.has_seat) && all_blockers_queue(claims)
+}
+
+fn all_blockers_queue<C: Borrow<Counter>>(claims: &[Claim<C>]) -> bool {
+    let queues = |claim: &Claim<C>| claim.reading.room != Room::Never && claim.found.has_queue;
+    claims.iter().filter(|claim| claim.is_blocking()).all(queues)
+}
+
+/// The place in its longest blocker's queue that a request asks for.
+pub(super) fn seat(claims: &[Claim], now: Nanos) -> Option<Seat> {
+    let (claim, _) = longest(claims).filter(|_| all_blockers_queue(claims))?;
+    let turn_in = match claim.reading.room {
+        Room::After(wait) => Some(wait),
+        Room::OnRelease => claim.found.is_shared.then_some(STORE_POLL),
+        Room::Now | Room::Never => Some(0),
+    };
+    let blockers = claims.iter().filter(|claim| claim.is_blocking());
+    let own_wait = blockers.map(|claim| own_wait(&claim.reading)).max()?;
+    Some(Seat {
+        counter: claim.counter().clone(),
+        key: claim.key,
+        terms: claim.counter().terms(),
+        permits: claim.cost,
+        turn_at: turn_in.map(|wait| now + wait),
+        earliest: now + own_wait,
+    })
+}
+
+/// Makes the refusal final, and counts it against each limit that blocked.
+#[inline]
+pub(super) fn refuse<C: Borrow<Counter>>(claims: &[Claim<C>], place: Place) -> Refusal {
+    let Some((claim, retry_in)) = longest(claims) else { return UNAVAILABLE };
+    if claim.reading.room == Room::Never {
+        return Refusal { reason: Reason::TooLarge, retry_in: 0, quota: claim.quota() };
+    }
+    for blocker in claims.iter().filter(|claim| claim.is_blocking()) {
+        blocker.counter().table().count_refusal(&blocker.key);
+    }
+    let reason = match place {
+        Place::Evicted => Reason::Evicted,
+        Place::Expired(_) => Reason::TimedOut,
+        _ if claim.counter().is_concurrency() => Reason::Concurrency,
+        _ => Reason::Rate,
+    };
+    // What is left is spoken for while others wait for it.
+    let unclaimed = |quota: Quota| if claim.found.is_behind { 0 } else { quota.remaining };
+    let quota = claim.quota().map(|quota| Quota {
+        reset_in: retry_in,
+        remaining: unclaimed(quota),
+        ..quota
+    });
+    Refusal { reason, retry_in, quota }
+}
+
+#[inline]
+fn longest<C: Borrow<Counter>>(claims: &[Claim<C>]) -> Option<(&Claim<C>, Nanos)> {
+    let blockers = claims.iter().filter(|claim| claim.is_blocking());
+    blockers.map(|claim| (claim, retry_in(claim))).max_by_key(|(_, wait)| *wait)
+}
+
+#[inline]
+fn retry_in<C: Borrow<Counter>>(claim: &Claim<C>) -> Nanos {
+    match claim.reading.room {
+        Room::Never => Nanos::MAX,
+        _ if claim.counter().is_concurrency() => SUGGESTED_RETRY,
+        Room::After(wait) if claim.found.queued == 0 => wait,
+        _ => {
+            estimate(&claim.counter().terms().rule, &claim.reading, claim.cost, claim.found.queued)
+        }
+    }
+}
+
+fn own_wait(reading: &Reading) -> Nanos {
+    if let Room::After(wait) = reading.room { wait } else { 0 }
+}
+
+/// When `cost` permits are free after `queued` others have been served. It needs only the reading,
+/// so that stores need know nothing of queues.
+#[cold]
+fn estimate(rule: &Rule, reading: &Reading, cost: u64, queued: u64) -> Nanos {
+    let scale = |span: Nanos, by: u64, over: u64| {
+        let scaled = (u128::from(span) * u128::from(by)).div_ceil(over.max(1).into());
+        Nanos::try_from(scaled).unwrap_or(Nanos::MAX)
+    };
+    let wanted = cost.max(1) + queued;
+    let beyond_capacity = wanted.saturating_sub(rule.capacity);
+    // `free` permits are there after `first`, and all of them after the reset.
+    let (first, free) = (own_wait(reading), reading.remaining.max(cost).max(1));
+    let wait = match rule.algorithm {
+        _ if wanted <= free => first,
+        Algorithm::Bucket if beyond_capacity > 0 => {
+            reading.reset_in.saturating_add(scale(rule.period, beyond_capacity, rule.count))
+        }
+        _ if beyond_capacity > 0 => reading.reset_in.saturating_add(scale(
+            rule.period,
+            beyond_capacity.div_ceil(rule.capacity),
+            1,
+        )),
+        Algorithm::Fixed => reading.reset_in,
+        _ => {
+            first
+                + scale(reading.reset_in.saturating_sub(first), wanted - free, rule.capacity - free)
+        }
+    };
+    wait.min(Nanos::MAX - 1)
+}

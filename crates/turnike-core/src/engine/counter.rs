@@ -1,0 +1,184 @@
+//! One limit's state, for all of its keys.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+
+use super::Core;
+use crate::{
+    Algorithm, SECOND, Stats, WaitTimes,
+    clock::nanos,
+    key::Key,
+    memory::{Backlog, Change, Table},
+    store::{Amendment, Charge},
+    terms::Terms,
+};
+
+/// The usage of one limit. It outlives changes to the limit's numbers. Clones share it.
+#[derive(Clone, Debug)]
+pub struct Counter(Arc<Inner>);
+
+#[derive(Debug)]
+// Keeps the reference count off the cache lines that every decision reads.
+#[repr(align(64))]
+struct Inner {
+    /// Also the order in which a decision takes its locks.
+    id: u64,
+    /// Under a shared store it follows the store, to go on from there in an outage.
+    table: Arc<Table>,
+    is_concurrency: bool,
+    needs_precise_clock: bool,
+    is_shared: AtomicBool,
+    identity: Arc<str>,
+    terms: Mutex<Terms>,
+    waits: Mutex<WaitTimes>,
+    core: Arc<Core>,
+}
+
+impl Counter {
+    pub(super) fn new(core: Arc<Core>, identity: Arc<str>, terms: Terms) -> Self {
+        let table = Arc::new(Table::new(terms, core.settings.lock().max_keys));
+        core.sweeper.watch(&table);
+        let is_concurrency = terms.rule.algorithm == Algorithm::Concurrency;
+        Self(Arc::new(Inner {
+            id: core.next_number(),
+            table,
+            is_concurrency,
+            needs_precise_clock: !is_concurrency && terms.rule.period < nanos(SECOND),
+            is_shared: AtomicBool::new(core.store.is_some() && !terms.local),
+            identity,
+            terms: Mutex::new(terms),
+            waits: Mutex::default(),
+            core,
+        }))
+    }
+
+    /// The terms in force.
+    pub fn terms(&self) -> Terms {
+        *self.0.terms.lock()
+    }
+
+    /// Whether `terms` have this counter's algorithm and period, and so can replace its own.
+    pub fn accepts(&self, terms: &Terms) -> bool {
+        let current = self.terms().rule;
+        (current.algorithm, current.period) == (terms.rule.algorithm, terms.rule.period)
+    }
+
+    /// Applies new terms and keeps the usage. Terms that it does not [accept](Self::accepts) are
+    /// ignored. Waiters follow at the next [`Engine::review`](super::Engine::review).
+    pub fn set_terms(&self, terms: Terms) {
+        if !self.accepts(&terms) {
+            return;
+        }
+        let mut current = self.0.terms.lock();
+        if *current != terms {
+            *current = terms;
+            self.0.table.set_terms(terms, self.core().clock.precise());
+            self.0.is_shared.store(self.core().store.is_some() && !terms.local, Relaxed);
+        }
+    }
+
+    /// Forgets what `key` has used. Concurrency permits stay with their holders.
+    pub fn reset(&self, key: Key) {
+        if !self.is_concurrency() {
+            if self.is_shared() {
+                self.amend_in_store(key, Amendment::Reset, 0);
+            }
+            self.change(&key, Change::Amend(Amendment::Reset, 0));
+        }
+    }
+
+    /// The totals and the present load. It visits every shard, so keep it off the request path.
+    pub fn stats(&self) -> Stats {
+        let waits = self.0.waits.lock().clone();
+        Stats { waits, ..self.0.table.stats() }
+    }
+
+    /// Whether its permits return when they are dropped rather than with time.
+    #[inline]
+    pub fn is_concurrency(&self) -> bool {
+        self.0.is_concurrency
+    }
+
+    #[inline]
+    pub(crate) fn id(&self) -> u64 {
+        self.0.id
+    }
+
+    #[inline]
+    pub(super) fn table(&self) -> &Table {
+        &self.0.table
+    }
+
+    pub(super) fn core(&self) -> &Core {
+        &self.0.core
+    }
+
+    #[inline]
+    pub(super) fn needs_precise_clock(&self) -> bool {
+        self.0.needs_precise_clock
+    }
+
+    pub(super) fn is_shared(&self) -> bool {
+        self.0.is_shared.load(Relaxed)
+    }
+
+    pub(super) fn charge(&self, terms: &Terms, key: Key, cost: u64) -> Charge {
+        Charge {
+            limit: Arc::clone(&self.0.identity),
+            rule: terms.rule,
+            key,
+            cost,
+            shadow: terms.shadow,
+        }
+    }
+
+    /// Changes the state in memory, and gives the key's waiters a turn.
+    pub(crate) fn change(&self, key: &Key, change: Change) {
+        let now = if self.is_concurrency() { 0 } else { self.core().clock.precise() };
+        let spot = self.table().spot(key);
+        let mut shard = self.table().lock(spot);
+        shard.change(spot, now, change);
+        let has_waiters = shard.backlog(key).is_some();
+        drop(shard);
+        if has_waiters {
+            self.core().poke(self, *key);
+        }
+    }
+
+    pub(super) fn amend_in_store(&self, key: Key, amendment: Amendment, cost: u64) {
+        if let Some(store) = &self.core().store {
+            store.amend(self.charge(&self.terms(), key, cost), amendment);
+        }
+    }
+
+    /// Takes back the count of an admission that did not happen after all.
+    pub(super) fn uncount_admission(&self, key: &Key) {
+        let mut shard = self.table().lock(self.table().spot(key));
+        shard.admitted = shard.admitted.saturating_sub(1);
+    }
+
+    pub(crate) fn set_backlog(&self, key: Key, backlog: Option<Backlog>) {
+        self.table().lock(self.table().spot(&key)).set_backlog(key, backlog);
+    }
+
+    pub(crate) fn record_wait(&self, wait: Duration) {
+        self.0.waits.lock().record(wait);
+    }
+}
+
+/// Two handles are equal if they share their usage.
+impl PartialEq for Counter {
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Eq for Counter {}

@@ -1,0 +1,222 @@
+//! Deciding with a shared store: the claims in memory are taken first, and given back if the store
+//! refuses.
+
+use std::{borrow::Borrow, sync::Arc};
+
+use super::{
+    Claim, Core, Counter, Grant, Outcome, Patience, Pending, Place, blocker, claim::Charged,
+    grant::Trailing, sort_for_locking,
+};
+use crate::{
+    algorithm::{Reading, Room},
+    memory::Change,
+    store::{Amendment, Answer, OnError, Question, Reply, Store, StoreError},
+};
+
+/// The result of one attempt at a request.
+pub(super) enum Verdict {
+    Admitted(Option<Arc<Trailing>>),
+    Blocked,
+    Unavailable,
+}
+
+/// An attempt, as far as it gets without waiting.
+pub(super) enum Attempt<'a> {
+    Done(Verdict),
+    /// The store's answer goes to [`Core::absorb`].
+    Ask(&'a dyn Store, Question),
+}
+
+impl Core {
+    pub(super) fn decide_with_store<C: Borrow<Counter>>(
+        &self,
+        claims: &mut [Claim<C>],
+        patience: Patience,
+    ) -> Outcome {
+        match self.attempt(claims, Place::Newcomer) {
+            Attempt::Done(Verdict::Admitted(trailing)) => {
+                Outcome::Admitted(Grant::of(claims).trailed_by(trailing))
+            }
+            Attempt::Done(Verdict::Blocked) => self.refuse_or_enqueue(claims, patience),
+            Attempt::Done(Verdict::Unavailable) => Outcome::Refused(blocker::UNAVAILABLE),
+            Attempt::Ask(store, question) => {
+                let (request, pending) = self.request(claims, patience);
+                self.ask(store, question, request, Place::Newcomer);
+                Outcome::Pending(pending)
+            }
+        }
+    }
+
+    pub(super) fn attempt<C: Borrow<Counter>>(
+        &self,
+        claims: &mut [Claim<C>],
+        place: Place,
+    ) -> Attempt<'_> {
+        let (local, shared) = split(claims);
+        let mut question = question_for(shared, place);
+        let is_first = !shared.iter().any(Claim::is_blocking);
+        question.commit = self.decide_in_memory(local, place, is_first);
+        let Some(store) = self.store.as_deref().filter(|_| !shared.is_empty()) else {
+            return Attempt::Done(if question.commit {
+                Verdict::Admitted(None)
+            } else {
+                Verdict::Blocked
+            });
+        };
+        if question.charges.iter().all(|charge| charge.shadow) {
+            let admit = |question| Verdict::Admitted(Some(self.trail(store, shared, question)));
+            return Attempt::Done(if question.commit { admit(question) } else { Verdict::Blocked });
+        }
+        // Even a request that is already blocked asks, or its retry time could be too short.
+        match store.answer_now(&question) {
+            Some(answer) => Attempt::Done(self.absorb(claims, place, question.commit, answer)),
+            None => Attempt::Ask(store, question),
+        }
+    }
+
+    /// Finishes an attempt with the store's answer to a question with this `commit`.
+    pub(super) fn absorb<C: Borrow<Counter>>(
+        &self,
+        claims: &mut [Claim<C>],
+        place: Place,
+        commit: bool,
+        answer: Answer,
+    ) -> Verdict {
+        let (local, shared) =
+            claims.split_at_mut(claims.partition_point(|claim| !claim.found.is_shared));
+        let is_admitted = match answer {
+            Ok(readings) if readings.len() == shared.len() => {
+                Some(self.follow(shared, &readings, commit))
+            }
+            _ => self.decide_in_outage(shared, place, commit),
+        };
+        if is_admitted == Some(true) {
+            return Verdict::Admitted(None);
+        }
+        Grant::keeping(local, |_| true).give_back();
+        for claim in local.iter_mut().filter(|claim| claim.found.charged != Charged::Nowhere) {
+            claim.reading.remaining += claim.cost;
+            claim.found.charged = Charged::Nowhere;
+        }
+        if is_admitted.is_none() && commit { Verdict::Unavailable } else { Verdict::Blocked }
+    }
+
+    /// Copies the store's readings into the claims and into memory. Returns whether it charged.
+    fn follow<C: Borrow<Counter>>(
+        &self,
+        claims: &mut [Claim<C>],
+        readings: &[Reading],
+        commit: bool,
+    ) -> bool {
+        claims.iter_mut().zip(readings).for_each(|(claim, reading)| claim.reading = *reading);
+        let is_admitted = commit && !claims.iter().any(Claim::is_blocking);
+        let now = self.clock.precise();
+        for claim in claims {
+            let Claim { counter, key, cost, reading, found, .. } = claim;
+            let counter: &Counter = (*counter).borrow();
+            let is_charged = is_admitted && reading.room == Room::Now;
+            let spot = counter.table().spot(key);
+            let mut shard = counter.table().lock(spot);
+            let change = if counter.is_concurrency() {
+                Change::Amend(Amendment::Add, if is_charged { *cost } else { 0 })
+            } else {
+                Change::Adopt {
+                    used: found.limit.saturating_sub(reading.remaining),
+                    reset_in: reading.reset_in,
+                }
+            };
+            shard.change(spot, now, change);
+            if is_admitted {
+                shard.count(is_charged);
+            }
+            if is_charged {
+                (found.charged, found.store_stamp) = (Charged::Store, reading.stamp);
+                reading.stamp = shard.decide(spot, now, 0, false).0.stamp;
+            }
+        }
+        is_admitted
+    }
+
+    /// Whether the shared claims pass while the store is unavailable; `None` if that denies them.
+    fn decide_in_outage<C: Borrow<Counter>>(
+        &self,
+        claims: &mut [Claim<C>],
+        place: Place,
+        commit: bool,
+    ) -> Option<bool> {
+        let on_error = self.settings.lock().on_error;
+        if on_error == OnError::Local {
+            return Some(self.decide_in_memory(claims, place, commit));
+        }
+        claims.iter_mut().for_each(|claim| claim.found.limit = 0);
+        (on_error == OnError::Allow).then_some(commit)
+    }
+
+    /// Sends shadow charges without waiting for the answer.
+    fn trail<C: Borrow<Counter>>(
+        &self,
+        store: &dyn Store,
+        claims: &[Claim<C>],
+        question: Question,
+    ) -> Arc<Trailing> {
+        let trailing = Trailing::new(claims.iter().map(Claim::tag).collect());
+        let mut claims: Vec<_> = claims.iter().map(Claim::to_owned).collect();
+        let (me, receiver) = (self.me.clone(), Arc::clone(&trailing));
+        submit(store, question, move |answer| {
+            if let Some(core) = me.upgrade() {
+                core.absorb(&mut claims, Place::Newcomer, true, answer);
+                receiver.answer(Grant::keeping(&claims, |_| true));
+            }
+        });
+        trailing
+    }
+
+    pub(super) fn look(&self, mut claims: Vec<Claim>) -> Pending<Result<Vec<Claim>, StoreError>> {
+        let (pending, slot) = Pending::new();
+        let (local, shared) = split(&mut claims);
+        for claim in local {
+            // One at a time, so that a long list holds no more than one lock.
+            self.decide_in_memory(std::slice::from_mut(claim), Place::Newcomer, false);
+        }
+        let question = question_for(shared, Place::Newcomer);
+        let finish = move |answer: Answer| {
+            drop(slot.fill(answer.map(|readings| {
+                let shared = claims.iter_mut().filter(|claim| claim.found.is_shared);
+                shared.zip(readings).for_each(|(claim, reading)| claim.reading = reading);
+                claims
+            })));
+        };
+        match self.store.as_deref().filter(|_| !question.charges.is_empty()) {
+            Some(store) => submit(store, question, finish),
+            None => finish(Ok(Vec::new())),
+        }
+        pending
+    }
+}
+
+fn submit(store: &dyn Store, question: Question, receive: impl FnOnce(Answer) + Send + 'static) {
+    match store.answer_now(&question) {
+        Some(answer) => receive(answer),
+        None => store.ask(question, Reply::new(receive)),
+    }
+}
+
+/// Sorts the claims, and returns those for memory and those for the store.
+fn split<C: Borrow<Counter>>(claims: &mut [Claim<C>]) -> (&mut [Claim<C>], &mut [Claim<C>]) {
+    claims.iter_mut().for_each(|claim| claim.found.is_shared = claim.counter().is_shared());
+    sort_for_locking(claims);
+    claims.split_at_mut(claims.partition_point(|claim| !claim.found.is_shared))
+}
+
+/// A question that only looks, and the claims' standing towards this process's waiters.
+fn question_for<C: Borrow<Counter>>(claims: &mut [Claim<C>], place: Place) -> Question {
+    let charge = |claim: &mut Claim<C>| {
+        let Claim { counter, key, cost, reading, found, .. } = claim;
+        let counter: &Counter = (*counter).borrow();
+        let shard = counter.table().lock(counter.table().spot(key));
+        found.observe(&shard, key, *cost, place);
+        (*reading, found.charged) = (Reading::default(), Charged::Nowhere);
+        counter.charge(&shard.terms, *key, *cost)
+    };
+    Question { charges: claims.iter_mut().map(charge).collect(), commit: false }
+}

@@ -1,0 +1,217 @@
+//! Keys: who a budget belongs to, in 32 bytes whatever the client sent.
+
+use std::{
+    borrow::Cow,
+    fmt,
+    hash::{BuildHasher, Hasher, RandomState},
+    net::{IpAddr, Ipv4Addr, Ipv6Addr},
+    sync::Arc,
+};
+
+use sha2::{Digest, Sha256};
+use siphasher::sip128::{Hasher128, SipHasher13};
+use smallvec::SmallVec;
+
+const INLINE_BYTES: usize = 31;
+
+/// What a key's bytes stand for. Equal bytes of different kinds are different keys.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Kind {
+    /// Any text or bytes.
+    Text = 0,
+    /// An IP address or prefix.
+    Address = 1,
+    /// A user's id.
+    User = 2,
+    /// An API key's id.
+    ApiKey = 3,
+    /// An integer.
+    Number = 4,
+    /// Several keys in one.
+    Combined = 5,
+}
+
+/// The kind that a key has once it is too long to be held as it is.
+const DIGEST: u8 = 7;
+
+/// The identity of one budget.
+///
+/// Up to 31 bytes are held as they are, and anything longer as a 120-bit cryptographic digest, so
+/// that no key can be made to collide with another. Byte 15 holds the kind and the length.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Key(pub(crate) [u64; 4]);
+
+impl Key {
+    /// The key of a budget that everyone shares.
+    pub const EVERYONE: Self = Self([0, (Kind::Combined as u64) << 61, 0, 0]);
+
+    /// The key's bytes. With a shared store they are the same in every process, and stores derive
+    /// their own keys from them, so the layout is part of the stored format.
+    pub fn to_bytes(self) -> [u8; 32] {
+        let mut bytes = [0; 32];
+        for (chunk, word) in bytes.chunks_exact_mut(8).zip(self.0) {
+            chunk.copy_from_slice(&word.to_le_bytes());
+        }
+        bytes
+    }
+
+    /// Whether the first two words say it all, so that a table need keep only those.
+    #[inline]
+    pub(crate) fn is_narrow(&self) -> bool {
+        self.0[2] | self.0[3] == 0
+    }
+
+    /// Overlapping reads from both ends cover every byte without a copy of variable length; with
+    /// the length in the tag, distinct inputs stay distinct.
+    #[inline]
+    fn inline(kind: u8, bytes: &[u8]) -> Self {
+        let (head, tail) = if let Some((first, last)) = ends::<16>(bytes) {
+            (u128::from_le_bytes(first) << 8 >> 8, u128::from_le_bytes(last))
+        } else if let Some((first, last)) = ends::<8>(bytes) {
+            (
+                u128::from(u64::from_le_bytes(first))
+                    | u128::from(u64::from_le_bytes(last) >> 8) << 64,
+                0,
+            )
+        } else if let Some((first, last)) = ends::<4>(bytes) {
+            (u128::from(u32::from_le_bytes(first)) | u128::from(u32::from_le_bytes(last)) << 32, 0)
+        } else {
+            (bytes.iter().fold(0, |word, &byte| word << 8 | u64::from(byte)).into(), 0)
+        };
+        let tag = u64::from(kind) << 5 | bytes.len() as u64;
+        Self([head as u64, (head >> 64) as u64 | tag << 56, tail as u64, (tail >> 64) as u64])
+    }
+}
+
+#[inline]
+fn ends<const N: usize>(bytes: &[u8]) -> Option<([u8; N], [u8; N])> {
+    Some((*bytes.first_chunk()?, *bytes.last_chunk()?))
+}
+
+/// A key may hold a secret, such as a header's value.
+impl fmt::Debug for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Key(..)")
+    }
+}
+
+/// A random value that no client can know.
+pub(crate) fn secret() -> u64 {
+    RandomState::new().hash_one(0_u8)
+}
+
+/// Makes the [`Key`]s of one engine.
+#[derive(Clone, Copy)]
+pub struct KeyMaker {
+    /// `None` selects SHA-256, which is slower but the same in every process.
+    secret: Option<(u64, u64)>,
+    ipv6_mask: u128,
+}
+
+impl KeyMaker {
+    pub(crate) fn new(is_shared: bool) -> Self {
+        Self { secret: (!is_shared).then(|| (secret(), secret())), ipv6_mask: u128::MAX << 64 }
+    }
+
+    /// Counts IPv6 addresses by their first `bits` bits instead of 64.
+    #[must_use]
+    pub fn with_ipv6_prefix(self, bits: u8) -> Self {
+        Self { ipv6_mask: !u128::MAX.checked_shr(bits.into()).unwrap_or(0), ..self }
+    }
+
+    /// The key for `bytes` of this kind.
+    #[inline]
+    pub fn bytes(&self, kind: Kind, bytes: &[u8]) -> Key {
+        if bytes.len() <= INLINE_BYTES {
+            Key::inline(kind as u8, bytes)
+        } else {
+            self.digest(kind, bytes)
+        }
+    }
+
+    /// The address that stands for `address`: IPv4 for a mapped one, the prefix for IPv6.
+    #[inline]
+    pub fn network(&self, address: IpAddr) -> IpAddr {
+        match address.to_canonical() {
+            IpAddr::V6(v6) => Ipv6Addr::from_bits(v6.to_bits() & self.ipv6_mask).into(),
+            v4 => v4,
+        }
+    }
+
+    /// The key for the [`network`](Self::network) of `address`.
+    #[inline]
+    pub fn address(&self, address: IpAddr) -> Key {
+        let kind = Kind::Address as u8;
+        match self.network(address) {
+            IpAddr::V4(v4) => Key::inline(kind, &v4.octets()),
+            IpAddr::V6(v6) if v6.to_bits() as u64 == 0 => Key::inline(kind, &v6.octets()[..8]),
+            IpAddr::V6(v6) => Key::inline(kind, &v6.octets()),
+        }
+    }
+
+    /// One key for several. Each part's tag fixes its width, so parts cannot run together.
+    pub fn combine(&self, parts: &[Key]) -> Key {
+        let mut joined = SmallVec::<[u8; 128]>::new();
+        for part in parts {
+            let bytes = part.to_bytes();
+            let width = if usize::from(bytes[15]) & INLINE_BYTES < 16 { 16 } else { 32 };
+            joined.extend_from_slice(&bytes[..width]);
+        }
+        self.bytes(Kind::Combined, &joined)
+    }
+
+    fn digest(&self, kind: Kind, bytes: &[u8]) -> Key {
+        let Some((first, second)) = self.secret else {
+            let digest = Sha256::new().chain_update(bytes).chain_update([kind as u8]).finalize();
+            return Key::inline(DIGEST, &digest[..15]);
+        };
+        // A secret of its own for each kind keeps the kinds apart.
+        let mut hasher = SipHasher13::new_with_keys(first ^ kind as u64, second);
+        hasher.write(bytes);
+        Key::inline(DIGEST, &hasher.finish128().as_bytes()[..15])
+    }
+}
+
+impl fmt::Debug for KeyMaker {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("KeyMaker").finish_non_exhaustive()
+    }
+}
+
+/// A value that names a budget: text, bytes, an integer, an IP address, a pair or triple of
+/// these, or `()` for a single budget.
+///
+/// An IPv4-mapped address is its IPv4 address, and an IPv6 address is counted by its /64 prefix,
+/// which one client usually holds whole. To count single IPv6 addresses, pass their `octets()`.
+pub trait AsKey {
+    /// The key for this value.
+    fn as_key(&self, keys: &KeyMaker) -> Key;
+}
+
+macro_rules! as_key {
+    ($([$($generics:tt)*] $type:ty),+ => |$value:ident, $keys:ident| $key:expr) => {$(
+        impl<$($generics)*> AsKey for $type {
+            #[inline]
+            fn as_key(&self, $keys: &KeyMaker) -> Key {
+                let $value = self;
+                $key
+            }
+        }
+    )+};
+}
+
+as_key!([] str, [] String, [] Cow<'_, str> => |text, keys| keys.bytes(Kind::Text, text.as_bytes()));
+as_key!([] [u8], [] Vec<u8>, [const N: usize] [u8; N] => |bytes, keys| keys.bytes(Kind::Text, bytes));
+as_key!([] IpAddr => |address, keys| keys.address(*address));
+as_key!([] Ipv4Addr, [] Ipv6Addr => |address, keys| keys.address((*address).into()));
+as_key!([] u8, [] u16, [] u32, [] u64, [] usize, [] i8, [] i16, [] i32, [] i64, [] isize
+    => |number, keys| keys.bytes(Kind::Number, &(*number as i128).to_le_bytes()[..9]));
+as_key!([] u128 => |number, keys| keys.bytes(Kind::Number, &number.to_le_bytes()));
+as_key!([] () => |_unit, _keys| Key::EVERYONE);
+as_key!([T: AsKey + ?Sized] &T, [T: AsKey + ?Sized] Box<T>, [T: AsKey + ?Sized] Arc<T>
+    => |pointer, keys| (**pointer).as_key(keys));
+as_key!([A: AsKey, B: AsKey] (A, B)
+    => |pair, keys| keys.combine(&[pair.0.as_key(keys), pair.1.as_key(keys)]));
+as_key!([A: AsKey, B: AsKey, C: AsKey] (A, B, C)
+    => |all, keys| keys.combine(&[all.0.as_key(keys), all.1.as_key(keys), all.2.as_key(keys)]));

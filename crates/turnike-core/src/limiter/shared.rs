@@ -1,0 +1,89 @@
+//! The limiter that counts in a shared store.
+
+use std::sync::Arc;
+
+use super::{Ask, Chain, LimiterBuilder};
+use crate::{
+    AsKey, Limit, LimitError, Permit, Refusal, Reservation, Stats, Usage,
+    key::Key,
+    store::{Store, StoreError},
+};
+
+/// A [`Limiter`](super::Limiter) whose counts live in a [`Store`], so that several processes share
+/// them. Its methods mean the same, and wait for the store's answer; dropping one of their futures
+/// gives back what the store grants to it. Queues are ordered within one process.
+///
+/// For other settings, see [`LimiterBuilder::build_shared`].
+#[derive(Clone, Debug)]
+pub struct SharedLimiter(pub(super) Arc<Chain>);
+
+impl SharedLimiter {
+    /// A limiter that shares its counts with all others of the same `name` in `store`.
+    pub fn new(
+        name: &str,
+        limits: impl IntoIterator<Item = Limit>,
+        store: impl Store,
+    ) -> Result<Self, LimitError> {
+        LimiterBuilder::new(limits).build_shared(name, store)
+    }
+
+    /// Takes a permit, and never waits in a queue.
+    pub async fn try_acquire(&self, key: impl AsKey) -> Result<Permit, Refusal> {
+        self.try_acquire_n(key, 1).await
+    }
+
+    /// Takes `cost` permits, and never waits in a queue.
+    pub async fn try_acquire_n(&self, key: impl AsKey, cost: u64) -> Result<Permit, Refusal> {
+        self.0.acquire_to_the_end(Ask::new(self.key(key), cost)).await
+    }
+
+    /// Takes a permit, waiting for it if the limit has a [`queue`](Limit::queue).
+    pub async fn acquire(&self, key: impl AsKey) -> Result<Permit, Refusal> {
+        self.acquire_n(key, 1).await
+    }
+
+    /// Takes `cost` permits, waiting for them if the limit has a [`queue`](Limit::queue).
+    pub async fn acquire_n(&self, key: impl AsKey, cost: u64) -> Result<Permit, Refusal> {
+        self.0.acquire_to_the_end(Ask::new(self.key(key), cost).patient()).await
+    }
+
+    /// Takes an estimated cost that can be settled afterwards, and never waits in a queue.
+    pub async fn try_reserve(&self, key: impl AsKey, cost: u64) -> Result<Reservation, Refusal> {
+        self.0.acquire_to_the_end(Ask::new(self.key(key), cost).refundable()).await.map(Reservation)
+    }
+
+    /// Takes an estimated cost that can be settled afterwards, waiting if the limit has a queue.
+    pub async fn reserve(&self, key: impl AsKey, cost: u64) -> Result<Reservation, Refusal> {
+        self.0
+            .acquire_to_the_end(Ask::new(self.key(key), cost).patient().refundable())
+            .await
+            .map(Reservation)
+    }
+
+    /// The key's standing under each limit that counts, in the order given.
+    pub async fn usage(&self, key: impl AsKey) -> Result<Vec<Usage>, StoreError> {
+        self.0.usage(self.key(key)).await
+    }
+
+    /// Forgets what the key has used. Concurrency permits stay with their holders.
+    pub async fn reset(&self, key: impl AsKey) -> Result<(), StoreError> {
+        let key = self.key(key);
+        self.0.reset(key);
+        // The store answers this look only after it has made the reset.
+        self.0.usage(key).await.map(drop)
+    }
+
+    /// This process's statistics of each limit that counts, in the order given.
+    pub fn stats(&self) -> Vec<Stats> {
+        self.0.stats()
+    }
+
+    /// Changes this process's limits as [`Limiter::update`](super::Limiter::update) does.
+    pub fn update(&self, limits: impl IntoIterator<Item = Limit>) -> Result<(), LimitError> {
+        self.0.update(&Vec::from_iter(limits))
+    }
+
+    fn key(&self, key: impl AsKey) -> Key {
+        key.as_key(self.0.engine().keys())
+    }
+}

@@ -1,0 +1,133 @@
+//! The states of one shard's keys, and the overflow cells for the keys that do not fit.
+
+use hashbrown::HashTable;
+
+use super::{Home, Layout, Spot};
+use crate::{
+    algorithm::{Rule, State},
+    clock::Nanos,
+};
+
+/// A table is shrunk when at most one in this many of its slots is in use.
+const SPARSE: usize = 8;
+
+/// Short keys, addresses among them, have a table of their own with smaller entries.
+#[derive(Default)]
+pub(super) struct Entries<S> {
+    narrow: Keyed<2, S>,
+    wide: Keyed<4, S>,
+    /// Empty until the table first overflows.
+    cells: Box<[S]>,
+}
+
+#[derive(Default)]
+struct Keyed<const WORDS: usize, S>(HashTable<([u64; WORDS], S)>);
+
+impl<const WORDS: usize, S: State> Keyed<WORDS, S> {
+    #[inline(always)]
+    fn words(spot: Spot<'_>) -> [u64; WORDS] {
+        std::array::from_fn(|index| spot.key.0[index])
+    }
+
+    /// Compares word by word: a wider load of a key that was just written would stall.
+    #[inline(always)]
+    fn is(spot: Spot<'_>) -> impl Fn(&([u64; WORDS], S)) -> bool {
+        let words = Self::words(spot);
+        move |(other, _)| (0..WORDS).all(|index| other[index] == words[index])
+    }
+
+    #[inline(always)]
+    fn get(&mut self, spot: Spot<'_>) -> Option<&mut S> {
+        self.0.find_mut(spot.hash, Self::is(spot)).map(|(_, state)| state)
+    }
+
+    fn insert(&mut self, spot: Spot<'_>, state: S) {
+        let rehash = |(words, _): &([u64; WORDS], S)| spot.layout.hash(words);
+        self.0.insert_unique(spot.hash, (Self::words(spot), state), rehash);
+    }
+
+    fn remove(&mut self, spot: Spot<'_>) {
+        if let Ok(entry) = self.0.find_entry(spot.hash, Self::is(spot)) {
+            entry.remove();
+        }
+    }
+
+    fn sweep(&mut self, layout: &Layout, mut is_idle: impl FnMut(&mut S) -> bool) {
+        // Judged before the sweep, so that keys which come back every window keep their room.
+        let needed = self.0.len().max(SPARSE);
+        if self.0.capacity() > needed * SPARSE {
+            self.0.shrink_to(needed * 2, |(words, _)| layout.hash(words));
+        }
+        self.0.retain(|(_, state)| !is_idle(state));
+    }
+}
+
+impl<S: State> Entries<S> {
+    #[inline(always)]
+    pub(super) fn get(&mut self, spot: Spot<'_>) -> Option<&mut S> {
+        if spot.key.is_narrow() { self.narrow.get(spot) } else { self.wide.get(spot) }
+    }
+
+    /// The state of a key without an entry. It may have been counted in a cell, so it has the
+    /// cell's.
+    pub(super) fn inherited(&self, spot: Spot<'_>) -> S {
+        if self.cells.is_empty() {
+            S::default()
+        } else {
+            self.cells[spot.layout.cell(spot.key)].clone()
+        }
+    }
+
+    /// Keeps the state of a key without an entry, in a new entry if there is room for one.
+    pub(super) fn insert(&mut self, spot: Spot<'_>, state: S) -> Home {
+        if S::IS_HELD || spot.layout.reserve_entry() {
+            if spot.key.is_narrow() {
+                self.narrow.insert(spot, state)
+            } else {
+                self.wide.insert(spot, state)
+            }
+            return Home::Entry;
+        }
+        if self.cells.is_empty() {
+            self.cells = vec![S::default(); spot.layout.cells_per_shard].into();
+        }
+        self.cells[spot.layout.cell(spot.key)] = state;
+        Home::Cell
+    }
+
+    /// Drops the entry of a key whose last concurrency permit has returned.
+    pub(super) fn remove_released(&mut self, spot: Spot<'_>) {
+        if spot.key.is_narrow() { self.narrow.remove(spot) } else { self.wide.remove(spot) }
+    }
+
+    /// Drops what equals a new key's state, and returns the number of states looked at.
+    pub(super) fn sweep(&mut self, layout: &Layout, rule: &Rule, now: Nanos) -> usize {
+        let is_idle = |state: &mut S| {
+            state.expire(rule, now);
+            state.is_idle(rule, now)
+        };
+        let (entries, cells) = (self.len(), self.cells.len());
+        self.narrow.sweep(layout, is_idle);
+        self.wide.sweep(layout, is_idle);
+        if !S::IS_HELD && self.len() < entries {
+            layout.free_entries(entries - self.len());
+        }
+        if self.cells.iter_mut().all(is_idle) {
+            self.cells = Box::default();
+        }
+        entries + cells
+    }
+
+    pub(super) fn convert(&mut self, from: &Rule, to: &Rule, now: Nanos) {
+        self.states().for_each(|state| state.convert(from, to, now));
+    }
+
+    pub(super) fn states(&mut self) -> impl Iterator<Item = &mut S> {
+        let narrow = self.narrow.0.iter_mut().map(|(_, state)| state);
+        narrow.chain(self.wide.0.iter_mut().map(|(_, state)| state)).chain(&mut self.cells)
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.narrow.0.len() + self.wide.0.len()
+    }
+}

@@ -1,0 +1,156 @@
+//! The memory store: one sharded table of keys for each limit.
+
+mod entries;
+mod shard;
+mod sweep;
+
+use std::{
+    fmt,
+    hash::Hasher,
+    sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed},
+};
+
+use foldhash::{SharedSeed, quality::FoldHasher};
+use parking_lot::{Mutex, MutexGuard};
+use siphasher::sip::SipHasher13;
+
+pub(crate) use shard::{Backlog, Change, Home, Shard};
+pub(crate) use sweep::Sweeper;
+
+use crate::{
+    Stats,
+    clock::Nanos,
+    key::{Key, secret},
+    terms::Terms,
+};
+
+/// Growing or sweeping a shard holds its lock, so a full shard stays about this small.
+const KEYS_PER_SHARD: usize = 4096;
+
+pub(crate) struct Table {
+    shards: Box<[Stripe]>,
+    layout: Layout,
+}
+
+/// A shard, on cache lines of its own.
+#[repr(C, align(64))]
+struct Stripe {
+    /// Outside the lock, because a refusal is known to be final only after the lock is let go.
+    refused: AtomicU64,
+    shard: Mutex<Shard>,
+}
+
+/// What the shards of a table have in common: where keys go, and how many may be kept.
+pub(crate) struct Layout {
+    seed: u64,
+    shared_seed: SharedSeed,
+    cell_hasher: SipHasher13,
+    cells_per_shard: usize,
+    max_keys: AtomicUsize,
+    tracked: Box<Tracked>,
+}
+
+/// Written on every insertion, so kept off the cache lines that every decision reads.
+#[repr(align(128))]
+struct Tracked(AtomicUsize);
+
+/// A key with its hash in one table.
+#[derive(Clone, Copy)]
+pub(crate) struct Spot<'a> {
+    key: &'a Key,
+    hash: u64,
+    layout: &'a Layout,
+}
+
+impl Layout {
+    /// Places an entry. Identity is always decided by comparing whole keys.
+    #[inline]
+    fn hash(&self, words: &[u64]) -> u64 {
+        let mut hasher = FoldHasher::with_seed(self.seed, &self.shared_seed);
+        for pair in words.chunks_exact(2) {
+            hasher.write_u128(u128::from(pair[0]) | u128::from(pair[1]) << 64);
+        }
+        hasher.finish()
+    }
+
+    /// Keys in one cell share a budget, so the choice must be one that no client can predict.
+    fn cell(&self, key: &Key) -> usize {
+        self.cell_hasher.hash(&key.to_bytes()) as usize % self.cells_per_shard
+    }
+
+    fn reserve_entry(&self) -> bool {
+        let max_keys = self.max_keys.load(Relaxed);
+        self.tracked.0.fetch_update(Relaxed, Relaxed, |n| (n < max_keys).then_some(n + 1)).is_ok()
+    }
+
+    fn free_entries(&self, count: usize) {
+        self.tracked.0.fetch_sub(count, Relaxed);
+    }
+}
+
+impl Table {
+    pub(crate) fn new(terms: Terms, max_keys: usize) -> Self {
+        let shards = (max_keys / KEYS_PER_SHARD).next_power_of_two().clamp(64, 1 << 14);
+        let stripe =
+            |_| Stripe { refused: AtomicU64::new(0), shard: Mutex::new(Shard::new(terms)) };
+        Self {
+            shards: (0..shards).map(stripe).collect(),
+            layout: Layout {
+                seed: secret(),
+                shared_seed: SharedSeed::from_u64(secret()),
+                cell_hasher: SipHasher13::new_with_keys(secret(), secret()),
+                cells_per_shard: max_keys.div_ceil(shards),
+                max_keys: AtomicUsize::new(max_keys),
+                tracked: Box::new(Tracked(AtomicUsize::new(0))),
+            },
+        }
+    }
+
+    #[inline]
+    pub(crate) fn spot<'a>(&'a self, key: &'a Key) -> Spot<'a> {
+        let layout = &self.layout;
+        let hash = if key.is_narrow() { layout.hash(&key.0[..2]) } else { layout.hash(&key.0) };
+        Spot { key, hash, layout }
+    }
+
+    /// Uses bits of the hash that the shard's own table does not.
+    #[inline]
+    pub(crate) fn shard_index(&self, spot: Spot<'_>) -> usize {
+        (spot.hash >> 36) as usize & (self.shards.len() - 1)
+    }
+
+    #[inline]
+    pub(crate) fn lock(&self, spot: Spot<'_>) -> MutexGuard<'_, Shard> {
+        self.shards[self.shard_index(spot)].shard.lock()
+    }
+
+    #[inline]
+    pub(crate) fn count_refusal(&self, key: &Key) {
+        self.shards[self.shard_index(self.spot(key))].refused.fetch_add(1, Relaxed);
+    }
+
+    pub(crate) fn set_terms(&self, terms: Terms, now: Nanos) {
+        for stripe in &self.shards {
+            stripe.shard.lock().set_terms(terms, now);
+        }
+    }
+
+    pub(crate) fn set_max_keys(&self, max_keys: usize) {
+        self.layout.max_keys.store(max_keys, Relaxed);
+    }
+
+    pub(crate) fn stats(&self) -> Stats {
+        let mut stats = Stats::default();
+        for stripe in &self.shards {
+            stats.refused += stripe.refused.load(Relaxed);
+            stripe.shard.lock().add_to(&mut stats);
+        }
+        stats
+    }
+}
+
+impl fmt::Debug for Table {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Table").field("tracked", &self.layout.tracked.0).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,221 @@
+//! One lock's worth of a limit's keys.
+
+use std::collections::BTreeMap;
+
+use super::{Layout, Spot, entries::Entries};
+use crate::{
+    Algorithm, Stats,
+    algorithm::{Bucket, Fixed, Held, Reading, Room, Rule, Sliding, State},
+    clock::Nanos,
+    key::Key,
+    queue::Ticket,
+    store::Amendment,
+    terms::Terms,
+};
+
+/// Where a key's state is kept.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Home {
+    Entry,
+    Cell,
+}
+
+/// What decisions need to know of a key's queue, kept here so that they need no other lock.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Backlog {
+    pub(crate) requests: u64,
+    pub(crate) permits: u64,
+    pub(crate) oldest: Ticket,
+}
+
+/// A change to a key's state that is not a decision.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Change {
+    Amend(Amendment, u64),
+    /// Follow a shared store, to go on from there if it fails.
+    Adopt {
+        used: u64,
+        reset_in: Nanos,
+    },
+}
+
+enum Book {
+    Fixed(Entries<Fixed>),
+    Sliding(Entries<Sliding>),
+    Bucket(Entries<Bucket>),
+    Held(Entries<Held>),
+}
+
+macro_rules! with_entries {
+    ($book:expr, |$entries:ident| $body:expr) => {
+        match $book {
+            Book::Fixed($entries) => $body,
+            Book::Sliding($entries) => $body,
+            Book::Bucket($entries) => $body,
+            Book::Held($entries) => $body,
+        }
+    };
+}
+
+// What every decision writes comes first, on the lock's cache line.
+#[repr(C)]
+pub(crate) struct Shard {
+    /// Threads read the clock before they lock, and coarse and precise readings mix, so times can
+    /// arrive out of order.
+    latest: Nanos,
+    pub(crate) admitted: u64,
+    shadow_refused: u64,
+    overflowed: u64,
+    backlogs: BTreeMap<Key, Backlog>,
+    /// Kept with the states, so that a change reaches both at once.
+    pub(crate) terms: Terms,
+    book: Book,
+}
+
+impl Shard {
+    pub(super) fn new(terms: Terms) -> Self {
+        let book = match terms.rule.algorithm {
+            Algorithm::Fixed => Book::Fixed(Entries::default()),
+            Algorithm::Sliding => Book::Sliding(Entries::default()),
+            Algorithm::Bucket => Book::Bucket(Entries::default()),
+            Algorithm::Concurrency => Book::Held(Entries::default()),
+        };
+        let backlogs = BTreeMap::new();
+        Self { latest: 0, admitted: 0, shadow_refused: 0, overflowed: 0, backlogs, terms, book }
+    }
+
+    #[inline]
+    fn time(&mut self, now: Nanos) -> Nanos {
+        self.latest = self.latest.max(now);
+        self.latest
+    }
+
+    /// Checks `cost`, and charges it if it fits and `commit` is set.
+    #[inline(always)]
+    pub(crate) fn decide(
+        &mut self,
+        spot: Spot<'_>,
+        now: Nanos,
+        cost: u64,
+        commit: bool,
+    ) -> (Reading, Home) {
+        let now = self.time(now);
+        let rule = &self.terms.rule;
+        with_entries!(&mut self.book, |entries| match entries.get(spot) {
+            Some(state) => (state.decide(rule, now, cost, commit), Home::Entry),
+            None => {
+                let decided = decide_new(entries, spot, rule, now, cost, commit);
+                self.overflowed += u64::from(decided.1 == Home::Cell);
+                decided
+            }
+        })
+    }
+
+    /// Counts a request that no other limit refused.
+    #[inline]
+    pub(crate) fn count(&mut self, has_room: bool) {
+        if has_room {
+            self.admitted += 1;
+        } else if self.terms.shadow {
+            self.shadow_refused += 1;
+        }
+    }
+
+    pub(crate) fn change(&mut self, spot: Spot<'_>, now: Nanos, change: Change) {
+        let now = self.time(now);
+        let rule = &self.terms.rule;
+        with_entries!(&mut self.book, |entries| change_state(entries, spot, rule, now, change));
+    }
+
+    #[inline]
+    pub(crate) fn backlog(&self, key: &Key) -> Option<Backlog> {
+        if self.backlogs.is_empty() { None } else { self.backlogs.get(key).copied() }
+    }
+
+    pub(crate) fn set_backlog(&mut self, key: Key, backlog: Option<Backlog>) {
+        match backlog {
+            Some(backlog) => self.backlogs.insert(key, backlog),
+            None => self.backlogs.remove(&key),
+        };
+    }
+
+    pub(super) fn set_terms(&mut self, terms: Terms, now: Nanos) {
+        let now = self.time(now);
+        if terms.rule != self.terms.rule {
+            let from = &self.terms.rule;
+            with_entries!(&mut self.book, |entries| entries.convert(from, &terms.rule, now));
+        }
+        self.terms = terms;
+    }
+
+    pub(super) fn sweep(&mut self, layout: &Layout, now: Nanos) -> usize {
+        let now = self.time(now);
+        with_entries!(&mut self.book, |entries| entries.sweep(layout, &self.terms.rule, now))
+    }
+
+    pub(super) fn add_to(&mut self, stats: &mut Stats) {
+        stats.admitted += self.admitted;
+        stats.shadow_refused += self.shadow_refused;
+        stats.overflowed += self.overflowed;
+        stats.tracked_keys += with_entries!(&self.book, |entries| entries.len()) as u64;
+        for backlog in self.backlogs.values() {
+            stats.waiting += backlog.requests;
+            stats.queued += backlog.permits;
+        }
+        if let Book::Held(entries) = &mut self.book {
+            let held = entries.states().map(|held| held.used(&self.terms.rule, self.latest));
+            stats.in_use = held.fold(stats.in_use, u64::saturating_add);
+        }
+    }
+}
+
+/// Decides for a key without an entry. Only a charge gives it one.
+#[inline(never)]
+fn decide_new<S: State>(
+    entries: &mut Entries<S>,
+    spot: Spot<'_>,
+    rule: &Rule,
+    now: Nanos,
+    cost: u64,
+    commit: bool,
+) -> (Reading, Home) {
+    let mut state = entries.inherited(spot);
+    let reading = state.decide(rule, now, cost, commit);
+    let is_charged = commit && cost > 0 && reading.room == Room::Now;
+    (reading, if is_charged { entries.insert(spot, state) } else { Home::Entry })
+}
+
+fn change_state<S: State>(
+    entries: &mut Entries<S>,
+    spot: Spot<'_>,
+    rule: &Rule,
+    now: Nanos,
+    change: Change,
+) {
+    let apply = |state: &mut S| {
+        state.expire(rule, now);
+        match change {
+            Change::Amend(Amendment::Add, cost) => state.charge(rule, now, cost),
+            Change::Amend(Amendment::Refund { stamp }, cost) => {
+                state.refund(rule, now, cost, stamp)
+            }
+            Change::Amend(Amendment::Reset, _) => *state = S::default(),
+            Change::Adopt { used, reset_in } => state.adopt(rule, now, used, reset_in),
+        }
+    };
+    if let Some(state) = entries.get(spot) {
+        apply(state);
+        if S::IS_HELD && state.is_idle(rule, now) {
+            entries.remove_released(spot);
+        }
+        return;
+    }
+    // A cell holds other keys' usage too, so nothing may be taken out of one.
+    let mut state = entries.inherited(spot);
+    state.expire(rule, now);
+    let before = state.used(rule, now);
+    apply(&mut state);
+    if state.used(rule, now) > before {
+        entries.insert(spot, state);
+    }
+}
