@@ -77,7 +77,7 @@ pub(super) fn refuse<C: Borrow<Counter>>(claims: &[Claim<C>], place: Place) -> R
 }
 
 #[inline]
-fn longest<C: Borrow<Counter>>(claims: &[Claim<C>]) -> Option<(&Claim<C>, Nanos)> {
+pub(super) fn longest<C: Borrow<Counter>>(claims: &[Claim<C>]) -> Option<(&Claim<C>, Nanos)> {
     let blockers = claims.iter().filter(|claim| claim.is_blocking());
     blockers.map(|claim| (claim, retry_in(claim))).max_by_key(|(_, wait)| *wait)
 }

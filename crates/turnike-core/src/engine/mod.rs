@@ -12,6 +12,7 @@ mod identity;
 mod in_memory;
 mod in_store;
 mod pending;
+mod report;
 mod waiting;
 
 use std::{

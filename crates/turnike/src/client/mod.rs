@@ -1,0 +1,118 @@
+//! Finding the client's address behind proxies.
+
+mod forwarded;
+pub(crate) mod ranges;
+
+use std::net::IpAddr;
+
+use http::{HeaderMap, HeaderName, header};
+
+use self::{forwarded::Syntax, ranges::Ranges};
+use crate::{
+    config::Clients,
+    error::{At, Problem},
+};
+
+/// The address that a request is counted against.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Origin {
+    pub(crate) address: IpAddr,
+    pub(crate) standing: Standing,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Standing {
+    /// The address is the client's own.
+    Client,
+    /// It is a trusted proxy's, whose entry for the client could not be read.
+    LastProxy,
+    /// It is a peer's that forwards for others and is not trusted.
+    UntrustedProxy,
+}
+
+impl Origin {
+    /// The address, if it may earn an exemption or a tier. A proxy's would earn it for everyone.
+    #[inline]
+    pub(crate) fn own_address(self) -> Option<IpAddr> {
+        (self.standing == Standing::Client).then_some(self.address)
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct ClientRules {
+    trusted: Ranges<()>,
+    allowed: Ranges<()>,
+    header: HeaderName,
+    syntax: Syntax,
+}
+
+impl ClientRules {
+    pub(crate) fn new(clients: &Clients, problems: &mut Vec<Problem>) -> Self {
+        let at = At::section("clients");
+        let mut ranges = |setting, texts: &[String]| {
+            let parsed = texts.iter().enumerate().filter_map(|(index, text)| {
+                ranges::parse(text, || at.key(setting).index(index))
+                    .map_err(|problem| problems.push(problem))
+                    .ok()
+            });
+            Ranges::new(parsed.map(|range| (range, ())).collect())
+        };
+        let trusted = ranges("trusted_proxies", &clients.trusted_proxies);
+        let allowed = ranges("allow", &clients.allow);
+        if !(1..=128).contains(&clients.ipv6_prefix) {
+            let message = format!("ipv6_prefix must be from 1 to 128, not {}", clients.ipv6_prefix);
+            problems.push(Problem::new(at.key("ipv6_prefix"), message));
+        }
+        let header = header_name(&clients.forwarded_header, at.key("forwarded_header"))
+            .unwrap_or_else(|problem| {
+                problems.push(problem);
+                header::FORWARDED
+            });
+        let syntax = if header == header::FORWARDED { Syntax::Rfc7239 } else { Syntax::List };
+        Self { trusted, allowed, header, syntax }
+    }
+
+    #[inline]
+    pub(crate) fn origin(&self, peer: IpAddr, headers: &HeaderMap) -> Origin {
+        let address = peer.to_canonical();
+        if self.is_trusted(address) {
+            return self.walk(address, headers);
+        }
+        let forwards = headers.contains_key(&self.header);
+        Origin {
+            address,
+            standing: if forwards { Standing::UntrustedProxy } else { Standing::Client },
+        }
+    }
+
+    /// Follows the header from the right to the first hop that is not a trusted proxy.
+    fn walk(&self, mut address: IpAddr, headers: &HeaderMap) -> Origin {
+        let lines = headers.get_all(&self.header).into_iter().rev();
+        for hop in lines.flat_map(|line| forwarded::hops(line.as_bytes(), self.syntax)) {
+            let Some(hop) = hop else { return Origin { address, standing: Standing::LastProxy } };
+            address = hop;
+            if !self.is_trusted(address) {
+                break;
+            }
+        }
+        Origin { address, standing: Standing::Client }
+    }
+
+    #[inline]
+    pub(crate) fn is_trusted(&self, address: IpAddr) -> bool {
+        self.trusted.get(address).is_some()
+    }
+
+    #[inline]
+    pub(crate) fn is_allowed(&self, origin: Origin) -> bool {
+        origin.own_address().is_some_and(|address| self.allowed.get(address).is_some())
+    }
+
+    pub(crate) fn header(&self) -> &HeaderName {
+        &self.header
+    }
+}
+
+pub(crate) fn header_name(name: &str, at: At) -> Result<HeaderName, Problem> {
+    name.trim().parse().map_err(|_| Problem::new(at, format!("{name:?} is not a header name")))
+}

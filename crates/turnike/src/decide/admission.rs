@@ -1,0 +1,150 @@
+//! What an admitted request carries until its response has ended.
+
+use std::{borrow::Borrow, mem, sync::Arc};
+
+use http::{HeaderMap, StatusCode};
+use parking_lot::Mutex;
+use turnike_core::{
+    Limit, Quota,
+    engine::{Claim, Counter, Grant},
+};
+
+use super::Case;
+use crate::{
+    Decision,
+    instance::Shared,
+    response::{IetfFields, QuotaHeaders},
+    rules::Rules,
+};
+
+/// An admitted request. Keep it until the response is known, then call [`finish`](Self::finish).
+/// Dropping it releases its concurrency permits and refunds nothing.
+#[derive(Debug)]
+pub struct Admission {
+    headers: Option<QuotaHeaders>,
+    /// Boxed, because most requests have none of it.
+    extras: Option<Box<Extras>>,
+}
+
+#[derive(Debug)]
+struct Extras {
+    ietf: Option<IetfFields>,
+    receipts: Option<Arc<Receipts>>,
+    holds_permits: bool,
+    decision: Option<Decision>,
+    /// For inner layers.
+    charged: Vec<Arc<str>>,
+}
+
+/// A request's concurrency permits, which return when the last clone is dropped.
+#[derive(Clone, Debug)]
+pub struct Hold(#[expect(dead_code, reason = "held for its drop")] Arc<Receipts>);
+
+#[derive(Debug)]
+pub(crate) struct Receipts {
+    grant: Mutex<Grant>,
+    /// What the grant's tags refer to.
+    rules: Arc<Rules>,
+}
+
+impl Receipts {
+    /// Settles the charges of the limits that `is_chosen` picks.
+    pub(crate) fn settle(&self, true_cost: u64, is_chosen: impl Fn(&Limit) -> bool) {
+        self.grant
+            .lock()
+            .settle(|tag| is_chosen(&self.rules.limits[tag].limit).then_some(true_cost));
+    }
+}
+
+impl Admission {
+    #[inline]
+    pub(super) fn new<C: Borrow<Counter>>(
+        shared: &Shared,
+        case: &Case<'_, '_, C>,
+        grant: Grant,
+    ) -> Self {
+        let (wording, quota) = (&case.rules.wording, Claim::tightest(case.claims));
+        let headers = quota.filter(|_| wording.sends_x_ratelimit);
+        let headers =
+            headers.map(|quota| QuotaHeaders::new(quota, shared.engine.clock().coarse_wall()));
+        let has_extras = !grant.is_empty()
+            || wording.sends_ietf
+            || shared.hooks.exposes_decision
+            || case.scope.charged.is_some();
+        Self { headers, extras: has_extras.then(|| Extras::new(shared, case, grant, quota)) }
+    }
+
+    /// What handlers may read, if [`expose_decision`](crate::Builder::expose_decision) is on.
+    #[inline]
+    pub fn decision(&self) -> Option<&Decision> {
+        self.extras.as_ref()?.decision.as_ref()
+    }
+
+    /// The request's concurrency permits, if it has any.
+    #[inline]
+    pub fn hold(&self) -> Option<Hold> {
+        let extras = self.extras.as_ref().filter(|extras| extras.holds_permits)?;
+        extras.receipts.clone().map(Hold)
+    }
+
+    /// Adds the quota headers to the response and makes the refunds that its status earns. Keep
+    /// what it returns until the response's body has ended.
+    #[inline]
+    #[must_use = "dropping it releases the request's concurrency permits"]
+    pub fn finish(self, status: StatusCode, headers: &mut HeaderMap) -> Option<Hold> {
+        if let Some(quota) = self.headers {
+            quota.merge_into(headers);
+        }
+        let hold = self.hold();
+        let Extras { ietf, receipts, .. } = *self.extras?;
+        if let Some(ietf) = ietf.filter(|_| !status.is_redirection()) {
+            ietf.append_to(headers);
+        }
+        if let Some(receipts) = receipts {
+            receipts.settle(0, |limit| {
+                limit.refund_on.iter().any(|statuses| statuses.0.contains(&status.as_u16()))
+            });
+        }
+        hold
+    }
+
+    /// Undoes the admission, because an inner layer refused the request.
+    pub(crate) fn give_back(self) {
+        if let Some(receipts) = self.extras.and_then(|extras| extras.receipts) {
+            let grant = mem::take(&mut *receipts.grant.lock());
+            grant.give_back();
+        }
+    }
+
+    pub(crate) fn take_charged(&mut self) -> Vec<Arc<str>> {
+        self.extras.as_mut().map(|extras| mem::take(&mut extras.charged)).unwrap_or_default()
+    }
+}
+
+impl Extras {
+    fn new<C: Borrow<Counter>>(
+        shared: &Shared,
+        case: &Case<'_, '_, C>,
+        grant: Grant,
+        quota: Option<Quota>,
+    ) -> Box<Self> {
+        let Case { rules, claims, applied, .. } = *case;
+        let holds_permits = grant.holds_permits();
+        let receipts = (!grant.is_empty())
+            .then(|| Arc::new(Receipts { grant: Mutex::new(grant), rules: Arc::clone(rules) }));
+        let decision = shared.hooks.exposes_decision.then(|| {
+            let is_weighted = claims.iter().any(|claim| rules.limits[claim.tag()].limit.weighted);
+            Decision::new(
+                rules,
+                case.head,
+                case.subject,
+                quota,
+                receipts.clone().filter(|_| is_weighted),
+            )
+        });
+        let ietf = rules.wording.sends_ietf.then(|| IetfFields::admitted(rules, claims)).flatten();
+        let names = applied.iter().map(|applied| Arc::clone(&rules.policies[applied.policy].name));
+        let charged = if case.scope.charged.is_some() { names.collect() } else { Vec::new() };
+        Box::new(Self { ietf, receipts, holds_permits, decision, charged })
+    }
+}

@@ -1,0 +1,83 @@
+//! Which rules win for a request, and why.
+
+use std::net::IpAddr;
+
+use turnike_core::Limit;
+
+use super::{Scope, Selection, Subject};
+use crate::{Client, RequestHead, Turnike};
+
+/// The rules that a request falls under.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Explanation {
+    /// The address that the request counts against.
+    pub address: Option<IpAddr>,
+    /// The verified caller.
+    pub caller: Option<Client>,
+    /// Its tier; `*` for one that the rules do not mention.
+    pub tier: String,
+    /// Whether the address is on the allowlist, so that nothing else was looked at.
+    pub is_allowed: bool,
+    /// Whether it is a CORS preflight.
+    pub is_preflight: bool,
+    /// The distinct readings of its path, the one as sent first.
+    pub readings: Vec<PathReading>,
+    /// What it would be charged.
+    pub limits: Vec<AppliedLimit>,
+}
+
+/// One way to read a request's path.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PathReading {
+    /// The path, so read.
+    pub path: String,
+    /// The winning route's place in [`Config::routes`](crate::Config::routes).
+    pub route: Option<usize>,
+}
+
+/// A limit that a request would be charged to.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct AppliedLimit {
+    /// The policy's name.
+    pub policy: String,
+    /// The limit.
+    pub limit: Limit,
+    /// The permits that the request takes.
+    pub cost: u64,
+}
+
+impl Turnike {
+    /// Selects the limits for a request as [`decide`](Self::decide) does, and charges nothing.
+    pub fn explain(&self, head: &RequestHead<'_>) -> Explanation {
+        let rules = self.0.rules.load();
+        let subject = Subject::of(&rules, &self.0.hooks, head);
+        let mut selection = Selection::new(&rules, &self.0.hooks, head, &subject, Scope::default());
+        let mut readings = Vec::new();
+        selection.gather(|reading| {
+            let reading = PathReading { path: reading.path(), route: reading.route() };
+            if !readings.contains(&reading) {
+                readings.push(reading);
+            }
+        });
+        let limits = selection.claims.iter().map(|claim| {
+            let bound = &rules.limits[claim.tag()];
+            AppliedLimit {
+                policy: rules.policies[bound.policy].name.to_string(),
+                limit: bound.limit.clone(),
+                cost: claim.cost(),
+            }
+        });
+        Explanation {
+            address: subject.address(),
+            caller: subject.identity(),
+            tier: rules.tiers.name(subject.tier).to_owned(),
+            is_allowed: subject.is_allowed,
+            is_preflight: selection.is_preflight,
+            readings,
+            limits: limits.collect(),
+        }
+    }
+}

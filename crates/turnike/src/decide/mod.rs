@@ -1,0 +1,228 @@
+//! The one function that turns a request into a decision, for adapters to other frameworks and for
+//! tools. The tower layer is built on it, and most programs need only that.
+
+mod admission;
+mod explain;
+mod select;
+mod subject;
+
+use std::{
+    borrow::Borrow,
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll},
+};
+
+use bytes::Bytes;
+use http::Response;
+use turnike_core::{
+    Refusal,
+    engine::{Claim, Counter, Decided, Grant, Outcome, Patience, Pending},
+    key::Key,
+};
+
+use self::select::{AppliedList, Selection};
+pub(crate) use self::{admission::Receipts, select::Applied, subject::Subject};
+pub use self::{
+    admission::{Admission, Hold},
+    explain::{AppliedLimit, Explanation, PathReading},
+};
+use crate::{Rejection, RequestHead, Turnike, instance::Shared, response, rules::Rules};
+
+/// What to do with a request.
+#[derive(Debug)]
+#[must_use]
+pub enum Verdict {
+    /// Pass it on.
+    Admit(Admission),
+    /// Answer it with [`Turnike::respond`].
+    Refuse(Rejection),
+    /// Await this, and give the result to [`Turnike::resume`].
+    Wait(Waiting),
+    /// A limit needs the peer's address and the server gave none. The fix has been logged; answer
+    /// with [`no_peer_response`].
+    NoPeer,
+}
+
+/// A request that waits in a queue or for the store. Dropping it frees its place.
+#[derive(Debug)]
+pub struct Waiting {
+    pending: Pending<Decided>,
+    context: Arc<WaitContext>,
+}
+
+/// The end of a wait, for [`Turnike::resume`].
+#[derive(Debug)]
+pub struct Turn {
+    decided: Decided,
+    context: Arc<WaitContext>,
+}
+
+#[derive(Debug)]
+struct WaitContext {
+    rules: Arc<Rules>,
+    applied: AppliedList,
+}
+
+impl Future for Waiting {
+    type Output = Turn;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Turn> {
+        Pin::new(&mut self.pending)
+            .poll(cx)
+            .map(|decided| Turn { decided, context: Arc::clone(&self.context) })
+    }
+}
+
+/// A cost that a request is about to claim, for [`Turnike::decide_observed`].
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Claimed {
+    /// The limit's place in [`Statistics::limits`](crate::observe::Statistics::limits).
+    pub limit: usize,
+    /// Whose budget it is.
+    pub key: Key,
+    /// Permits.
+    pub cost: u64,
+}
+
+/// What one layer decides on.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Scope<'a> {
+    /// One policy, instead of the global one and the route table.
+    pub(crate) policy: Option<&'a str>,
+    /// The policies that outer layers have charged, if layers are stacked.
+    pub(crate) charged: Option<&'a [Arc<str>]>,
+}
+
+/// The 500 for [`Verdict::NoPeer`].
+pub fn no_peer_response() -> Response<Bytes> {
+    response::no_peer()
+}
+
+impl Turnike {
+    /// Applies the global policy and the route table to a request, and counts and logs the result.
+    pub fn decide(&self, head: &RequestHead<'_>) -> Verdict {
+        self.0.decide(head, Scope::default())
+    }
+
+    /// [`decide`](Self::decide), which also tells `observe` of each claim before it is decided.
+    pub fn decide_observed(
+        &self,
+        head: &RequestHead<'_>,
+        mut observe: impl FnMut(Claimed),
+    ) -> Verdict {
+        self.0.decide_observed(head, Scope::default(), Some(&mut observe))
+    }
+
+    /// Finishes the decision of a request that has waited. If the rules changed meanwhile, it may
+    /// have to wait again.
+    pub fn resume(&self, head: &RequestHead<'_>, turn: Turn) -> Verdict {
+        self.0.resume(head, Scope::default(), turn)
+    }
+
+    /// The response to a refused request: the gRPC refusal or the problem body, after the
+    /// [`on_rejected`](crate::Builder::on_rejected) hook.
+    pub fn respond(&self, head: &RequestHead<'_>, rejection: &Rejection) -> Response<Bytes> {
+        let response = match response::grpc_content_type(head.headers()) {
+            Some(content_type) => rejection.grpc_response(content_type),
+            None => rejection.response(),
+        };
+        match &self.0.hooks.on_rejected {
+            Some(hook) => hook(head, rejection, response),
+            None => response,
+        }
+    }
+}
+
+/// A request whose claims have been decided.
+struct Case<'a, 'h, C> {
+    rules: &'a Arc<Rules>,
+    head: &'a RequestHead<'h>,
+    subject: &'a Subject<'h>,
+    scope: Scope<'a>,
+    applied: &'a [Applied],
+    claims: &'a [Claim<C>],
+}
+
+impl Shared {
+    pub(crate) fn decide(&self, head: &RequestHead<'_>, scope: Scope<'_>) -> Verdict {
+        self.decide_observed(head, scope, None)
+    }
+
+    fn decide_observed(
+        &self,
+        head: &RequestHead<'_>,
+        scope: Scope<'_>,
+        observe: Option<&mut dyn FnMut(Claimed)>,
+    ) -> Verdict {
+        let rules = &*self.rules.load();
+        let subject = Subject::of(rules, &self.hooks, head);
+        self.watch.notice(rules, head, &subject, scope.policy.is_none());
+        let mut selection = Selection::new(rules, &self.hooks, head, &subject, scope);
+        selection.gather(|_| ());
+        let Selection { claims, applied, lacks_peer, .. } = &mut selection;
+        if *lacks_peer {
+            self.watch.no_peer();
+            return Verdict::NoPeer;
+        }
+        if let Some(observe) = observe {
+            claims.iter().for_each(|it| {
+                observe(Claimed { limit: it.tag(), key: it.key(), cost: it.cost() })
+            });
+        }
+        let outcome = if claims.is_empty() {
+            Outcome::Admitted(Grant::default())
+        } else {
+            self.engine.decide(claims, Patience::Queue)
+        };
+        let case = Case { rules, head, subject: &subject, scope, applied, claims };
+        match outcome {
+            Outcome::Admitted(grant) => Verdict::Admit(self.admit(&case, grant)),
+            Outcome::Refused(refusal) => Verdict::Refuse(self.refuse(&case, refusal)),
+            Outcome::Pending(pending) => {
+                let context =
+                    Arc::new(WaitContext { rules: Arc::clone(rules), applied: applied.clone() });
+                Verdict::Wait(Waiting { pending, context })
+            }
+        }
+    }
+
+    pub(crate) fn resume(&self, head: &RequestHead<'_>, scope: Scope<'_>, turn: Turn) -> Verdict {
+        let (claims, result) = match turn.decided {
+            Decided::Admitted(claims, grant) => (claims, Ok(grant)),
+            Decided::Refused(claims, refusal) => (claims, Err(refusal)),
+            Decided::Outdated => return self.decide(head, scope),
+        };
+        let WaitContext { rules, applied } = &*turn.context;
+        let subject = &Subject::of(rules, &self.hooks, head);
+        let case = Case { rules, head, subject, scope, applied, claims: &claims };
+        match result {
+            Ok(grant) => Verdict::Admit(self.admit(&case, grant)),
+            Err(refusal) => Verdict::Refuse(self.refuse(&case, refusal)),
+        }
+    }
+
+    #[inline]
+    fn admit<C: Borrow<Counter>>(&self, case: &Case<'_, '_, C>, grant: Grant) -> Admission {
+        for applied in case.applied {
+            case.rules.policies[applied.policy].tally.count_admission();
+        }
+        if let Some(claim) = case.claims.iter().find(|claim| claim.would_block()) {
+            self.watch.shadow_refusal(
+                case.rules,
+                &case.rules.limits[claim.tag()],
+                case.head,
+                case.subject,
+            );
+        }
+        Admission::new(self, case, grant)
+    }
+
+    #[cold]
+    fn refuse<C: Borrow<Counter>>(&self, case: &Case<'_, '_, C>, refusal: Refusal) -> Rejection {
+        let rejection = Rejection::new(case.rules, case.claims, refusal, self.engine.clock());
+        self.watch.refusal(case.rules, &rejection, Some((case.head, case.subject, case.applied)));
+        rejection
+    }
+}

@@ -1,0 +1,209 @@
+//! Which limits apply to a request, under which keys and at what cost.
+
+use std::cell::OnceCell;
+
+use smallvec::SmallVec;
+use turnike_core::{
+    engine::{Claim, Counter},
+    key::{Key, Kind},
+};
+
+use super::{Scope, Subject};
+use crate::{
+    RequestHead,
+    builder::Hooks,
+    routes::Match,
+    rules::{BoundLimit, BoundRoute, Part, Rules},
+};
+
+/// A policy that applies, and the route that the request matched when it was found to.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Applied {
+    pub(crate) policy: usize,
+    pub(crate) route: Option<usize>,
+}
+
+pub(super) type AppliedList = SmallVec<[Applied; 4]>;
+
+pub(super) struct Selection<'r, 'q, 'a> {
+    pub(super) claims: SmallVec<[Claim<&'r Counter>; 4]>,
+    pub(super) applied: AppliedList,
+    pub(super) lacks_peer: bool,
+    pub(super) is_preflight: bool,
+    rules: &'r Rules,
+    hooks: &'q Hooks,
+    head: &'q RequestHead<'a>,
+    subject: &'q Subject<'a>,
+    scope: Scope<'q>,
+    /// What the cost closure says.
+    cost: OnceCell<Option<u64>>,
+}
+
+/// Of a repeated header, servers read the first line or the last. Both are charged.
+#[derive(Clone, Copy)]
+enum Line {
+    First,
+    Last,
+}
+
+impl<'r, 'q, 'a> Selection<'r, 'q, 'a> {
+    #[inline]
+    pub(super) fn new(
+        rules: &'r Rules,
+        hooks: &'q Hooks,
+        head: &'q RequestHead<'a>,
+        subject: &'q Subject<'a>,
+        scope: Scope<'q>,
+    ) -> Self {
+        let (claims, applied, is_preflight) =
+            (SmallVec::new(), SmallVec::new(), head.is_preflight());
+        Self {
+            claims,
+            applied,
+            lacks_peer: false,
+            is_preflight,
+            rules,
+            hooks,
+            head,
+            subject,
+            scope,
+            cost: OnceCell::new(),
+        }
+    }
+
+    /// Collects the claims of every reading of the path, showing each reading to `see`.
+    #[inline]
+    pub(super) fn gather(&mut self, mut see: impl FnMut(&Match<'_>)) {
+        if self.subject.is_allowed {
+            return;
+        }
+        let (rules, head) = (self.rules, self.head);
+        rules.table.each_match(head.method(), head.path(), |reading| {
+            see(&reading);
+            self.add_reading(&reading);
+        });
+    }
+
+    fn add_reading(&mut self, reading: &Match<'_>) {
+        let rules = self.rules;
+        let route = reading.route().map(|route| &rules.routes[route]);
+        if route.is_some_and(|route| route.is_exempt) {
+            return;
+        }
+        if let Some(name) = self.scope.policy {
+            return rules
+                .policy(name)
+                .into_iter()
+                .for_each(|policy| self.add_policy(policy, route, reading));
+        }
+        let everywhere = if self.is_preflight { rules.preflight } else { rules.global };
+        if let Some(policy) = everywhere.filter(|_| route.is_none_or(|route| route.pays_global)) {
+            self.add_policy(policy, route, reading);
+        }
+        for &policy in route.iter().flat_map(|route| &route.policies) {
+            self.add_policy(policy, route, reading);
+        }
+    }
+
+    fn add_policy(&mut self, index: usize, route: Option<&BoundRoute>, reading: &Match<'_>) {
+        let rules = self.rules;
+        let policy = &rules.policies[index];
+        if self.scope.charged.is_some_and(|charged| charged.contains(&policy.name)) {
+            return;
+        }
+        match self.applied.iter_mut().find(|applied| applied.policy == index) {
+            Some(applied) => applied.route = applied.route.or(reading.route()),
+            None => self.applied.push(Applied { policy: index, route: reading.route() }),
+        }
+        for &tag in &policy.choice(self.subject.tier).limits {
+            let limit = &rules.limits[tag];
+            let cost = if limit.limit.weighted { self.cost(route) } else { 1 };
+            self.add_claim(tag, self.key(limit, route, reading, Line::First), cost);
+            if limit.parts.iter().any(|part| matches!(part, Part::Header(_))) {
+                self.add_claim(tag, self.key(limit, route, reading, Line::Last), cost);
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn add_claim(&mut self, tag: usize, key: Option<Key>, cost: u64) {
+        let BoundLimit { limit, counter, .. } = &self.rules.limits[tag];
+        let Some(key) = key else {
+            self.lacks_peer |= !limit.shadow;
+            return;
+        };
+        if let Some(claim) =
+            self.claims.iter_mut().find(|claim| claim.tag() == tag && claim.key() == key)
+        {
+            return claim.raise_cost(cost);
+        }
+        let is_refundable = !limit.refund_on.is_empty()
+            || (limit.weighted && self.hooks.exposes_decision)
+            // An inner layer may yet refuse the request.
+            || self.scope.charged.is_some();
+        self.claims.push(Claim::new(counter, key, cost).tagged(tag).refundable(is_refundable));
+    }
+
+    fn cost(&self, route: Option<&BoundRoute>) -> u64 {
+        // A preflight does none of the route's work.
+        if self.is_preflight {
+            return 1;
+        }
+        let from_closure =
+            self.cost.get_or_init(|| self.hooks.cost.as_ref().and_then(|cost| cost(self.head)));
+        from_closure.or(route.map(|route| route.cost)).unwrap_or(1)
+    }
+
+    /// `None` if it takes the client's address and there is none.
+    #[inline(always)]
+    fn key(
+        &self,
+        limit: &BoundLimit,
+        route: Option<&BoundRoute>,
+        reading: &Match<'_>,
+        line: Line,
+    ) -> Option<Key> {
+        let is_apart = self.is_preflight && Some(limit.policy) != self.rules.preflight;
+        if let ([only], false) = (&*limit.parts, is_apart) {
+            return self.part(only, route, reading, line);
+        }
+        let parts = limit.parts.iter().map(|part| self.part(part, route, reading, line));
+        // One more part, which no limit has beside others, sets a preflight's budget apart.
+        let parts = parts.chain(is_apart.then_some(Some(Key::EVERYONE)));
+        Some(self.rules.keys.combine(&parts.collect::<Option<SmallVec<[Key; 4]>>>()?))
+    }
+
+    #[inline]
+    fn part(
+        &self,
+        part: &Part,
+        route: Option<&BoundRoute>,
+        reading: &Match<'_>,
+        line: Line,
+    ) -> Option<Key> {
+        let (keys, caller) = (&self.rules.keys, self.subject.caller.as_ref());
+        let text = |bytes: &[u8]| (!bytes.is_empty()).then(|| keys.bytes(Kind::Text, bytes));
+        let own = match part {
+            Part::Caller => caller.map(|caller| caller.key(keys)),
+            Part::Ip => None,
+            Part::Everyone => Some(Key::EVERYONE),
+            Part::Route => route.and_then(|route| text(route.name.as_bytes())),
+            Part::Attr(name) => caller.and_then(|caller| text(caller.attr_value(name)?.as_bytes())),
+            Part::Header(name) => {
+                let mut lines = self.head.headers().get_all(name).into_iter();
+                let value = match line {
+                    Line::First => lines.next(),
+                    Line::Last => lines.next_back(),
+                };
+                value.and_then(|value| text(value.as_bytes().trim_ascii()))
+            }
+            Part::Param(name) => {
+                let index =
+                    route.and_then(|route| route.params.iter().position(|param| param == name));
+                index.and_then(|index| text(&reading.param(index)?))
+            }
+            Part::Key(hook) => hook.0(self.head).and_then(|key| text(key.as_bytes())),
+        };
+        own.or_else(|| Some(keys.address(self.subject.address()?)))
+    }
+}

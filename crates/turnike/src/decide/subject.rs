@@ -1,0 +1,41 @@
+//! Who a request is from.
+
+use std::net::IpAddr;
+
+use crate::{
+    Caller, Client, RequestHead,
+    builder::Hooks,
+    client::Origin,
+    rules::{Rules, Tier},
+};
+
+pub(crate) struct Subject<'a> {
+    /// `None` if the server gave no peer address.
+    pub(crate) origin: Option<Origin>,
+    pub(crate) caller: Option<Caller<'a>>,
+    pub(crate) tier: Tier,
+    pub(crate) is_allowed: bool,
+}
+
+impl<'a> Subject<'a> {
+    #[inline]
+    pub(super) fn of(rules: &Rules, hooks: &Hooks, head: &RequestHead<'a>) -> Self {
+        let origin = head.peer().map(|peer| rules.clients.origin(peer, head.headers()));
+        let identified = hooks.identify.as_ref().and_then(|identify| identify(head));
+        let caller =
+            identified.or_else(|| head.extensions().get::<Caller<'static>>().map(Caller::borrowed));
+        // All callers with an empty id would share one budget.
+        let caller = caller.filter(|caller| !caller.id().is_empty());
+        let is_allowed = origin.is_some_and(|origin| rules.clients.is_allowed(origin));
+        Self { origin, tier: rules.tiers.of(caller.as_ref(), origin), caller, is_allowed }
+    }
+
+    #[inline]
+    pub(crate) fn address(&self) -> Option<IpAddr> {
+        self.origin.map(|origin| origin.address)
+    }
+
+    pub(crate) fn identity(&self) -> Option<Client> {
+        self.caller.as_ref().map(Client::of_caller)
+    }
+}

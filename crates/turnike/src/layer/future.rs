@@ -1,0 +1,145 @@
+//! The layer's future: wait if need be, call the inner service, finish the response.
+
+use std::{
+    fmt,
+    pin::Pin,
+    task::{Context, Poll, ready},
+};
+
+use bytes::Bytes;
+use http::{Request, Response};
+use pin_project_lite::pin_project;
+use tower_service::Service;
+
+use super::{ResponseBody, Step, TurnikeLayer};
+use crate::{
+    decide::{Admission, Waiting},
+    response::Refused,
+};
+
+pin_project! {
+    /// The response of a [`TurnikeService`](super::TurnikeService). Dropping it frees the request's
+    /// place in a queue and its concurrency permits.
+    pub struct ResponseFuture<S, B>
+    where
+        S: Service<Request<B>>,
+    {
+        #[pin]
+        state: State<S, B, S::Future>,
+    }
+}
+
+pin_project! {
+    #[project = StateProjection]
+    enum State<S, B, F> {
+        Called { #[pin] future: F, admission: Option<Admission> },
+        Answered { response: Option<Box<Response<Bytes>>> },
+        Delayed { delayed: Option<Box<Delayed<S, B>>> },
+    }
+}
+
+/// A request that has not reached the inner service yet.
+struct Delayed<S, B> {
+    layer: TurnikeLayer,
+    inner: S,
+    request: Request<B>,
+    step: Step,
+}
+
+impl<S: Service<Request<B>>, B> ResponseFuture<S, B> {
+    #[inline]
+    pub(super) fn called(future: S::Future, admission: Admission) -> Self {
+        Self { state: State::Called { future, admission: Some(admission) } }
+    }
+
+    pub(super) fn answered(response: Box<Response<Bytes>>) -> Self {
+        Self { state: State::Answered { response: Some(response) } }
+    }
+
+    pub(super) fn waiting(
+        layer: TurnikeLayer,
+        inner: S,
+        request: Request<B>,
+        waiting: Waiting,
+    ) -> Self {
+        let delayed = Delayed { layer, inner, request, step: Step::Wait(waiting) };
+        Self { state: State::Delayed { delayed: Some(Box::new(delayed)) } }
+    }
+}
+
+impl<S: Service<Request<B>>, B> Delayed<S, B> {
+    /// Ready when the request is refused, or is admitted and the inner service can take it.
+    fn poll_decided(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
+        loop {
+            match &mut self.step {
+                Step::Wait(waiting) => {
+                    let turn = ready!(Pin::new(waiting).poll(cx));
+                    self.step = self.layer.step(&mut self.request, Some(turn));
+                }
+                Step::Call(_) => return self.inner.poll_ready(cx),
+                Step::Respond(_) => return Poll::Ready(Ok(())),
+            }
+        }
+    }
+
+    fn proceed(self) -> ResponseFuture<S, B> {
+        let Self { layer, mut inner, request, step } = self;
+        match step {
+            Step::Call(admission) => ResponseFuture::called(inner.call(request), admission),
+            Step::Respond(response) => ResponseFuture::answered(response),
+            Step::Wait(waiting) => ResponseFuture::waiting(layer, inner, request, waiting),
+        }
+    }
+}
+
+impl<S, B, ResBody> Future for ResponseFuture<S, B>
+where
+    S: Service<Request<B>, Response = Response<ResBody>>,
+{
+    type Output = Result<Response<ResponseBody<ResBody>>, S::Error>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        loop {
+            // An `Option` is empty only after the future has completed.
+            match self.as_mut().project().state.project() {
+                StateProjection::Called { future, admission } => {
+                    let result = ready!(future.poll(cx));
+                    let Some(admission) = admission.take() else { return Poll::Pending };
+                    return Poll::Ready(result.map(|response| finish(response, admission)));
+                }
+                StateProjection::Answered { response } => {
+                    return response.take().map_or(Poll::Pending, |response| {
+                        Poll::Ready(Ok(response.map(ResponseBody::own)))
+                    });
+                }
+                StateProjection::Delayed { delayed } => {
+                    let Some(undecided) = delayed else { return Poll::Pending };
+                    let result = ready!(undecided.poll_decided(cx));
+                    let Some(decided) = delayed.take() else { return Poll::Pending };
+                    result?;
+                    self.set(decided.proceed());
+                }
+            }
+        }
+    }
+}
+
+#[inline]
+fn finish<B>(mut response: Response<B>, admission: Admission) -> Response<ResponseBody<B>> {
+    let status = response.status();
+    let hold = match response.extensions().get() {
+        None => admission.finish(status, response.headers_mut()),
+        Some(Refused::ByHandler) => admission.finish(status, &mut http::HeaderMap::new()),
+        Some(Refused::ByLayer) => {
+            admission.give_back();
+            None
+        }
+    };
+    response.map(|body| ResponseBody::inner(body, hold))
+}
+
+impl<S: Service<Request<B>>, B> fmt::Debug for ResponseFuture<S, B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ResponseFuture").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,156 @@
+//! The tower layer, and the types in its signature.
+
+mod body;
+mod future;
+mod stack;
+mod upgrade;
+
+use std::{
+    net::{IpAddr, SocketAddr},
+    sync::Arc,
+    task::{Context, Poll},
+};
+
+use bytes::Bytes;
+use http::{Extensions, Request, Response};
+use tower_layer::Layer;
+use tower_service::Service;
+
+pub use self::{body::ResponseBody, future::ResponseFuture};
+use crate::{
+    RequestHead, Turnike,
+    decide::{Admission, Scope, Turn, Verdict, Waiting, no_peer_response},
+    response::Refused,
+};
+
+/// Limits the requests to the services that it wraps. Made by [`Turnike::layer`] and
+/// [`Turnike::policy_layer`]; all of those services share one set of counts.
+///
+/// # The peer address
+///
+/// | server | what to do |
+/// |---|---|
+/// | axum | serve `app.into_make_service_with_connect_info::<SocketAddr>()` |
+/// | tonic | turn on the `tonic` feature |
+/// | hyper | wrap each connection's service with [`with_peer`](Self::with_peer) |
+/// | any | put a [`SocketAddr`] in each request's extensions |
+///
+/// Without one, a request that a limit counts by address gets a 500.
+#[derive(Clone, Debug)]
+pub struct TurnikeLayer {
+    turnike: Turnike,
+    policy: Option<Arc<str>>,
+    peer: Option<IpAddr>,
+}
+
+/// A service behind a [`TurnikeLayer`]. A refusal is a response, never an error, and `poll_ready`
+/// is the inner service's.
+#[derive(Clone, Debug)]
+pub struct TurnikeService<S> {
+    layer: TurnikeLayer,
+    inner: S,
+}
+
+/// What the layer does next with a request.
+enum Step {
+    Call(Admission),
+    Respond(Box<Response<Bytes>>),
+    Wait(Waiting),
+}
+
+impl TurnikeLayer {
+    pub(crate) fn new(turnike: Turnike, policy: Option<Arc<str>>) -> Self {
+        Self { turnike, policy, peer: None }
+    }
+
+    /// The same layer for one connection, whose requests all come from `peer`.
+    #[must_use]
+    pub fn with_peer(&self, peer: SocketAddr) -> Self {
+        Self { peer: Some(peer.ip()), ..self.clone() }
+    }
+
+    /// Decides a request, for the first time or after its `turn`.
+    #[inline]
+    fn step<B>(&self, request: &mut Request<B>, turn: Option<Turn>) -> Step {
+        let shared = &*self.turnike.0;
+        let head = RequestHead::of(request, self.peer.or_else(|| peer(request.extensions())));
+        let scope = Scope {
+            policy: self.policy.as_deref(),
+            charged: stack::charged(shared, request.extensions()),
+        };
+        let is_stacked = scope.charged.is_some();
+        let verdict = match turn {
+            None => shared.decide(&head, scope),
+            Some(turn) => shared.resume(&head, scope, turn),
+        };
+        let mut response = match verdict {
+            Verdict::Admit(mut admission) => {
+                let extensions = request.extensions_mut();
+                stack::mark(shared, extensions, is_stacked.then(|| admission.take_charged()));
+                if let Some(decision) = admission.decision() {
+                    extensions.insert(decision.clone());
+                }
+                if let Some(hold) = admission.hold() {
+                    upgrade::attach(extensions, hold);
+                }
+                return Step::Call(admission);
+            }
+            Verdict::Wait(waiting) => return Step::Wait(waiting),
+            Verdict::Refuse(rejection) => self.turnike.respond(&head, &rejection),
+            Verdict::NoPeer => no_peer_response(),
+        };
+        response.extensions_mut().insert(Refused::ByLayer);
+        Step::Respond(Box::new(response))
+    }
+}
+
+#[inline]
+fn peer(extensions: &Extensions) -> Option<IpAddr> {
+    #[cfg(feature = "axum")]
+    if let Some(info) = extensions.get::<axum::extract::ConnectInfo<SocketAddr>>() {
+        return Some(info.0.ip());
+    }
+    #[cfg(feature = "tonic")]
+    if let Some(info) = extensions.get::<tonic::transport::server::TcpConnectInfo>() {
+        return info.remote_addr().map(|address| address.ip());
+    }
+    #[cfg(feature = "axum")]
+    if let Some(info) = extensions.get::<axum::extract::connect_info::MockConnectInfo<SocketAddr>>()
+    {
+        return Some(info.0.ip());
+    }
+    extensions.get().map(SocketAddr::ip)
+}
+
+impl<S> Layer<S> for TurnikeLayer {
+    type Service = TurnikeService<S>;
+
+    fn layer(&self, inner: S) -> Self::Service {
+        TurnikeService { layer: self.clone(), inner }
+    }
+}
+
+impl<S, ReqBody, ResBody> Service<Request<ReqBody>> for TurnikeService<S>
+where
+    S: Service<Request<ReqBody>, Response = Response<ResBody>> + Clone,
+{
+    type Response = Response<ResponseBody<ResBody>>;
+    type Error = S::Error;
+    type Future = ResponseFuture<S, ReqBody>;
+
+    #[inline]
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
+        self.inner.poll_ready(cx)
+    }
+
+    fn call(&mut self, mut request: Request<ReqBody>) -> Self::Future {
+        match self.layer.step(&mut request, None) {
+            Step::Call(admission) => ResponseFuture::called(self.inner.call(request), admission),
+            Step::Respond(response) => ResponseFuture::answered(response),
+            // A fresh clone, so that a waiter holds none of the inner service's capacity.
+            Step::Wait(waiting) => {
+                ResponseFuture::waiting(self.layer.clone(), self.inner.clone(), request, waiting)
+            }
+        }
+    }
+}

@@ -1,0 +1,56 @@
+//! An API rate limiter: fixed and sliding windows, token buckets and concurrency limits, with
+//! queues, tiers and quota headers, as a tower layer for axum, hyper and tonic.
+//!
+//! ```
+//! use axum::{Router, routing::post};
+//! use turnike::{Limit, MINUTE, Per, Turnike};
+//!
+//! let turnike = Turnike::builder()
+//!     .global(Limit::sliding(100, MINUTE))
+//!     .policy("login", Limit::fixed(5, 15 * MINUTE).per(Per::Ip))
+//!     .route("POST /login", "login")
+//!     .exempt("GET /health")
+//!     .build()?;
+//! let app: Router = Router::new().route("/login", post("welcome")).layer(turnike.layer());
+//! // Serve it with `into_make_service_with_connect_info::<SocketAddr>()`.
+//! # Ok::<(), turnike::ConfigError>(())
+//! ```
+//!
+//! Start at [`Turnike`] for HTTP, at [`Limiter`] for jobs and outbound calls, and at [`testing`]
+//! to test your limits without sleeping.
+
+#[cfg(feature = "axum")]
+mod axum_support;
+mod builder;
+mod caller;
+mod client;
+pub mod config;
+pub mod decide;
+mod decision;
+mod error;
+mod instance;
+pub mod layer;
+pub mod observe;
+mod policy_limiter;
+mod request;
+mod response;
+mod routes;
+mod rules;
+pub mod testing;
+
+pub use builder::Builder;
+pub use caller::Caller;
+pub use config::{Config, Headers, Route};
+pub use decision::Decision;
+pub use error::{ConfigError, Problem};
+pub use instance::Turnike;
+pub use layer::TurnikeLayer;
+pub use observe::Client;
+pub use policy_limiter::PolicyLimiter;
+pub use request::RequestHead;
+pub use response::Rejection;
+pub use turnike_core::{
+    Algorithm, AsKey, DAY, HOUR, Limit, LimitError, Limiter, LimiterBuilder, MINUTE, ManualClock,
+    OnError, Order, Per, Permit, Quota, Reason, Refusal, Reservation, SECOND, SharedLimiter, Stats,
+    Statuses, Usage, WaitTimes, key, store,
+};

@@ -1,0 +1,140 @@
+//! Looking at and resetting one client's usage.
+
+use turnike_core::{
+    Limit, Per, Usage,
+    engine::Claim,
+    key::{Key, Kind},
+    store::StoreError,
+};
+
+use super::Client;
+use crate::{
+    Turnike,
+    rules::{BoundLimit, Rules},
+};
+
+/// A client's standing under one limit.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ClientUsage {
+    /// The policy's name.
+    pub policy: String,
+    /// The limit.
+    pub limit: Limit,
+    /// The route, if the limit keeps a budget for each.
+    pub route: Option<String>,
+    /// What is left.
+    pub usage: Usage,
+}
+
+/// One of a client's budgets.
+struct Budget {
+    limit: usize,
+    route: Option<usize>,
+    key: Key,
+}
+
+impl Turnike {
+    /// The limits of which `client` has used anything, or for which it is waiting. It charges
+    /// nothing. A limit whose key combines the client with another value, such as a caller with a
+    /// parameter, is left out; one that combines it with the route is not.
+    pub async fn inspect(&self, client: &Client) -> Result<Vec<ClientUsage>, StoreError> {
+        let rules = self.0.rules.load_full();
+        self.usage_of(&rules, &budgets(&rules, client)).await
+    }
+
+    /// Forgets what `client` has used of the limits that [`inspect`](Self::inspect) shows, and
+    /// returns what that was. Its waiters are served; its concurrency permits stay out.
+    pub async fn reset(&self, client: &Client) -> Result<Vec<ClientUsage>, StoreError> {
+        let rules = self.0.rules.load_full();
+        let mut budgets = budgets(&rules, client);
+        budgets.retain(|budget| !rules.limits[budget.limit].counter.is_concurrency());
+        let before = self.usage_of(&rules, &budgets).await?;
+        budgets.iter().for_each(|budget| rules.limits[budget.limit].counter.reset(budget.key));
+        // A shared store answers this only after it has made the resets.
+        self.usage_of(&rules, &budgets).await?;
+        Ok(before)
+    }
+
+    async fn usage_of(
+        &self,
+        rules: &Rules,
+        budgets: &[Budget],
+    ) -> Result<Vec<ClientUsage>, StoreError> {
+        /// Few enough for one call to any store.
+        const AT_ONCE: usize = 16;
+        let mut found = Vec::new();
+        for budgets in budgets.chunks(AT_ONCE) {
+            let look = |(tag, it): (usize, &Budget)| {
+                Claim::new(rules.limits[it.limit].counter.clone(), it.key, 0).tagged(tag)
+            };
+            let mut claims =
+                self.0.engine.look(budgets.iter().enumerate().map(look).collect()).await?;
+            claims.sort_by_key(Claim::tag);
+            for (claim, budget) in claims.iter().zip(budgets) {
+                let bound = &rules.limits[budget.limit];
+                let in_use =
+                    claim.usage().filter(|usage| usage.remaining < usage.limit || usage.queued > 0);
+                found.extend(in_use.map(|usage| ClientUsage {
+                    policy: rules.policies[bound.policy].name.to_string(),
+                    limit: bound.limit.clone(),
+                    route: budget.route.map(|route| rules.routes[route].name.clone()),
+                    usage,
+                }));
+            }
+        }
+        Ok(found)
+    }
+}
+
+fn budgets(rules: &Rules, client: &Client) -> Vec<Budget> {
+    if let Client::Caller(id) = client {
+        return [Client::User(id.clone()), Client::ApiKey(id.clone())]
+            .iter()
+            .flat_map(|it| budgets(rules, it))
+            .collect();
+    }
+    let mut found = Vec::new();
+    for (limit, bound) in rules.limits.iter().enumerate() {
+        let routes =
+            if bound.limit.per.contains(&Per::Route) { 0..rules.routes.len() } else { 0..0 };
+        let routes = routes.map(Some).chain([None]);
+        found.extend(routes.filter_map(|route| {
+            Some(Budget { limit, route, key: key(rules, bound, route, client)? })
+        }));
+    }
+    found
+}
+
+/// The key that `client`'s requests have under this limit, if `client` alone settles it.
+fn key(rules: &Rules, bound: &BoundLimit, route: Option<usize>, client: &Client) -> Option<Key> {
+    let (keys, per) = (&rules.keys, &bound.limit.per);
+    let text = |text: &str| keys.bytes(Kind::Text, text.as_bytes());
+    let is_common =
+        per.iter().all(|part| *part == Per::Everyone || (*part == Per::Route && route.is_some()));
+    match client {
+        Client::Text(key) => {
+            return (route.is_none() && rules.policies[bound.policy].tally.is_used_by_code())
+                .then(|| text(key));
+        }
+        _ if is_common != (*client == Client::Everyone) => return None,
+        _ => {}
+    }
+    let part = |part: &Per| match (part, client, route) {
+        (Per::Everyone, ..) => Some(Key::EVERYONE),
+        (Per::Route, _, Some(route)) => Some(text(&rules.routes[route].name)),
+        // Whatever a request lacks is counted by its address.
+        (_, Client::Address(address), _) => Some(keys.address(*address)),
+        (Per::Caller, Client::User(id), _) => Some(keys.bytes(Kind::User, id.as_bytes())),
+        (Per::Caller, Client::ApiKey(id), _) => Some(keys.bytes(Kind::ApiKey, id.as_bytes())),
+        (Per::Param(_), Client::Value(of, value), _) if of == part => {
+            Some(text(&value.to_lowercase()))
+        }
+        (_, Client::Value(of, value), _) if of == part => Some(text(value)),
+        _ => None,
+    };
+    match &*per.iter().map(part).collect::<Option<Vec<_>>>()? {
+        [only] => Some(*only),
+        parts => Some(keys.combine(parts)),
+    }
+}

@@ -1,0 +1,17 @@
+//! What an operator can see: statistics, the most refused clients, and one client's usage.
+
+mod client;
+mod inspect;
+mod log;
+mod most_refused;
+mod statistics;
+mod tally;
+mod watch;
+
+pub use self::{
+    client::{Client, ParseClientError},
+    inspect::ClientUsage,
+    most_refused::RefusedClient,
+    statistics::{LimitStatistics, PolicyStatistics, Refusals, Reloads, Statistics},
+};
+pub(crate) use self::{tally::Tally, watch::Watch};

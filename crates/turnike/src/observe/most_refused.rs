@@ -1,0 +1,102 @@
+//! A bounded list of the most refused clients.
+
+use std::{
+    cmp::Reverse,
+    sync::Arc,
+    time::{Duration, SystemTime, UNIX_EPOCH},
+};
+
+use hashbrown::HashMap;
+use parking_lot::Mutex;
+use turnike_core::{clock::Nanos, key::Key};
+
+use super::Client;
+
+const CAPACITY: usize = 1024;
+
+/// A client that has not been refused for an hour leaves the list.
+const MEMORY: Nanos = 3600 * 1_000_000_000;
+
+/// A client that has been refused within the last hour.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct RefusedClient {
+    /// Who, in the terms of the limit that refused, so that it can be inspected and reset.
+    pub client: Client,
+    /// Its refusals. Under a flood of other clients, its earliest ones may be missing.
+    pub refusals: u64,
+    /// The policy that refused it last.
+    pub policy: String,
+    /// When that was.
+    pub last_refused: SystemTime,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct MostRefused(Mutex<HashMap<Key, Entry>>);
+
+#[derive(Debug)]
+struct Entry {
+    client: Client,
+    refusals: u64,
+    /// Its refusals, less what it lost each time that room was made. Without that loss, old entries
+    /// would keep a heavier newcomer out for ever.
+    weight: u64,
+    policy: Arc<str>,
+    wall: Nanos,
+}
+
+impl MostRefused {
+    pub(super) fn count(
+        &self,
+        key: Key,
+        client: impl FnOnce() -> Client,
+        policy: &Arc<str>,
+        wall: Nanos,
+    ) {
+        let mut entries = self.0.lock();
+        if entries.len() >= CAPACITY && !entries.contains_key(&key) {
+            make_room(&mut entries, wall);
+        }
+        let new =
+            || Entry { client: client(), refusals: 0, weight: 0, policy: Arc::clone(policy), wall };
+        let entry = entries.entry(key).or_insert_with(new);
+        if entry.is_stale(wall) {
+            (entry.refusals, entry.weight) = (0, 0);
+        }
+        (entry.refusals, entry.weight, entry.wall) = (entry.refusals + 1, entry.weight + 1, wall);
+        if !Arc::ptr_eq(&entry.policy, policy) {
+            entry.policy = Arc::clone(policy);
+        }
+    }
+
+    pub(super) fn top(&self, count: usize, wall: Nanos) -> Vec<RefusedClient> {
+        let entries = self.0.lock();
+        let mut recent: Vec<_> = entries.values().filter(|entry| !entry.is_stale(wall)).collect();
+        recent.sort_by_key(|entry| (Reverse(entry.refusals), &entry.client));
+        let listed = |entry: &Entry| RefusedClient {
+            client: entry.client.clone(),
+            refusals: entry.refusals,
+            policy: entry.policy.to_string(),
+            last_refused: UNIX_EPOCH + Duration::from_nanos(entry.wall),
+        };
+        recent.into_iter().take(count).map(listed).collect()
+    }
+}
+
+impl Entry {
+    fn is_stale(&self, wall: Nanos) -> bool {
+        wall.saturating_sub(self.wall) > MEMORY
+    }
+}
+
+/// Takes the median weight from all, which frees at least half of the list. A client with over one
+/// in 512 of all refusals always stays.
+fn make_room(entries: &mut HashMap<Key, Entry>, wall: Nanos) {
+    let weight = |entry: &Entry| if entry.is_stale(wall) { 0 } else { entry.weight };
+    let mut weights: Vec<_> = entries.values().map(weight).collect();
+    let median = *weights.select_nth_unstable(CAPACITY / 2).1;
+    entries.retain(|_, entry| {
+        entry.weight = weight(entry).saturating_sub(median);
+        entry.weight > 0
+    });
+}

@@ -1,0 +1,119 @@
+//! A snapshot of the counts, for any metrics system.
+
+use turnike_core::{Limit, Stats, store::StoreError};
+
+use crate::Turnike;
+
+/// This instance's counts since it started. They carry over a reload for as long as their policy
+/// or limit does.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Statistics {
+    /// Each policy, by name.
+    pub policies: Vec<PolicyStatistics>,
+    /// Each limit that counts, by policy and then in the order given.
+    pub limits: Vec<LimitStatistics>,
+    /// How reloads have gone.
+    pub reloads: Reloads,
+    /// The shared store's health; `None` if counts are kept in memory.
+    pub store: Option<Result<(), StoreError>>,
+}
+
+/// The requests that one policy applied to.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PolicyStatistics {
+    /// The policy's name.
+    pub name: String,
+    /// Requests that passed.
+    pub admitted: u64,
+    /// Requests that this policy refused, alone or with others.
+    pub refused: Vec<Refusals>,
+}
+
+/// A policy's refusals on one route with one method. No client chooses either value.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Refusals {
+    /// The route's pattern, or `*` without one.
+    pub path: String,
+    /// A standard method, `OTHER`, or `*` where a handler used the policy.
+    pub method: &'static str,
+    /// How many.
+    pub count: u64,
+}
+
+/// One limit's totals and present load.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct LimitStatistics {
+    /// The policy's name.
+    pub policy: String,
+    /// A name that is unique in the policy and stays when the count changes: `fixed 15m per ip`.
+    pub label: String,
+    /// The limit.
+    pub limit: Limit,
+    /// Its figures.
+    pub stats: Stats,
+}
+
+/// How reloads have gone.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Reloads {
+    /// Reloads that took effect.
+    pub succeeded: u64,
+    /// Reloads that left the running rules in force.
+    pub failed: u64,
+    /// Why the latest reload failed, if it did.
+    pub last_error: Option<String>,
+}
+
+impl PolicyStatistics {
+    /// All of its refusals.
+    pub fn refused_total(&self) -> u64 {
+        self.refused.iter().map(|refusals| refusals.count).sum()
+    }
+}
+
+impl Reloads {
+    pub(crate) fn record_success(&mut self) {
+        self.succeeded += 1;
+        self.last_error = None;
+    }
+
+    pub(crate) fn record_failure(&mut self, error: String) {
+        self.failed += 1;
+        self.last_error = Some(error);
+    }
+}
+
+impl Turnike {
+    /// The counts so far. It visits every limit's table, so keep it off the request path.
+    pub fn statistics(&self) -> Statistics {
+        let rules = self.0.rules.load_full();
+        let policies = rules.policies.iter().map(|policy| PolicyStatistics {
+            name: policy.name.to_string(),
+            admitted: policy.tally.admitted(),
+            refused: policy.tally.refused(),
+        });
+        let limits = rules.limits.iter().map(|bound| LimitStatistics {
+            policy: rules.policies[bound.policy].name.to_string(),
+            label: bound.label.clone(),
+            limit: bound.limit.clone(),
+            stats: bound.counter.stats(),
+        });
+        let reloads = self.0.reloads.lock().clone();
+        Statistics {
+            policies: policies.collect(),
+            limits: limits.collect(),
+            reloads,
+            store: self.store_health(),
+        }
+    }
+
+    /// Whether the shared store is answering, as far as is known; `None` if there is none.
+    pub fn store_health(&self) -> Option<Result<(), StoreError>> {
+        self.0.engine.store().map(|store| store.health())
+    }
+}

@@ -1,0 +1,121 @@
+//! The `RateLimit` and `RateLimit-Policy` fields of draft-ietf-httpapi-ratelimit-headers.
+
+use std::{borrow::Borrow, cmp::Reverse, fmt::Write};
+
+use http::{HeaderMap, HeaderName, HeaderValue};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use smallvec::SmallVec;
+use turnike_core::{
+    Algorithm, Quota,
+    engine::{Claim, Counter},
+    store::Rule,
+};
+
+use super::seconds_up;
+use crate::rules::Rules;
+
+const RATE_LIMIT: HeaderName = HeaderName::from_static("ratelimit");
+const POLICY: HeaderName = HeaderName::from_static("ratelimit-policy");
+
+/// Names must be ASCII. The dot is encoded too, because it sets a limit's number apart.
+const ENCODED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
+
+/// The largest integer of a structured field.
+const MAX_INTEGER: u128 = 999_999_999_999_999;
+
+/// One limit, as the fields name and describe it.
+#[derive(Debug)]
+pub(crate) struct IetfItem {
+    /// With its quotes.
+    name: String,
+    policy: String,
+}
+
+impl IetfItem {
+    /// `number` is the limit's place in a policy that has several.
+    pub(crate) fn new(policy: &str, number: Option<usize>, rule: Rule) -> Self {
+        const SECOND: u128 = 1_000_000_000;
+        let number = number.map(|number| format!(".{number}")).unwrap_or_default();
+        let name = format!("\"{}{number}\"", utf8_percent_encode(policy, ENCODED));
+        let (capacity, count, period) =
+            (u128::from(rule.capacity), u128::from(rule.count), u128::from(rule.period));
+        let policy = match rule.algorithm {
+            Algorithm::Concurrency => format!("{name};q={capacity};qu=\"concurrent-requests\""),
+            // A window is whole seconds and never 0, so a shorter one is given as its rate.
+            _ if capacity * period < count * SECOND => {
+                format!("{name};q={};w=1", (count * SECOND / period).min(MAX_INTEGER))
+            }
+            _ => format!("{name};q={capacity};w={}", (capacity * period).div_ceil(count * SECOND)),
+        };
+        Self { name, policy }
+    }
+
+    /// Draft 12 calls the numbers `a` and `w`, and earlier drafts `r` and `t`. Parsers ignore the
+    /// pair that they do not know.
+    fn write_status(&self, field: &mut String, remaining: u64, seconds: Option<u64>) {
+        let name = &self.name;
+        let _ = match seconds {
+            Some(seconds) => {
+                write!(field, "{name};a={remaining};w={seconds};r={remaining};t={seconds}")
+            }
+            None => write!(field, "{name};a={remaining};r={remaining}"),
+        };
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct IetfFields {
+    status: HeaderValue,
+    policy: HeaderValue,
+}
+
+impl IetfFields {
+    /// Every enforced limit, the tightest rate limit first: simple clients read only that one.
+    pub(crate) fn admitted<C: Borrow<Counter>>(rules: &Rules, claims: &[Claim<C>]) -> Option<Self> {
+        let enforced = claims.iter().filter(|claim| !rules.limits[claim.tag()].limit.shadow);
+        let mut items: SmallVec<[_; 4]> = enforced
+            .filter_map(|it| Some((it.counter().is_concurrency(), it.usage()?, it.tag())))
+            .collect();
+        items.sort_by_key(|(is_concurrency, usage, _)| {
+            (*is_concurrency, usage.remaining, Reverse(usage.reset_after))
+        });
+        let (mut status, mut policy) = (String::with_capacity(64), String::with_capacity(64));
+        for (position, (is_concurrency, usage, tag)) in items.iter().enumerate() {
+            // One limit can be charged under two keys.
+            if items[..position].iter().any(|(_, _, earlier)| earlier == tag) {
+                continue;
+            }
+            if position > 0 {
+                status += ", ";
+                policy += ", ";
+            }
+            let item = &rules.limits[*tag].ietf;
+            item.write_status(
+                &mut status,
+                usage.remaining,
+                (!is_concurrency).then(|| seconds_up(usage.reset_after)),
+            );
+            policy += &item.policy;
+        }
+        Self::new(status, policy).filter(|_| !items.is_empty())
+    }
+
+    /// Only the limit that blocks longest, so that no window ends after `Retry-After`.
+    pub(super) fn refused(item: &IetfItem, quota: Quota, retry_after: u64) -> Option<Self> {
+        let mut status = String::with_capacity(64);
+        item.write_status(&mut status, quota.remaining(), Some(retry_after));
+        Self::new(status, item.policy.clone())
+    }
+
+    fn new(status: String, policy: String) -> Option<Self> {
+        Some(Self { status: status.try_into().ok()?, policy: policy.try_into().ok()? })
+    }
+
+    /// The fields are lists, so an inner layer's or an upstream's own items stay.
+    pub(crate) fn append_to(self, headers: &mut HeaderMap) {
+        if headers.try_reserve(2).is_ok() {
+            headers.append(RATE_LIMIT, self.status);
+            headers.append(POLICY, self.policy);
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! What the client is told.
+
+mod ietf;
+mod number;
+mod quota;
+mod rejection;
+
+use bytes::Bytes;
+use http::{HeaderMap, HeaderValue, Response, StatusCode, header};
+
+pub use self::rejection::Rejection;
+pub(crate) use self::{
+    ietf::{IetfFields, IetfItem},
+    quota::QuotaHeaders,
+    rejection::Refused,
+};
+use crate::{
+    Headers, config,
+    error::{At, Problem},
+};
+
+const PROBLEM_JSON: HeaderValue = HeaderValue::from_static("application/problem+json");
+
+/// The response settings, checked.
+#[derive(Debug)]
+pub(crate) struct Wording {
+    pub(crate) sends_x_ratelimit: bool,
+    pub(crate) sends_ietf: bool,
+    status: StatusCode,
+    title: String,
+    detail: Option<String>,
+}
+
+impl Wording {
+    pub(crate) fn new(config: &config::Response, problems: &mut Vec<Problem>) -> Self {
+        let status = StatusCode::from_u16(config.status)
+            .ok()
+            .filter(|it| it.is_client_error() || it.is_server_error());
+        if status.is_none() {
+            let message =
+                format!("a refusal's status must be from 400 to 599, not {}", config.status);
+            problems.push(Problem::new(At::section("response").key("status"), message));
+        }
+        Self {
+            sends_x_ratelimit: config.headers.contains(&Headers::XRateLimit),
+            sends_ietf: config.headers.contains(&Headers::Ietf),
+            status: status.unwrap_or(StatusCode::TOO_MANY_REQUESTS),
+            title: config.title.clone().unwrap_or_else(|| "Too Many Requests".to_owned()),
+            detail: config.detail.clone(),
+        }
+    }
+}
+
+/// The content type to answer with, if the request is a gRPC or gRPC-Web call.
+pub(crate) fn grpc_content_type(headers: &HeaderMap) -> Option<HeaderValue> {
+    let after = headers.get(header::CONTENT_TYPE)?.as_bytes().strip_prefix(b"application/grpc")?;
+    let name = match after {
+        [] | [b'+' | b';', ..] => "application/grpc",
+        _ if after.starts_with(b"-web-text") => "application/grpc-web-text",
+        _ if after.starts_with(b"-web") => "application/grpc-web",
+        _ => return None,
+    };
+    Some(HeaderValue::from_static(name))
+}
+
+pub(crate) fn no_peer() -> Response<Bytes> {
+    let body = r#"{"type":"about:blank","title":"Internal Server Error","status":500,"detail":"The rate limiter was not given the client's address."}"#;
+    let mut response = Response::new(Bytes::from_static(body.as_bytes()));
+    *response.status_mut() = StatusCode::INTERNAL_SERVER_ERROR;
+    response.headers_mut().insert(header::CONTENT_TYPE, PROBLEM_JSON);
+    response
+}
+
+/// Whole seconds, rounded up.
+#[inline]
+fn seconds_up(duration: std::time::Duration) -> u64 {
+    duration.as_secs() + u64::from(duration.subsec_nanos() > 0)
+}

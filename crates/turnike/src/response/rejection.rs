@@ -1,0 +1,238 @@
+//! A refused request, and the responses that say so.
+
+use std::{borrow::Borrow, fmt, io::Write, sync::Arc};
+
+use bytes::Bytes;
+use http::{HeaderMap, HeaderValue, Response, StatusCode, header};
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+use smallvec::SmallVec;
+use turnike_core::{
+    Reason, Refusal,
+    clock::{Clock, Nanos},
+    engine::{Claim, Counter},
+};
+
+use super::{IetfFields, PROBLEM_JSON, QuotaHeaders, number::header_value, seconds_up};
+use crate::rules::{BoundLimit, Rules};
+
+const PROBLEM_TYPES: &str = "https://iana.org/assignments/http-problem-types";
+
+/// What gRPC wants percent-encoded in a message.
+const GRPC_ENCODED: &AsciiSet = &CONTROLS.add(b'%');
+
+/// A refused request: why, and by which policies. In an axum handler it is a response.
+#[derive(Clone)]
+pub struct Rejection(Box<Details>);
+
+#[derive(Clone)]
+struct Details {
+    rules: Arc<Rules>,
+    refusal: Refusal,
+    policies: SmallVec<[usize; 2]>,
+    /// The limit that blocks longest, where it is known.
+    limit: Option<usize>,
+    wall: Nanos,
+}
+
+/// Marks a response whose quota headers are final, for the layers outside.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Refused {
+    /// The request never ran, so they give their charges back.
+    ByLayer,
+    ByHandler,
+}
+
+impl Rejection {
+    pub(crate) fn new<C: Borrow<Counter>>(
+        rules: &Arc<Rules>,
+        claims: &[Claim<C>],
+        refusal: Refusal,
+        clock: &Clock,
+    ) -> Self {
+        let is_outage = refusal.reason() == Reason::StoreUnavailable;
+        let is_at_fault = |claim: &&Claim<C>| {
+            if is_outage {
+                claim.usage().is_none() && !rules.limits[claim.tag()].limit.shadow
+            } else {
+                claim.is_blocking()
+            }
+        };
+        let blockers = claims.iter().filter(is_at_fault);
+        let mut policies: SmallVec<[_; 2]> =
+            blockers.clone().map(|claim| rules.limits[claim.tag()].policy).collect();
+        policies.sort_unstable();
+        policies.dedup();
+        let limit =
+            Claim::longest_blocker(claims).or_else(|| blockers.clone().next()).map(Claim::tag);
+        Self(Box::new(Details {
+            rules: Arc::clone(rules),
+            refusal,
+            policies,
+            limit,
+            wall: clock.wall(),
+        }))
+    }
+
+    pub(crate) fn of_policy(
+        rules: &Arc<Rules>,
+        policy: usize,
+        refusal: Refusal,
+        clock: &Clock,
+    ) -> Self {
+        let policies = SmallVec::from_slice(&[policy]);
+        Self(Box::new(Details {
+            rules: Arc::clone(rules),
+            refusal,
+            policies,
+            limit: None,
+            wall: clock.wall(),
+        }))
+    }
+
+    /// The reason, the retry time and the quota.
+    pub fn refusal(&self) -> Refusal {
+        self.0.refusal
+    }
+
+    /// The names of the policies that stood in the request's way.
+    pub fn policies(&self) -> impl Iterator<Item = &str> {
+        self.0.policies.iter().map(|&policy| &*self.0.rules.policies[policy].name)
+    }
+
+    pub(crate) fn policy_indexes(&self) -> &[usize] {
+        &self.0.policies
+    }
+
+    pub(crate) fn limit(&self) -> Option<&BoundLimit> {
+        self.0.limit.map(|limit| &self.0.rules.limits[limit])
+    }
+
+    /// The HTTP refusal: its status, `Retry-After`, the quota headers and a problem body.
+    pub fn response(&self) -> Response<Bytes> {
+        let (status, problem_type) = match self.is_outage() {
+            true => (StatusCode::SERVICE_UNAVAILABLE, "temporary-reduced-capacity"),
+            false => (self.0.rules.wording.status, "quota-exceeded"),
+        };
+        let mut body = Vec::with_capacity(320);
+        // Writing to a vector cannot fail.
+        let _ = self.write_problem(&mut body, status, problem_type);
+        let mut response = self.with_headers(body.into(), PROBLEM_JSON);
+        *response.status_mut() = status;
+        response
+    }
+
+    /// A gRPC client would read a 429 as `UNAVAILABLE`, so the status goes in `grpc-status`, in one
+    /// block of headers that ends the stream.
+    pub(crate) fn grpc_response(&self, content_type: HeaderValue) -> Response<Bytes> {
+        const RESOURCE_EXHAUSTED: &str = "8";
+        const UNAVAILABLE: &str = "14";
+        let mut response = self.with_headers(Bytes::new(), content_type);
+        let headers = response.headers_mut();
+        headers.insert(
+            "grpc-status",
+            HeaderValue::from_static(if self.is_outage() {
+                UNAVAILABLE
+            } else {
+                RESOURCE_EXHAUSTED
+            }),
+        );
+        if let Ok(message) =
+            utf8_percent_encode(self.detail().trim(), GRPC_ENCODED).to_string().try_into()
+        {
+            headers.insert("grpc-message", message);
+        }
+        let millis =
+            self.0.refusal.retry_after().map(|wait| wait.as_nanos().div_ceil(1_000_000) as u64);
+        headers.insert(
+            "grpc-retry-pushback-ms",
+            millis.map_or(HeaderValue::from_static("-1"), header_value),
+        );
+        response
+    }
+
+    fn with_headers(&self, body: Bytes, content_type: HeaderValue) -> Response<Bytes> {
+        let Details { rules, refusal, wall, .. } = &*self.0;
+        let mut headers = HeaderMap::with_capacity(10);
+        headers.insert(header::CONTENT_TYPE, content_type);
+        if let Some(seconds) = self.retry_seconds() {
+            headers.insert(header::RETRY_AFTER, header_value(seconds));
+        }
+        if let Some(quota) = refusal.quota() {
+            if rules.wording.sends_x_ratelimit {
+                QuotaHeaders::new(quota, *wall).merge_into(&mut headers);
+            }
+            let seconds = self.retry_seconds().unwrap_or_else(|| seconds_up(quota.reset_after()));
+            let limit = self.limit().filter(|_| rules.wording.sends_ietf);
+            if let Some(fields) =
+                limit.and_then(|limit| IetfFields::refused(&limit.ietf, quota, seconds))
+            {
+                fields.append_to(&mut headers);
+            }
+        }
+        let mut response = Response::new(body);
+        *response.headers_mut() = headers;
+        response.extensions_mut().insert(Refused::ByHandler);
+        response
+    }
+
+    fn write_problem(
+        &self,
+        body: &mut Vec<u8>,
+        status: StatusCode,
+        problem_type: &str,
+    ) -> std::io::Result<()> {
+        let title =
+            if self.is_outage() { "Service Unavailable" } else { &self.0.rules.wording.title };
+        write!(body, r#"{{"type":"{PROBLEM_TYPES}#{problem_type}","title":"#)?;
+        serde_json::to_writer(&mut *body, title)?;
+        write!(body, r#","status":{},"detail":"#, status.as_str())?;
+        serde_json::to_writer(&mut *body, self.detail())?;
+        if let Some(seconds) = self.retry_seconds() {
+            write!(body, r#","retryAfter":{seconds}"#)?;
+        }
+        body.extend_from_slice(br#","violated-policies":"#);
+        serde_json::to_writer(&mut *body, &self.policies().collect::<SmallVec<[_; 2]>>()[..])?;
+        body.write_all(b"}")
+    }
+
+    fn detail(&self) -> &str {
+        match (self.0.refusal.reason(), &self.0.rules.wording.detail) {
+            (Reason::StoreUnavailable, _) => "The rate limiter is unavailable. Try again shortly.",
+            (_, Some(detail)) => detail,
+            (Reason::TooLarge, _) => {
+                "The request costs more than the limit allows, so it can never pass."
+            }
+            (Reason::Concurrency, _) => "Too many requests are running at once. Try again shortly.",
+            (Reason::Evicted | Reason::TimedOut, _) => {
+                "The request waited and its turn did not come. Try again later."
+            }
+            _ => "The rate limit has been reached. Try again later.",
+        }
+    }
+
+    fn retry_seconds(&self) -> Option<u64> {
+        self.0.refusal.retry_after().map(|wait| seconds_up(wait).max(1))
+    }
+
+    fn is_outage(&self) -> bool {
+        self.0.refusal.reason() == Reason::StoreUnavailable
+    }
+}
+
+impl fmt::Display for Rejection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.policies().collect::<Vec<_>>().join(", "), self.0.refusal)
+    }
+}
+
+impl fmt::Debug for Rejection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let policies: Vec<_> = self.policies().collect();
+        f.debug_struct("Rejection")
+            .field("policies", &policies)
+            .field("refusal", &self.0.refusal)
+            .finish()
+    }
+}
+
+impl std::error::Error for Rejection {}

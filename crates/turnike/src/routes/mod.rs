@@ -1,0 +1,101 @@
+//! The route table. Servers disagree on what a path means, so a request is matched under every
+//! reading of it: no spelling dodges a rule or borrows an exemption.
+
+mod pattern;
+mod readings;
+mod tree;
+
+use http::Method;
+
+pub(crate) use self::pattern::Pattern;
+use self::{
+    readings::{Quirks, Reading},
+    tree::{Leaf, Tree},
+};
+
+#[derive(Debug, Default)]
+pub(crate) struct RouteTable {
+    as_sent: Tree,
+    folded: Tree,
+    has_routes: bool,
+}
+
+/// One reading of a request's path, and the route that it matches.
+#[derive(Clone, Copy)]
+pub(crate) struct Match<'a> {
+    leaf: Option<&'a Leaf>,
+    path: &'a [u8],
+    is_decoded: bool,
+}
+
+impl RouteTable {
+    /// Fails with the route that matches the same requests.
+    pub(crate) fn insert(&mut self, pattern: &Pattern, route: usize) -> Result<(), usize> {
+        let [as_sent, decoded, folded] = pattern.forms();
+        let (method, is_plain) = (pattern.method.as_ref(), pattern.is_plain());
+        self.has_routes = true;
+        self.folded.insert(&decoded, method, route, is_plain)?;
+        if folded != decoded {
+            self.folded.insert(&folded, method, route, is_plain)?;
+        }
+        self.as_sent.insert(&as_sent, method, route, is_plain)
+    }
+
+    /// Visits each reading, at least one and at most 33. They may match the same route.
+    #[inline]
+    pub(crate) fn each_match(&self, method: &Method, path: &str, mut visit: impl FnMut(Match<'_>)) {
+        let path = path.as_bytes();
+        if !self.has_routes {
+            return visit(Match { leaf: None, path, is_decoded: true });
+        }
+        if readings::is_plain(path)
+            && !method.as_str().bytes().any(|byte| byte.is_ascii_lowercase())
+        {
+            // Only a plain pattern can match a plain path as sent, so if a plain one wins among
+            // all, the readings agree.
+            let leaf = self.folded.find(path, method);
+            if leaf.is_none_or(|leaf| leaf.is_plain) {
+                return visit(Match { leaf, path, is_decoded: true });
+            }
+        }
+        self.each_odd_match(method, path, &mut visit);
+    }
+
+    fn each_odd_match(&self, method: &Method, path: &[u8], visit: &mut dyn FnMut(Match<'_>)) {
+        visit(Match { leaf: self.as_sent.find(path, method), path, is_decoded: false });
+        // Some frameworks take `post` for `POST`.
+        let name: Reading = method.as_str().bytes().map(|byte| byte.to_ascii_uppercase()).collect();
+        let method = Method::from_bytes(&name).unwrap_or_else(|_| method.clone());
+        let mut visit = |path: &[u8]| {
+            visit(Match { leaf: self.folded.find(path, &method), path, is_decoded: true })
+        };
+        let decoded = readings::decode(path);
+        visit(readings::without_trailing_slash(&decoded));
+        for quirks in Quirks::of(&decoded).combinations() {
+            visit(&readings::fold(&decoded, quirks));
+        }
+    }
+}
+
+impl Match<'_> {
+    #[inline]
+    pub(crate) fn route(&self) -> Option<usize> {
+        self.leaf.map(|leaf| leaf.route)
+    }
+
+    /// The value of the route's parameter number `index`, decoded and lower-cased.
+    pub(crate) fn param(&self, index: usize) -> Option<Reading> {
+        let value = readings::without_trailing_slash(self.leaf?.param(index, self.path)?);
+        let text = if self.is_decoded {
+            readings::to_text(value)
+        } else {
+            readings::to_text(&readings::decode(value))
+        };
+        Some(text).filter(|text| !text.is_empty())
+    }
+
+    /// The path as this reading has it.
+    pub(crate) fn path(&self) -> String {
+        String::from_utf8_lossy(&readings::to_text(self.path)).into_owned()
+    }
+}

@@ -1,0 +1,106 @@
+//! Finding the most specific pattern for one reading of a path.
+
+use hashbrown::HashMap;
+use http::Method;
+
+use super::pattern::{PARAM, REST};
+
+/// A tree of path segments. Unlike a server's router it falls back to a wider pattern when the
+/// closest one is for another method.
+#[derive(Debug, Default)]
+pub(super) struct Tree {
+    literals: HashMap<Box<[u8]>, Tree>,
+    param: Option<Box<Tree>>,
+    /// Patterns that end here.
+    exact: Vec<Leaf>,
+    /// Patterns that end here with `{*rest}`.
+    rest: Vec<Leaf>,
+}
+
+#[derive(Debug)]
+pub(super) struct Leaf {
+    pub(super) route: usize,
+    pub(super) is_plain: bool,
+    method: Option<Method>,
+    /// Which segments the parameters are.
+    positions: Box<[usize]>,
+    ends_in_rest: bool,
+}
+
+impl Tree {
+    /// Fails with the route that already has this form and method.
+    pub(super) fn insert(
+        &mut self,
+        form: &[u8],
+        method: Option<&Method>,
+        route: usize,
+        is_plain: bool,
+    ) -> Result<(), usize> {
+        let (mut node, mut positions, mut ends_in_rest) = (self, Vec::new(), false);
+        for (position, segment) in form.split(|&byte| byte == b'/').skip(1).enumerate() {
+            match segment {
+                [REST] => ends_in_rest = true,
+                [PARAM] => node = node.param.get_or_insert_default(),
+                literal => {
+                    node = node.literals.entry(literal.into()).or_default();
+                    continue;
+                }
+            }
+            positions.push(position);
+        }
+        let leaves = if ends_in_rest { &mut node.rest } else { &mut node.exact };
+        if let Some(taken) = leaves.iter().find(|leaf| leaf.method.as_ref() == method) {
+            return Err(taken.route);
+        }
+        leaves.push(Leaf {
+            route,
+            is_plain,
+            method: method.cloned(),
+            positions: positions.into(),
+            ends_in_rest,
+        });
+        Ok(())
+    }
+
+    #[inline]
+    pub(super) fn find(&self, path: &[u8], method: &Method) -> Option<&Leaf> {
+        self.find_below(Some(path.strip_prefix(b"/").unwrap_or(path)), method)
+    }
+
+    /// `path` is what follows this node's slash; `None` if the path ended here. Each node is
+    /// visited at most once.
+    fn find_below(&self, path: Option<&[u8]>, method: &Method) -> Option<&Leaf> {
+        let Some(path) = path else {
+            return pick(&self.exact, method).or_else(|| pick(&self.rest, method));
+        };
+        let (segment, below) = match path.iter().position(|&byte| byte == b'/') {
+            Some(slash) => (&path[..slash], Some(&path[slash + 1..])),
+            None => (path, None),
+        };
+        let literal = self.literals.get(segment).and_then(|node| node.find_below(below, method));
+        let is_trailing_slash = segment.is_empty() && below.is_none();
+        literal
+            .or_else(|| {
+                self.param.as_ref().filter(|_| !is_trailing_slash)?.find_below(below, method)
+            })
+            .or_else(|| pick(&self.rest, method))
+    }
+}
+
+#[inline]
+fn pick<'a>(leaves: &'a [Leaf], method: &Method) -> Option<&'a Leaf> {
+    let of = |method| leaves.iter().find(|leaf| leaf.method.as_ref() == method);
+    of(Some(method))
+        .or_else(|| if method == Method::HEAD { of(Some(&Method::GET)) } else { None })
+        .or_else(|| of(None))
+}
+
+impl Leaf {
+    /// The value of the pattern's parameter number `index` in a path that it matched.
+    pub(super) fn param<'a>(&self, index: usize, path: &'a [u8]) -> Option<&'a [u8]> {
+        let position = *self.positions.get(index)?;
+        let is_rest = self.ends_in_rest && index + 1 == self.positions.len();
+        let pieces = if is_rest { position + 1 } else { position + 2 };
+        path.strip_prefix(b"/").unwrap_or(path).splitn(pieces, |&byte| byte == b'/').nth(position)
+    }
+}

@@ -1,0 +1,173 @@
+//! Which tier a request is in.
+
+use std::net::IpAddr;
+
+use hashbrown::HashMap;
+use ipnet::IpNet;
+use smallvec::SmallVec;
+
+use crate::{
+    Caller, Config,
+    client::{
+        Origin,
+        ranges::{self, Ranges},
+    },
+    error::{At, Problem},
+};
+
+/// In a limit, every tier that the policy does not name for the same `per`.
+pub(super) const OTHERS: &str = "*";
+
+/// A tier's number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Tier(usize);
+
+impl Tier {
+    const ANONYMOUS: Self = Self(0);
+    pub(crate) const USER: Self = Self(1);
+    const API_KEY: Self = Self(2);
+    /// Any that the configuration does not mention.
+    pub(super) const UNKNOWN: Self = Self(3);
+}
+
+#[derive(Debug)]
+pub(crate) struct Tiers {
+    /// By number: the name, and whether a policy names it.
+    names: Vec<(String, bool)>,
+    numbers: HashMap<Box<[u8]>, Tier>,
+    by_caller: HashMap<String, Tier>,
+    by_attr: HashMap<String, HashMap<String, Tier>>,
+    by_address: Ranges<Tier>,
+}
+
+/// Tier names ignore case and surrounding space.
+pub(super) fn normal_name(name: &str) -> String {
+    name.trim().chars().flat_map(char::to_lowercase).collect()
+}
+
+impl Tiers {
+    pub(super) fn new(config: &Config, problems: &mut Vec<Problem>) -> Self {
+        let mut tiers = Self {
+            names: Vec::new(),
+            numbers: HashMap::new(),
+            by_caller: HashMap::new(),
+            by_attr: HashMap::new(),
+            by_address: Ranges::new(Vec::new()),
+        };
+        for name in ["anonymous", "user", "api-key", OTHERS] {
+            tiers.add(name);
+        }
+        for name in config.policies.values().flatten().filter_map(|limit| limit.tier.as_ref()) {
+            let tier = tiers.add(name);
+            tiers.names[tier.0].1 = tier != Tier::UNKNOWN;
+        }
+        let mut by_range = HashMap::new();
+        for (name, members) in &config.tiers {
+            let (tier, at) = (tiers.add(name), At::section("tiers").key(name));
+            for (index, member) in members.iter().enumerate() {
+                problems.extend(
+                    tiers.assign(member.trim(), tier, &mut by_range, || at.index(index)).err(),
+                );
+            }
+        }
+        Self { by_address: Ranges::new(by_range.into_iter().collect()), ..tiers }
+    }
+
+    fn add(&mut self, name: &str) -> Tier {
+        let name = normal_name(name);
+        *self.numbers.entry(name.as_bytes().into()).or_insert_with(|| {
+            self.names.push((name, false));
+            Tier(self.names.len() - 1)
+        })
+    }
+
+    fn assign(
+        &mut self,
+        member: &str,
+        tier: Tier,
+        by_range: &mut HashMap<IpNet, Tier>,
+        at: impl Fn() -> At,
+    ) -> Result<(), Problem> {
+        // A mistyped IPv6 range must not pass for an attribute.
+        let is_range =
+            member.split('/').next().is_some_and(|address| address.parse::<IpAddr>().is_ok())
+                || member.contains("::");
+        let previous = match member.split_once(':').map(|(kind, value)| (kind.trim(), value.trim()))
+        {
+            _ if is_range => by_range.insert(ranges::parse(member, &at)?, tier),
+            Some(("caller", id)) if !id.is_empty() => self.by_caller.insert(id.to_owned(), tier),
+            Some((name, value)) if !name.is_empty() && !value.is_empty() => {
+                self.by_attr.entry(name.to_owned()).or_default().insert(value.to_owned(), tier)
+            }
+            _ => {
+                let help = r#"write "caller:42", an attribute such as "org:123", or a range such as "10.0.0.0/8""#;
+                return Err(Problem::new(
+                    at(),
+                    format!("{member:?} does not say who is in the tier"),
+                )
+                .with_help(help.to_owned()));
+            }
+        };
+        match previous.filter(|previous| *previous != tier) {
+            Some(previous) => Err(Problem::new(
+                at(),
+                format!("{member:?} is already in the tier {:?}", self.name(previous)),
+            )),
+            None => Ok(()),
+        }
+    }
+
+    /// Assignments come first, the most personal of them first; then the caller's own tier.
+    #[inline]
+    pub(crate) fn of(&self, caller: Option<&Caller<'_>>, origin: Option<Origin>) -> Tier {
+        let by_address = || self.by_address.get(origin?.own_address()?);
+        match caller {
+            Some(caller) => {
+                self.assigned(caller).or_else(by_address).unwrap_or_else(|| self.own(caller))
+            }
+            None => by_address().unwrap_or(Tier::ANONYMOUS),
+        }
+    }
+
+    fn assigned(&self, caller: &Caller<'_>) -> Option<Tier> {
+        let by_attr =
+            || caller.attrs().find_map(|(name, value)| self.by_attr.get(name)?.get(value));
+        self.by_caller.get(caller.id()).or_else(by_attr).copied()
+    }
+
+    fn own(&self, caller: &Caller<'_>) -> Tier {
+        let mut tiers = caller.tiers().filter(|name| !name.is_empty()).map(|name| self.named(name));
+        match tiers.next() {
+            Some(first) if self.names[first.0].1 => first,
+            Some(first) => tiers.find(|tier| self.names[tier.0].1).unwrap_or(first),
+            None if caller.is_api_key() => Tier::API_KEY,
+            None => Tier::USER,
+        }
+    }
+
+    pub(crate) fn named(&self, name: &str) -> Tier {
+        let normal = || {
+            if !name.is_ascii() {
+                return self.numbers.get(normal_name(name).as_bytes());
+            }
+            let lower: SmallVec<[u8; 32]> =
+                name.trim().bytes().map(|byte| byte.to_ascii_lowercase()).collect();
+            self.numbers.get(&lower[..])
+        };
+        self.numbers.get(name.as_bytes()).or_else(normal).copied().unwrap_or(Tier::UNKNOWN)
+    }
+
+    /// `*` for a tier that the configuration does not mention.
+    pub(crate) fn name(&self, tier: Tier) -> &str {
+        &self.names[tier.0].0
+    }
+
+    /// Whether the rules tell verified callers from others.
+    pub(crate) fn expect_callers(&self) -> bool {
+        let is_named = self.names.iter().any(|(_, is_named)| *is_named);
+        is_named
+            && (self.by_address.is_empty()
+                || !self.by_caller.is_empty()
+                || !self.by_attr.is_empty())
+    }
+}
