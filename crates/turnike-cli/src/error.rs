@@ -1,0 +1,43 @@
+//! Why a command failed, and the exit status that says so.
+
+use std::{
+    fmt::Display,
+    io::{self, Write},
+    process::ExitCode,
+};
+
+use crate::terminal;
+
+pub(crate) type Result<T = (), E = Error> = std::result::Result<T, E>;
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Error {
+    /// The command could not do its job: status 1.
+    #[error("{0}")]
+    Failed(String),
+    /// The rules are invalid: status 1.
+    #[error(transparent)]
+    Rules(#[from] turnike::ConfigError),
+}
+
+impl Error {
+    /// Tells the user, and gives the exit status.
+    pub(crate) fn report(&self) -> ExitCode {
+        let text = self.to_string();
+        let lines: Vec<_> = text.lines().map(terminal::safe).collect();
+        // With nowhere to report to, the status still tells.
+        let _ = writeln!(io::stderr(), "error: {}", lines.join("\n"));
+        ExitCode::FAILURE
+    }
+}
+
+/// Says what was being done when a cause arose: `cannot read keys.toml: permission denied`.
+pub(crate) trait Context<T> {
+    fn context<D: Display>(self, doing: impl FnOnce() -> D) -> Result<T>;
+}
+
+impl<T, E: Display> Context<T> for Result<T, E> {
+    fn context<D: Display>(self, doing: impl FnOnce() -> D) -> Result<T> {
+        self.map_err(|cause| Error::Failed(format!("{}: {cause}", doing())))
+    }
+}
