@@ -28,17 +28,17 @@ enum Command {
 
 fn main() -> ExitCode {
     // clap reports wrong usage itself, with status 2.
-    match run(Cli::parse().command) {
+    match run(&Cli::parse().command) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => error.report(),
     }
 }
 
-fn run(command: Command) -> Result {
+fn run(command: &Command) -> Result {
     match command {
         Command::Completions { shell } => {
             let mut script = Vec::new();
-            clap_complete::generate(shell, &mut Cli::command(), "turnike", &mut script);
+            clap_complete::generate(*shell, &mut Cli::command(), "turnike", &mut script);
             terminal::print(&String::from_utf8_lossy(&script))
         }
     }
