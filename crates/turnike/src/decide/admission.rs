@@ -57,6 +57,9 @@ impl Receipts {
 }
 
 impl Admission {
+    /// That of a request which no limit applies to.
+    pub(crate) const FREE: Self = Self { headers: None, extras: None };
+
     #[inline]
     pub(super) fn new<C: Borrow<Counter>>(
         shared: &Shared,

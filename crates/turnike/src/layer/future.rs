@@ -11,7 +11,10 @@ use http::{Request, Response};
 use pin_project_lite::pin_project;
 use tower_service::Service;
 
-use super::{ResponseBody, Step, TurnikeLayer};
+use super::{
+    ResponseBody, Step, TurnikeLayer,
+    stack::{Owner, inside},
+};
 use crate::{
     decide::{Admission, Waiting},
     response::Refused,
@@ -32,7 +35,7 @@ pin_project! {
 pin_project! {
     #[project = StateProjection]
     enum State<S, B, F> {
-        Called { #[pin] future: F, admission: Option<Admission> },
+        Called { #[pin] future: F, admission: Option<Admission>, marked_by: Option<Owner> },
         Answered { response: Option<Box<Response<Bytes>>> },
         Delayed { delayed: Option<Box<Delayed<S, B>>> },
     }
@@ -48,8 +51,14 @@ struct Delayed<S, B> {
 
 impl<S: Service<Request<B>>, B> ResponseFuture<S, B> {
     #[inline]
-    pub(super) fn called(future: S::Future, admission: Admission) -> Self {
-        Self { state: State::Called { future, admission: Some(admission) } }
+    pub(super) fn call(
+        inner: &mut S,
+        request: Request<B>,
+        admission: Admission,
+        marked_by: Option<Owner>,
+    ) -> Self {
+        let future = inside(marked_by, || inner.call(request));
+        Self { state: State::Called { future, admission: Some(admission), marked_by } }
     }
 
     pub(super) fn answered(response: Box<Response<Bytes>>) -> Self {
@@ -76,7 +85,7 @@ impl<S: Service<Request<B>>, B> Delayed<S, B> {
                     let turn = ready!(Pin::new(waiting).poll(cx));
                     self.step = self.layer.step(&mut self.request, Some(turn));
                 }
-                Step::Call(_) => return self.inner.poll_ready(cx),
+                Step::Call(..) => return self.inner.poll_ready(cx),
                 Step::Respond(_) => return Poll::Ready(Ok(())),
             }
         }
@@ -85,7 +94,9 @@ impl<S: Service<Request<B>>, B> Delayed<S, B> {
     fn proceed(self) -> ResponseFuture<S, B> {
         let Self { layer, mut inner, request, step } = self;
         match step {
-            Step::Call(admission) => ResponseFuture::called(inner.call(request), admission),
+            Step::Call(admission, marked_by) => {
+                ResponseFuture::call(&mut inner, request, admission, marked_by)
+            }
             Step::Respond(response) => ResponseFuture::answered(response),
             Step::Wait(waiting) => ResponseFuture::waiting(layer, inner, request, waiting),
         }
@@ -102,8 +113,8 @@ where
         loop {
             // An `Option` is empty only after the future has completed.
             match self.as_mut().project().state.project() {
-                StateProjection::Called { future, admission } => {
-                    let result = ready!(future.poll(cx));
+                StateProjection::Called { future, admission, marked_by } => {
+                    let result = ready!(inside(*marked_by, || future.poll(cx)));
                     let Some(admission) = admission.take() else { return Poll::Pending };
                     return Poll::Ready(result.map(|response| finish(response, admission)));
                 }

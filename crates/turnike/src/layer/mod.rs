@@ -16,6 +16,7 @@ use http::{Extensions, Request, Response};
 use tower_layer::Layer;
 use tower_service::Service;
 
+use self::stack::{Owner, Position};
 pub use self::{body::ResponseBody, future::ResponseFuture};
 use crate::{
     RequestHead, Turnike,
@@ -53,7 +54,7 @@ pub struct TurnikeService<S> {
 
 /// What the layer does next with a request.
 enum Step {
-    Call(Admission),
+    Call(Admission, Option<Owner>),
     Respond(Box<Response<Bytes>>),
     Wait(Waiting),
 }
@@ -74,11 +75,13 @@ impl TurnikeLayer {
     fn step<B>(&self, request: &mut Request<B>, turn: Option<Turn>) -> Step {
         let shared = &*self.turnike.0;
         let head = RequestHead::of(request, self.peer.or_else(|| peer(request.extensions())));
-        let scope = Scope {
-            policy: self.policy.as_deref(),
-            charged: stack::charged(shared, request.extensions()),
+        let charged = match stack::position(shared, request.extensions()) {
+            Position::Alone => None,
+            Position::Stacked(charged) => Some(charged),
+            Position::Repeated => return Step::Call(Admission::FREE, None),
         };
-        let is_stacked = scope.charged.is_some();
+        let (scope, is_alone) =
+            (Scope { policy: self.policy.as_deref(), charged }, charged.is_none());
         let verdict = match turn {
             None => shared.decide(&head, scope),
             Some(turn) => shared.resume(&head, scope, turn),
@@ -86,14 +89,17 @@ impl TurnikeLayer {
         let mut response = match verdict {
             Verdict::Admit(mut admission) => {
                 let extensions = request.extensions_mut();
-                stack::mark(shared, extensions, is_stacked.then(|| admission.take_charged()));
+                let marked_by = is_alone.then(|| stack::mark(shared, extensions));
+                if !is_alone {
+                    stack::record(shared, extensions, admission.take_charged());
+                }
                 if let Some(decision) = admission.decision() {
                     extensions.insert(decision.clone());
                 }
                 if let Some(hold) = admission.hold() {
                     upgrade::attach(extensions, hold);
                 }
-                return Step::Call(admission);
+                return Step::Call(admission, marked_by);
             }
             Verdict::Wait(waiting) => return Step::Wait(waiting),
             Verdict::Refuse(rejection) => self.turnike.respond(&head, &rejection),
@@ -145,7 +151,9 @@ where
 
     fn call(&mut self, mut request: Request<ReqBody>) -> Self::Future {
         match self.layer.step(&mut request, None) {
-            Step::Call(admission) => ResponseFuture::called(self.inner.call(request), admission),
+            Step::Call(admission, marked_by) => {
+                ResponseFuture::call(&mut self.inner, request, admission, marked_by)
+            }
             Step::Respond(response) => ResponseFuture::answered(response),
             // A fresh clone, so that a waiter holds none of the inner service's capacity.
             Step::Wait(waiting) => {

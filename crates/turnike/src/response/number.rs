@@ -27,8 +27,9 @@ static DIGITS: &str = {
 const CHUNK_BYTES: usize = 2048;
 
 thread_local! {
-    /// Larger numbers are slices of one chunk, which is used again once they have all been dropped.
-    static CHUNK: RefCell<BytesMut> = RefCell::new(BytesMut::new());
+    /// Larger numbers are slices of a chunk, which is used again once they have all been dropped.
+    /// Two take turns, since the latest slices of a full chunk are still on their way out.
+    static CHUNKS: RefCell<[BytesMut; 2]> = RefCell::default();
 }
 
 #[inline]
@@ -45,10 +46,13 @@ pub(super) fn header_value(number: u64) -> HeaderValue {
 fn large(number: u64) -> HeaderValue {
     let mut buffer = itoa::Buffer::new();
     let digits = buffer.format(number).as_bytes();
-    let bytes = CHUNK.try_with(|chunk| {
-        let mut chunk = chunk.borrow_mut();
-        if chunk.capacity() < digits.len() && !chunk.try_reclaim(digits.len()) {
-            *chunk = BytesMut::with_capacity(CHUNK_BYTES);
+    let bytes = CHUNKS.try_with(|chunks| {
+        let [chunk, spare] = &mut *chunks.borrow_mut();
+        if chunk.capacity() < digits.len() {
+            std::mem::swap(chunk, spare);
+            if !chunk.try_reclaim(CHUNK_BYTES) {
+                *chunk = BytesMut::with_capacity(CHUNK_BYTES);
+            }
         }
         chunk.extend_from_slice(digits);
         chunk.split().freeze()

@@ -30,10 +30,18 @@ impl Tier {
     pub(super) const UNKNOWN: Self = Self(3);
 }
 
+/// Of a caller's several tiers, the first that ranks highest here counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum NamedBy {
+    EnforcedLimit,
+    ShadowLimit,
+    Nothing,
+}
+
 #[derive(Debug)]
 pub(crate) struct Tiers {
-    /// By number: the name, and whether a policy names it.
-    names: Vec<(String, bool)>,
+    /// By number.
+    names: Vec<(String, NamedBy)>,
     numbers: HashMap<Box<[u8]>, Tier>,
     by_caller: HashMap<String, Tier>,
     by_attr: HashMap<String, HashMap<String, Tier>>,
@@ -57,9 +65,11 @@ impl Tiers {
         for name in ["anonymous", "user", "api-key", OTHERS] {
             tiers.add(name);
         }
-        for name in config.policies.values().flatten().filter_map(|limit| limit.tier.as_ref()) {
-            let tier = tiers.add(name);
-            tiers.names[tier.0].1 = tier != Tier::UNKNOWN;
+        for limit in config.policies.values().flatten() {
+            let tier = limit.tier.as_ref().map(|name| tiers.add(name));
+            let Some(Tier(number)) = tier.filter(|tier| *tier != Tier::UNKNOWN) else { continue };
+            let named_by = if limit.shadow { NamedBy::ShadowLimit } else { NamedBy::EnforcedLimit };
+            tiers.names[number].1 = tiers.names[number].1.min(named_by);
         }
         let mut by_range = HashMap::new();
         for (name, members) in &config.tiers {
@@ -76,7 +86,7 @@ impl Tiers {
     fn add(&mut self, name: &str) -> Tier {
         let name = normal_name(name);
         *self.numbers.entry(name.as_bytes().into()).or_insert_with(|| {
-            self.names.push((name, false));
+            self.names.push((name, NamedBy::Nothing));
             Tier(self.names.len() - 1)
         })
     }
@@ -136,13 +146,9 @@ impl Tiers {
     }
 
     fn own(&self, caller: &Caller<'_>) -> Tier {
-        let mut tiers = caller.tiers().filter(|name| !name.is_empty()).map(|name| self.named(name));
-        match tiers.next() {
-            Some(first) if self.names[first.0].1 => first,
-            Some(first) => tiers.find(|tier| self.names[tier.0].1).unwrap_or(first),
-            None if caller.is_api_key() => Tier::API_KEY,
-            None => Tier::USER,
-        }
+        let tiers = caller.tiers().filter(|name| !name.is_empty()).map(|name| self.named(name));
+        let default = if caller.is_api_key() { Tier::API_KEY } else { Tier::USER };
+        tiers.min_by_key(|tier| self.names[tier.0].1).unwrap_or(default)
     }
 
     pub(crate) fn named(&self, name: &str) -> Tier {
@@ -164,7 +170,7 @@ impl Tiers {
 
     /// Whether the rules tell verified callers from others.
     pub(crate) fn expect_callers(&self) -> bool {
-        let is_named = self.names.iter().any(|(_, is_named)| *is_named);
+        let is_named = self.names.iter().any(|(_, named_by)| *named_by != NamedBy::Nothing);
         is_named
             && (self.by_address.is_empty()
                 || !self.by_caller.is_empty()

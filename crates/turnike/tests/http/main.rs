@@ -1,0 +1,22 @@
+//! The layer, as a client and an app see it.
+
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "tests")]
+
+mod addresses;
+mod allocations;
+mod costs;
+mod handlers;
+mod hostile;
+mod keys;
+mod logs;
+mod mistakes;
+mod paths;
+mod queues;
+mod reloads;
+mod responses;
+mod routes;
+mod servers;
+mod stacking;
+mod support;
+mod tiers;
+mod usage;
