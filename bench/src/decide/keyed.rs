@@ -37,8 +37,8 @@ pub fn run(report: &mut Report) -> Result {
     let ticker = QuantaUpkeepClock::from_interval(Duration::from_millis(1))?;
     for threads in [1, 2] {
         for keys in [1, 10_000, 1_000_000] {
-            cells(report, &ticker, Load::<IpAddr>::new(keys, threads), keys, threads)?;
-            cells(report, &ticker, Load::<String>::new(keys, threads), keys, threads)?;
+            cells(report, &ticker, Load::<IpAddr>::new(keys, threads))?;
+            cells(report, &ticker, Load::<String>::new(keys, threads))?;
         }
     }
     for prefix in ["keyed", "fenced"] {
@@ -52,14 +52,12 @@ fn cells<K: BenchKey>(
     report: &mut Report,
     ticker: &QuantaUpkeepClock,
     mut load: Load<K>,
-    keys: usize,
-    threads: u64,
 ) -> Result {
     race(report, ticker, &load, ADMIT)?;
     race(report, ticker, &load, REFUSE)?;
-    if keys == 10_000 {
+    if load.keys == 10_000 {
         race(report, ticker, &load, ROLL)?;
-        if threads == 1 {
+        if load.threads == 1 {
             load.is_fenced = true;
             race(report, ticker, &load, ADMIT)?;
         }

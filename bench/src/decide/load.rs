@@ -1,6 +1,12 @@
 //! The keys and threads that a cell puts on every contestant alike.
 
-use std::{fmt, hash::Hash, net::IpAddr, sync::Barrier, thread};
+use std::{
+    fmt,
+    hash::Hash,
+    net::IpAddr,
+    sync::{Barrier, OnceLock},
+    thread,
+};
 
 use turnike_bench::{Contestant, Round, keys};
 use turnike_core::{AsKey, Limiter};
@@ -52,20 +58,28 @@ impl BenchKey for String {
 }
 
 pub struct Load<K> {
-    /// Each thread's own copy of the keys, shuffled and then laid out in that order: a server has
-    /// just read the key that it asks about, so fetching it should cost no cache miss.
-    orders: Vec<Vec<K>>,
+    pub keys: usize,
+    pub threads: usize,
     pub is_fenced: bool,
+    orders: OnceLock<Vec<Vec<K>>>,
 }
 
 impl<K: BenchKey> Load<K> {
-    pub fn new(keys: usize, threads: u64) -> Self {
-        let mut keys = K::set(keys);
-        let order = |seed| {
-            fastrand::Rng::with_seed(seed).shuffle(&mut keys);
-            keys.clone()
-        };
-        Self { orders: (0..threads).map(order).collect(), is_fenced: false }
+    pub fn new(keys: usize, threads: usize) -> Self {
+        Self { keys, threads, is_fenced: false, orders: OnceLock::new() }
+    }
+
+    /// Each thread's own copy of the keys, shuffled and then laid out in that order: a server has
+    /// just read the key that it asks about, so fetching it should cost no cache miss.
+    fn orders(&self) -> &[Vec<K>] {
+        self.orders.get_or_init(|| {
+            let (mut keys, mut rng) = (K::set(self.keys), fastrand::Rng::with_seed(7));
+            let order = |_| {
+                rng.shuffle(&mut keys);
+                keys.clone()
+            };
+            (0..self.threads).map(order).collect()
+        })
     }
 
     pub fn turnike<'a>(&'a self, limiter: &'a Limiter) -> Contestant<'a> {
@@ -80,16 +94,16 @@ impl<K: BenchKey> Load<K> {
     ) -> Contestant<'a> {
         let mut done = 0;
         Contestant::new(name, move || {
-            let calls = if done == 0 { CALLS.max(self.orders[0].len()) } else { CALLS };
-            let start = Barrier::new(self.orders.len());
+            let calls = if done == 0 { CALLS.max(self.keys) } else { CALLS };
+            let start = Barrier::new(self.threads);
             let work = |order: &[K]| {
                 start.wait();
                 self.visit(order, done % order.len(), calls, &is_admitted)
             };
             let round = thread::scope(|scope| {
-                let others = self.orders[1..].iter().map(|order| scope.spawn(|| work(order)));
+                let others = self.orders()[1..].iter().map(|order| scope.spawn(|| work(order)));
                 let others: Vec<_> = others.collect();
-                let own = work(&self.orders[0]);
+                let own = work(&self.orders()[0]);
                 others.into_iter().map(|it| it.join().expect("no panic")).fold(own, Round::plus)
             });
             done += calls;
@@ -97,27 +111,29 @@ impl<K: BenchKey> Load<K> {
         })
     }
 
-    fn visit(&self, keys: &[K], mut next: usize, calls: usize, ask: impl Fn(&K) -> bool) -> Round {
+    fn visit(&self, keys: &[K], first: usize, calls: usize, ask: impl Fn(&K) -> bool) -> Round {
+        let mut keys = keys.iter().cycle();
+        keys.nth(first);
+        if !self.is_fenced {
+            return Round::of(calls, |_| keys.next().is_some_and(&ask));
+        }
         Round::of(calls, |_| {
-            next = if next + 1 == keys.len() { 0 } else { next + 1 };
-            if self.is_fenced {
-                // Reading the precise clock waits for all earlier instructions, so calls cannot
-                // overlap. Its time is in every contestant's figure.
-                std::hint::black_box(std::time::Instant::now());
-            }
-            ask(&keys[next])
+            // Reading the precise clock waits for all earlier instructions, so calls cannot
+            // overlap. Its time is in every contestant's figure.
+            std::hint::black_box(std::time::Instant::now());
+            keys.next().is_some_and(&ask)
         })
     }
 }
 
 impl<K: BenchKey> fmt::Display for Load<K> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let keys = match self.orders[0].len() {
+        let keys = match self.keys {
             keys @ 1_000_000.. => format!("{}M", keys / 1_000_000),
             keys @ 1000.. => format!("{}k", keys / 1000),
             keys => keys.to_string(),
         };
-        let threads = self.orders.len();
+        let threads = self.threads;
         write!(f, "{keys} {}, {threads} thread{}", K::NAME, if threads == 1 { "" } else { "s" })
     }
 }

@@ -56,6 +56,18 @@ impl Key {
         bytes
     }
 
+    /// Passing these to a rare call spares the usual path a copy of the key in memory.
+    #[inline(always)]
+    pub(crate) fn into_halves(self) -> (u128, u128) {
+        let [a, b, c, d] = self.0.map(u128::from);
+        (a | b << 64, c | d << 64)
+    }
+
+    #[inline(always)]
+    pub(crate) fn from_halves((head, tail): (u128, u128)) -> Self {
+        Self([head as u64, (head >> 64) as u64, tail as u64, (tail >> 64) as u64])
+    }
+
     /// Whether the first two words say it all, so that a table need keep only those.
     #[inline]
     pub(crate) fn is_narrow(&self) -> bool {
@@ -207,7 +219,10 @@ as_key!([] IpAddr => |address, keys| keys.address(*address));
 as_key!([] Ipv4Addr, [] Ipv6Addr => |address, keys| keys.address((*address).into()));
 as_key!([] u8, [] u16, [] u32, [] u64, [] usize, [] i8, [] i16, [] i32, [] i64, [] isize
     => |number, keys| keys.bytes(Kind::Number, &(*number as i128).to_le_bytes()[..9]));
-as_key!([] u128 => |number, keys| keys.bytes(Kind::Number, &number.to_le_bytes()));
+as_key!([] u128 => |number, keys| match u64::try_from(*number) {
+    Ok(small) => small.as_key(keys),
+    Err(_) => keys.bytes(Kind::Number, &number.to_le_bytes()),
+});
 as_key!([] () => |_unit, _keys| Key::EVERYONE);
 as_key!([T: AsKey + ?Sized] &T, [T: AsKey + ?Sized] Box<T>, [T: AsKey + ?Sized] Arc<T>
     => |pointer, keys| (**pointer).as_key(keys));

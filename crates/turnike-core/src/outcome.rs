@@ -2,7 +2,7 @@
 
 use std::{cmp::Reverse, error::Error, fmt, time::Duration};
 
-use crate::clock::Nanos;
+use crate::{algorithm::Reading, clock::Nanos};
 
 /// How much of a limit is left for one key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -13,6 +13,11 @@ pub struct Quota {
 }
 
 impl Quota {
+    #[inline]
+    pub(crate) fn of(limit: u64, reading: &Reading) -> Self {
+        Self { limit, remaining: reading.remaining, reset_in: reading.reset_in }
+    }
+
     /// The most permits that the key can have. For a bucket, its capacity.
     pub fn limit(&self) -> u64 {
         self.limit

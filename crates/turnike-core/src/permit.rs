@@ -1,10 +1,10 @@
 //! What an admitted caller holds.
 
-use std::borrow::Borrow;
+use std::{borrow::Borrow, mem::ManuallyDrop};
 
 use crate::{
     Quota,
-    engine::{Claim, Counter, Grant},
+    engine::{Claim, Counter, Grant, Hold},
 };
 
 /// Leave to go ahead. Under a concurrency limit, keep it while the work runs: dropping it returns
@@ -12,18 +12,60 @@ use crate::{
 #[derive(Debug)]
 pub struct Permit {
     quota: Option<Quota>,
-    grant: Grant,
+    /// Dropped by hand, so that dropping the usual permit, which keeps nothing, is one inline test.
+    kept: ManuallyDrop<Option<Kept>>,
+}
+
+#[derive(Debug)]
+enum Kept {
+    Hold { _permits: Hold },
+    Grant(Grant),
 }
 
 impl Permit {
     #[inline]
     pub(crate) fn new<C: Borrow<Counter>>(claims: &[Claim<C>], grant: Grant) -> Self {
-        Self { quota: Claim::tightest(claims), grant }
+        let kept = ManuallyDrop::new((!grant.is_empty()).then(|| Kept::Grant(grant)));
+        Self { quota: Claim::tightest(claims), kept }
+    }
+
+    #[inline]
+    pub(crate) fn of_rate(quota: Quota) -> Self {
+        Self { quota: Some(quota), kept: ManuallyDrop::new(None) }
+    }
+
+    #[inline]
+    pub(crate) fn holding(permits: Hold) -> Self {
+        Self { quota: None, kept: ManuallyDrop::new(Some(Kept::Hold { _permits: permits })) }
+    }
+
+    /// The same permit in a new place. One that a call wrote has to live in memory, and so would
+    /// any that is made inline for the same variable, with every figure that nobody reads.
+    #[inline(always)]
+    pub(crate) fn moved(mut self) -> Self {
+        Self { quota: self.quota, kept: ManuallyDrop::new(self.kept.take()) }
+    }
+
+    fn settle(mut self, true_cost: impl Fn(usize) -> Option<u64>) {
+        if let Some(Kept::Grant(grant)) = &mut *self.kept {
+            grant.settle(true_cost);
+        }
     }
 
     /// The rate limit with the fewest permits left, if there is a rate limit.
     pub fn quota(&self) -> Option<Quota> {
         self.quota
+    }
+}
+
+impl Drop for Permit {
+    #[inline(always)]
+    fn drop(&mut self) {
+        #[inline(never)]
+        fn let_go(_: Option<Kept>) {}
+        if self.kept.is_some() {
+            let_go(self.kept.take());
+        }
     }
 }
 
@@ -42,13 +84,18 @@ impl Reservation {
 
     /// Replaces the cost with the true one. More is charged now, even past the limit; less is
     /// refunded.
-    pub fn settle(mut self, true_cost: u64) {
-        self.0.grant.settle(|tag| (tag == WEIGHTED).then_some(true_cost));
+    pub fn settle(self, true_cost: u64) {
+        self.0.settle(|tag| (tag == WEIGHTED).then_some(true_cost));
     }
 
     /// Gives everything back. A refund reaches the window or segment that was charged while that
-    /// lasts, and in a bucket the tokens that have not been refilled yet.
-    pub fn refund(mut self) {
-        self.0.grant.settle(|_| Some(0));
+    /// lasts.
+    ///
+    /// A bucket gives back at most the cost, and at most what it would still lack had nothing
+    /// happened since the charge. That never leaves more tokens than if the request had not been
+    /// made, unless another refund or a higher rate has meanwhile filled the bucket sooner: then up
+    /// to this cost comes back twice. The bucket never holds more than its capacity.
+    pub fn refund(self) {
+        self.0.settle(|_| Some(0));
     }
 }

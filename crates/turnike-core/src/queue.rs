@@ -142,7 +142,7 @@ impl<R> Queue<R> {
             return Err(request);
         }
         if current == Some(id) {
-            self.end_turn(id, ticket, seat.turn_at, now);
+            self.end_turn(id, ticket, seat, now);
         } else {
             let queued = self.lines.get(&id).map_or(0, |line| line.permits);
             if !seat.terms.can_seat(seat.permits, queued) {
@@ -209,6 +209,12 @@ impl<R> Queue<R> {
         None
     }
 
+    /// How a waiter lost its place, if it has.
+    pub(crate) fn lost_place(&self, ticket: Ticket) -> Option<Place> {
+        let waiter = self.waiters.get(&ticket).filter(|waiter| waiter.line.is_none())?;
+        Some(if waiter.is_evicted { Place::Evicted } else { Place::Expired(ticket) })
+    }
+
     pub(crate) fn next_event(&self) -> Option<Nanos> {
         self.timers.first().map(|(at, _)| *at)
     }
@@ -222,15 +228,16 @@ impl<R> Queue<R> {
 
     fn take_last_turn(&mut self, ticket: Ticket, now: Nanos) -> Option<(R, Place)> {
         self.unseat(ticket, now);
-        let waiter = self.waiters.get_mut(&ticket)?;
-        let place = if waiter.is_evicted { Place::Evicted } else { Place::Expired(ticket) };
-        Some((waiter.request.take()?, place))
+        let place = self.lost_place(ticket)?;
+        Some((self.waiters.get_mut(&ticket)?.request.take()?, place))
     }
 
-    fn end_turn(&mut self, id: LineId, ticket: Ticket, turn_at: Option<Nanos>, now: Nanos) {
-        let Some(line) = self.lines.get(&id) else { return };
+    fn end_turn(&mut self, id: LineId, ticket: Ticket, seat: &Seat, now: Nanos) {
+        let Some(line) = self.lines.get_mut(&id) else { return };
+        // Until a review, a line in its old order would give turn after turn to one who must yield.
+        line.order = seat.terms.order;
         let is_stale = line.turn != Turn::Taken { by: ticket, is_poked: false };
-        self.schedule(id, if is_stale { Some(now) } else { turn_at });
+        self.schedule(id, if is_stale { Some(now) } else { seat.turn_at });
     }
 
     fn join(&mut self, id: LineId, ticket: Ticket, seat: &Seat, now: Nanos) {

@@ -16,12 +16,12 @@ pub(crate) struct Bucket {
 
 impl Bucket {
     /// The units missing from a full bucket.
-    #[inline]
+    #[inline(always)]
     fn debt(&self, rule: &Rule, now: Nanos) -> u128 {
         self.full_at.saturating_sub(product(now, rule.count))
     }
 
-    #[inline]
+    #[inline(always)]
     fn set_debt(&mut self, rule: &Rule, now: Nanos, debt: u128) {
         // The least ceiling of any valid rule is above 2^61, which spares most charges the check.
         let debt = if debt >> 61 == 0 {
@@ -34,24 +34,24 @@ impl Bucket {
 }
 
 impl State for Bucket {
-    #[inline]
+    #[inline(always)]
     fn expire(&mut self, _: &Rule, _: Nanos) {}
 
     fn is_idle(&self, rule: &Rule, now: Nanos) -> bool {
         self.debt(rule, now) == 0
     }
 
-    #[inline]
+    #[inline(always)]
     fn used(&self, rule: &Rule, now: Nanos) -> u64 {
         quotient_up(self.debt(rule, now), rule.period)
     }
 
-    #[inline]
+    #[inline(always)]
     fn reset_in(&self, rule: &Rule, now: Nanos) -> Nanos {
         quotient_up(self.debt(rule, now), rule.count)
     }
 
-    #[inline]
+    #[inline(always)]
     fn room(&self, rule: &Rule, now: Nanos, allowed: u64) -> Room {
         match self.debt(rule, now).saturating_sub(product(allowed, rule.period)) {
             0 => Room::Now,
@@ -59,13 +59,13 @@ impl State for Bucket {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn charge(&mut self, rule: &Rule, now: Nanos, cost: u64) {
         self.set_debt(rule, now, self.debt(rule, now) + product(cost, rule.period));
     }
 
     /// When the refill will have made up for the charge.
-    #[inline]
+    #[inline(always)]
     fn stamp(now: Nanos, reset_in: Nanos) -> u64 {
         now + reset_in
     }
@@ -89,14 +89,16 @@ impl State for Bucket {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn product(a: u64, b: u64) -> u128 {
     u128::from(a) * u128::from(b)
 }
 
 /// The ceilings on debt keep every quotient within 64 bits.
-#[inline]
+#[inline(always)]
 fn quotient_up(units: u128, divisor: u64) -> u64 {
+    // It is never 0. Knowing that, the compiler drops the divisions that nobody reads.
+    let divisor = divisor.max(1);
     match u64::try_from(units) {
         // One instruction, where the wide division is a call.
         Ok(units) => units.div_ceil(divisor),

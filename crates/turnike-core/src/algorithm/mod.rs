@@ -10,7 +10,7 @@ pub(crate) use concurrency::Held;
 pub(crate) use fixed::Fixed;
 pub(crate) use sliding::Sliding;
 
-use crate::{Algorithm, clock::Nanos};
+use crate::{Algorithm, SECOND, clock::Nanos};
 
 /// Costs settled afterwards can take usage past the limit, but not past this: it stays exact in a
 /// store that counts in doubles.
@@ -34,6 +34,14 @@ pub struct Rule {
     /// The length of a sliding window's segment, in whole microseconds. Segments start at the
     /// multiples of it.
     pub segment: Nanos,
+}
+
+impl Rule {
+    /// Whether a whole quota comes back so fast that the lag of a coarse clock would show.
+    pub(crate) fn needs_precise_clock(&self) -> bool {
+        let turnover = u128::from(self.period) * u128::from(self.capacity) / u128::from(self.count);
+        self.algorithm != Algorithm::Concurrency && turnover < SECOND.as_nanos()
+    }
 }
 
 /// Whether a limit has room for a cost.
@@ -101,15 +109,22 @@ pub(crate) trait State: Clone + Default {
     /// Keeps the usage when the limit's numbers change.
     fn convert(&mut self, _from: &Rule, _to: &Rule, _now: Nanos) {}
 
-    /// Checks `cost`, and charges it if it fits and `commit` is set.
+    /// Tells `commit` whether `cost` fits, and charges it if it does and `commit` agrees.
     #[inline(always)]
-    fn decide(&mut self, rule: &Rule, now: Nanos, cost: u64, commit: bool) -> Reading {
+    fn decide(
+        &mut self,
+        rule: &Rule,
+        now: Nanos,
+        cost: u64,
+        commit: impl FnOnce(bool) -> bool,
+    ) -> Reading {
         self.expire(rule, now);
         let room = match rule.capacity.checked_sub(cost.max(1)) {
             Some(allowed) => self.room(rule, now, allowed),
             None => Room::Never,
         };
-        if commit && cost > 0 && matches!(room, Room::Now) {
+        let fits = matches!(room, Room::Now);
+        if commit(fits) && fits && cost > 0 {
             self.charge(rule, now, cost);
         }
         let reset_in = self.reset_in(rule, now);

@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 use super::{Room, Rule, State, countable};
 use crate::clock::Nanos;
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug)]
 struct Segment {
     count: u64,
     returns_at: Nanos,
@@ -20,64 +20,85 @@ pub(crate) struct Sliding {
     used: u64,
     /// No segment returns before this.
     first_return: Nanos,
-    /// Its count is 0 only if nothing is used.
-    newest: Segment,
-    #[expect(clippy::box_collection, reason = "most keys have none, and pay 8 bytes, not 32")]
-    older: Option<Box<VecDeque<Segment>>>,
+    /// When the newest segment returns. It holds whatever the older ones do not, and is empty only
+    /// if nothing is used.
+    last_return: Nanos,
+    older: Option<Box<Older>>,
+}
+
+#[derive(Clone, Debug, Default)]
+struct Older {
+    used: u64,
+    /// Oldest first.
+    segments: VecDeque<Segment>,
 }
 
 impl Sliding {
-    /// Oldest first.
-    fn segments(&mut self) -> impl Iterator<Item = &mut Segment> {
-        self.older.iter_mut().flat_map(|older| older.iter_mut()).chain([&mut self.newest])
-    }
-
+    #[cold]
     fn drop_returned(&mut self, now: Nanos) {
         if let Some(older) = &mut self.older {
-            while let Some(oldest) = older.pop_front_if(|oldest| oldest.returns_at <= now) {
+            while let Some(oldest) = older.segments.pop_front_if(|it| it.returns_at <= now) {
+                older.used -= oldest.count;
                 self.used -= oldest.count;
             }
-            if let Some(oldest) = older.front() {
+            if let Some(oldest) = older.segments.front() {
                 self.first_return = oldest.returns_at;
                 return;
             }
         }
-        self.first_return = self.newest.returns_at;
-        if self.newest.returns_at <= now {
-            (self.used, self.newest.count) = (0, 0);
+        self.first_return = self.last_return;
+        if self.last_return <= now {
+            self.used = 0;
         }
     }
 
-    fn drop_empty(&mut self) {
-        let Some(older) = &mut self.older else { return };
-        older.retain(|segment| segment.count > 0);
-        if self.newest.count == 0 {
-            self.newest = older.pop_back().unwrap_or_default();
+    /// Takes out of each segment, oldest first, as many permits as `part_of` says.
+    fn take_out(&mut self, mut part_of: impl FnMut(Segment) -> u64) {
+        let mut newest = Segment { count: self.used, returns_at: self.last_return };
+        let Some(older) = &mut self.older else {
+            self.used -= part_of(newest);
+            return;
+        };
+        newest.count -= older.used;
+        older.segments.retain_mut(|segment| {
+            let part = part_of(*segment);
+            (segment.count, older.used) = (segment.count - part, older.used - part);
+            segment.count > 0
+        });
+        newest.count -= part_of(newest);
+        self.used = older.used + newest.count;
+        if let Some(before) = older.segments.pop_back_if(|_| newest.count == 0) {
+            older.used -= before.count;
+            self.last_return = before.returns_at;
         }
     }
 
     /// Adds `count` permits that return at `returns_at`, which is not before any others do.
-    #[inline]
+    #[inline(always)]
     fn add(&mut self, rule: &Rule, count: u64, returns_at: Nanos) {
         if self.used == 0 {
             self.first_return = returns_at;
-        } else if !same_segment(rule, self.newest.returns_at, returns_at) {
+        } else if !same_segment(rule, self.last_return, returns_at) {
             self.close_newest();
         }
-        self.newest = Segment { count: self.newest.count + count, returns_at };
+        self.last_return = returns_at;
         self.used += count;
     }
 
+    #[cold]
     fn close_newest(&mut self) {
-        self.older.get_or_insert_default().push_back(self.newest);
-        self.newest.count = 0;
+        let older = self.older.get_or_insert_default();
+        let count = self.used - older.used;
+        older.segments.push_back(Segment { count, returns_at: self.last_return });
+        older.used = self.used;
     }
 }
 
 /// Whether the grants that return at `earlier` and at `later` fall in one segment.
-#[inline]
+#[inline(always)]
 fn same_segment(rule: &Rule, earlier: Nanos, later: Nanos) -> bool {
-    later - earlier <= later.saturating_sub(rule.period) % rule.segment
+    // On the coarse clock they are often equal, which spares the division.
+    later == earlier || later - earlier <= later.saturating_sub(rule.period) % rule.segment
 }
 
 impl State for Sliding {
@@ -95,24 +116,25 @@ impl State for Sliding {
 
     #[inline]
     fn reset_in(&self, _: &Rule, now: Nanos) -> Nanos {
-        if self.used == 0 { 0 } else { self.newest.returns_at - now }
+        if self.used == 0 { 0 } else { self.last_return - now }
     }
 
-    #[inline]
+    #[inline(always)]
     fn room(&self, _: &Rule, now: Nanos, allowed: u64) -> Room {
         if self.used <= allowed {
             return Room::Now;
         }
         let mut still_used = self.used;
-        let mut older = self.older.iter().flat_map(|older| older.iter());
-        let enough = older.find(|segment| {
-            still_used -= segment.count;
-            still_used <= allowed
+        let enough = self.older.as_ref().and_then(|older| {
+            older.segments.iter().find(|segment| {
+                still_used -= segment.count;
+                still_used <= allowed
+            })
         });
-        Room::After(enough.unwrap_or(&self.newest).returns_at - now)
+        Room::After(enough.map_or(self.last_return, |segment| segment.returns_at) - now)
     }
 
-    #[inline]
+    #[inline(always)]
     fn charge(&mut self, rule: &Rule, now: Nanos, cost: u64) {
         let count = countable(cost, self.used);
         if count > 0 {
@@ -122,30 +144,27 @@ impl State for Sliding {
 
     fn refund(&mut self, rule: &Rule, _: Nanos, cost: u64, charged_at: Nanos) {
         let due = charged_at + rule.period;
-        let charged = self.segments().find(|segment| segment.returns_at >= due);
-        if let Some(segment) = charged.filter(|it| same_segment(rule, due, it.returns_at)) {
-            let refund = cost.min(segment.count);
-            segment.count -= refund;
-            self.used -= refund;
-            self.drop_empty();
-        }
+        let mut refund = Some(cost);
+        self.take_out(|Segment { count, returns_at }| {
+            // Only the first segment that returns late enough can be the one that was charged.
+            let refund = refund.take_if(|_| returns_at >= due);
+            refund.filter(|_| same_segment(rule, due, returns_at)).unwrap_or(0).min(count)
+        });
     }
 
     /// The report has no segments. Permits that are new to us are dated at the store's last grant,
     /// and those that it no longer counts are taken to be our oldest.
     fn adopt(&mut self, rule: &Rule, now: Nanos, used: u64, reset_in: Nanos) {
         if used > self.used {
-            let not_before = if self.used > 0 { self.newest.returns_at } else { 0 };
+            let not_before = if self.used > 0 { self.last_return } else { 0 };
             self.add(rule, used - self.used, (now + reset_in.min(rule.period)).max(not_before));
         } else if used < self.used {
             let mut returned = self.used - used;
-            for segment in self.segments() {
+            self.take_out(|segment| {
                 let part = returned.min(segment.count);
-                segment.count -= part;
                 returned -= part;
-            }
-            self.used = used;
-            self.drop_empty();
+                part
+            });
         }
     }
 }

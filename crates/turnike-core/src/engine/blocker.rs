@@ -19,6 +19,8 @@ const STORE_POLL: Nanos = 25_000_000;
 pub(super) const UNAVAILABLE: Refusal =
     Refusal { reason: Reason::StoreUnavailable, retry_in: SUGGESTED_RETRY, quota: None };
 
+pub(super) const BUSY: Refusal = Refusal { reason: Reason::Concurrency, ..UNAVAILABLE };
+
 /// Whether every limit that blocks a newcomer has a queue, and the longest one's has room.
 #[inline]
 pub(super) fn may_wait<C: Borrow<Counter>>(claims: &[Claim<C>]) -> bool {
@@ -31,7 +33,10 @@ fn all_blockers_queue<C: Borrow<Counter>>(claims: &[Claim<C>]) -> bool {
 }
 
 /// The place in its longest blocker's queue that a request asks for.
-pub(super) fn seat(claims: &[Claim], now: Nanos) -> Option<Seat> {
+///
+/// The readings were taken between `asked_at` and `now`. Counting from the former neither delays a
+/// turn nor overstates a wait; only a store's turn counts from the latter, to spare it a question.
+pub(super) fn seat(claims: &[Claim], asked_at: Nanos, now: Nanos) -> Option<Seat> {
     let (claim, _) = longest(claims).filter(|_| all_blockers_queue(claims))?;
     let turn_in = match claim.reading.room {
         Room::After(wait) => Some(wait),
@@ -45,8 +50,8 @@ pub(super) fn seat(claims: &[Claim], now: Nanos) -> Option<Seat> {
         key: claim.key,
         terms: claim.counter().terms(),
         permits: claim.cost,
-        turn_at: turn_in.map(|wait| now + wait),
-        earliest: now + own_wait,
+        turn_at: turn_in.map(|wait| wait + if claim.found.is_shared { now } else { asked_at }),
+        earliest: asked_at + own_wait,
     })
 }
 

@@ -154,10 +154,9 @@ impl<C: Borrow<Counter>> Claim<C> {
     /// After a decision: what is left, if this is an enforced rate limit.
     #[inline]
     pub fn quota(&self) -> Option<Quota> {
-        let Reading { remaining, reset_in, .. } = self.reading;
         let is_told =
             self.found.limit > 0 && !self.found.is_shadow && !self.counter().is_concurrency();
-        is_told.then_some(Quota { limit: self.found.limit, remaining, reset_in })
+        is_told.then_some(Quota::of(self.found.limit, &self.reading))
     }
 
     /// The [`quota`](Self::quota) with the fewest permits left, then with the latest reset.

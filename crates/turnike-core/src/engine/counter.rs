@@ -12,10 +12,9 @@ use parking_lot::Mutex;
 
 use super::Core;
 use crate::{
-    Algorithm, SECOND, Stats, WaitTimes,
-    clock::nanos,
+    Algorithm, Stats, WaitTimes,
     key::Key,
-    memory::{Backlog, Change, Table},
+    memory::{Backlog, Change, Shard, Spot, Table},
     store::{Amendment, Charge},
     terms::Terms,
 };
@@ -33,7 +32,7 @@ struct Inner {
     /// Under a shared store it follows the store, to go on from there in an outage.
     table: Arc<Table>,
     is_concurrency: bool,
-    needs_precise_clock: bool,
+    needs_precise_clock: AtomicBool,
     is_shared: AtomicBool,
     identity: Arc<str>,
     terms: Mutex<Terms>,
@@ -50,7 +49,7 @@ impl Counter {
             id: core.next_number(),
             table,
             is_concurrency,
-            needs_precise_clock: !is_concurrency && terms.rule.period < nanos(SECOND),
+            needs_precise_clock: AtomicBool::new(terms.rule.needs_precise_clock()),
             is_shared: AtomicBool::new(core.store.is_some() && !terms.local),
             identity,
             terms: Mutex::new(terms),
@@ -80,6 +79,7 @@ impl Counter {
         if *current != terms {
             *current = terms;
             self.0.table.set_terms(terms, self.core().clock.precise());
+            self.0.needs_precise_clock.store(terms.rule.needs_precise_clock(), Relaxed);
             self.0.is_shared.store(self.core().store.is_some() && !terms.local, Relaxed);
         }
     }
@@ -122,7 +122,7 @@ impl Counter {
 
     #[inline]
     pub(super) fn needs_precise_clock(&self) -> bool {
-        self.0.needs_precise_clock
+        self.0.needs_precise_clock.load(Relaxed)
     }
 
     pub(super) fn is_shared(&self) -> bool {
@@ -141,10 +141,25 @@ impl Counter {
 
     /// Changes the state in memory, and gives the key's waiters a turn.
     pub(crate) fn change(&self, key: &Key, change: Change) {
-        let now = if self.is_concurrency() { 0 } else { self.core().clock.precise() };
+        if let (true, Change::Amend(Amendment::Refund { .. }, permits)) =
+            (self.is_concurrency(), change)
+        {
+            return self.release(key, permits);
+        }
+        let now = self.core().clock.precise();
+        self.alter(key, |shard, spot| shard.change(spot, now, change));
+    }
+
+    /// Returns concurrency permits in memory, and gives the key's waiters a turn.
+    pub(super) fn release(&self, key: &Key, permits: u64) {
+        self.alter(key, |shard, spot| shard.release(spot, permits));
+    }
+
+    #[inline(always)]
+    fn alter(&self, key: &Key, alter: impl FnOnce(&mut Shard, Spot<'_>)) {
         let spot = self.table().spot(key);
         let mut shard = self.table().lock(spot);
-        shard.change(spot, now, change);
+        alter(&mut shard, spot);
         let has_waiters = shard.backlog(key).is_some();
         drop(shard);
         if has_waiters {

@@ -34,6 +34,14 @@ fn shard_of<C: Borrow<Counter>>(claim: &Claim<C>) -> usize {
 }
 
 impl Core {
+    /// The time of a decision, which first does its share of the sweeping.
+    #[inline(always)]
+    pub(super) fn begin(&self, is_coarse: bool) -> Nanos {
+        let now = if is_coarse { self.clock.coarse() } else { self.clock.precise() };
+        self.sweeper.sweep_if_due(now);
+        now
+    }
+
     /// Whether the sorted claims were all charged, which they never are unless `commit` is set.
     #[inline(always)]
     pub(crate) fn decide_in_memory<C: Borrow<Counter>>(
@@ -44,8 +52,7 @@ impl Core {
     ) -> bool {
         let is_coarse =
             place == Place::Newcomer && !claims.iter().any(|it| it.counter().needs_precise_clock());
-        let now = if is_coarse { self.clock.coarse() } else { self.clock.precise() };
-        self.sweeper.sweep_if_due(now);
+        let now = self.begin(is_coarse);
         let is_admitted = match claims {
             [only] => decide_last(only, None, now, place, commit),
             _ => decide_chain(claims, None, now, place, commit),
@@ -140,7 +147,7 @@ impl Placed<'_> {
     fn decide(&mut self, shard: &mut Shard, now: Nanos, place: Place, commit: bool) -> bool {
         self.found.observe(shard, self.key, self.cost, place);
         let commit = commit && !self.found.is_behind;
-        let (reading, home) = shard.decide(self.spot, now, self.cost, commit);
+        let (reading, home) = shard.decide(self.spot, now, self.cost, |_| commit);
         *self.reading = reading;
         let has_room = matches!(reading.room, Room::Now);
         self.found.charged = match home {

@@ -131,7 +131,7 @@ impl Core {
             }
             if is_charged {
                 (found.charged, found.store_stamp) = (Charged::Store, reading.stamp);
-                reading.stamp = shard.decide(spot, now, 0, false).0.stamp;
+                reading.stamp = shard.decide(spot, now, 0, |_| false).0.stamp;
             }
         }
         is_admitted

@@ -7,7 +7,9 @@
 mod blocker;
 mod claim;
 mod counter;
+mod direct;
 mod grant;
+mod hold;
 mod identity;
 mod in_memory;
 mod in_store;
@@ -30,6 +32,7 @@ pub use claim::Claim;
 pub(crate) use claim::Place;
 pub use counter::Counter;
 pub use grant::Grant;
+pub(crate) use hold::{Hold, Holds};
 pub use identity::Identities;
 pub(crate) use in_memory::sort_for_locking;
 pub use pending::{Decided, Pending};

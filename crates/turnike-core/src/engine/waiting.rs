@@ -10,7 +10,7 @@ use super::{
     pending::Slot,
 };
 use crate::{
-    clock::Alarm,
+    clock::{Alarm, Nanos},
     key::Key,
     queue::Ticket,
     store::{Question, Reply, Store},
@@ -21,6 +21,8 @@ pub(super) struct Request {
     ticket: Ticket,
     claims: Vec<Claim>,
     patience: Patience,
+    /// When its latest turn began, if it has had one.
+    asked_at: Option<Nanos>,
     slot: Arc<Slot<Decided>>,
 }
 
@@ -61,6 +63,7 @@ impl Core {
                 ticket,
                 claims: claims.iter().map(Claim::to_owned).collect(),
                 patience,
+                asked_at: None,
                 slot,
             },
             pending,
@@ -87,10 +90,11 @@ impl Core {
     }
 
     /// Parks or finishes a request. Returns whether the queue changed and should be served.
-    fn conclude(&self, mut request: Request, place: Place, verdict: Verdict) -> bool {
+    fn conclude(&self, mut request: Request, mut place: Place, verdict: Verdict) -> bool {
         let now = self.clock.precise();
         let may_wait = request.patience == Patience::Queue && matches!(verdict, Verdict::Blocked);
-        let seat = if may_wait { blocker::seat(&request.claims, now) } else { None };
+        let asked_at = request.asked_at.unwrap_or(now);
+        let seat = if may_wait { blocker::seat(&request.claims, asked_at, now) } else { None };
         let touches_queue = seat.is_some() || place != Place::Newcomer;
         if touches_queue {
             let (ticket, mut queue) = (request.ticket, self.waiting.queue.lock());
@@ -101,7 +105,12 @@ impl Core {
                     Err(unseated) => request = unseated,
                 }
             }
+            place = queue.lost_place(ticket).unwrap_or(place);
             queue.remove(ticket, now);
+        }
+        // A caller that left was not refused, and must not be counted as such.
+        if matches!(verdict, Verdict::Blocked) && request.slot.is_closed() {
+            return touches_queue;
         }
         request.finish(|claims| match verdict {
             Verdict::Admitted(trailing) => {
@@ -122,12 +131,14 @@ impl Core {
     fn serve(&self) {
         loop {
             let mut queue = self.waiting.queue.lock();
-            let Some((mut request, place)) = queue.next_turn(self.clock.precise()) else {
+            let now = self.clock.precise();
+            let Some((mut request, place)) = queue.next_turn(now) else {
                 let next = queue.next_event();
                 drop(queue);
                 return next.into_iter().for_each(|at| self.clock.set_alarm(at, self.me.clone()));
             };
             drop(queue);
+            request.asked_at = Some(now);
             match self.attempt(&mut request.claims, place) {
                 Attempt::Done(verdict) => drop(self.conclude(request, place, verdict)),
                 Attempt::Ask(store, question) => self.ask(store, question, request, place),

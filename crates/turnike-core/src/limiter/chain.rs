@@ -4,7 +4,7 @@ use smallvec::SmallVec;
 
 use crate::{
     Limit, LimitError, Permit, Refusal, Reservation, Stats, Usage,
-    engine::{Claim, Counter, Decided, Engine, Outcome, Patience, Terms},
+    engine::{Claim, Counter, Decided, Engine, Holds, Outcome, Patience, Terms},
     key::Key,
     permit::WEIGHTED,
     store::StoreError,
@@ -15,6 +15,30 @@ use crate::{
 pub struct Chain {
     engine: Engine,
     links: Box<[Link]>,
+    shape: Shape,
+}
+
+/// Which of the engine's short cuts the links allow.
+#[derive(Debug)]
+#[repr(u8)]
+enum Shape {
+    Rate(Counter),
+    Rates,
+    Concurrency(Counter, Box<Holds>),
+    Mixed,
+}
+
+impl Shape {
+    fn of(counters: &[Counter]) -> Self {
+        match counters {
+            [only] if only.is_concurrency() => {
+                Self::Concurrency(only.clone(), Holds::new(only).into())
+            }
+            [only] => Self::Rate(only.clone()),
+            _ if counters.iter().any(Counter::is_concurrency) => Self::Mixed,
+            _ => Self::Rates,
+        }
+    }
 }
 
 #[derive(Debug)]
@@ -55,9 +79,11 @@ impl Chain {
     /// A chain of the engine's counters, each with the limit that it counts.
     pub fn new<'a>(engine: Engine, links: impl IntoIterator<Item = (Counter, &'a Limit)>) -> Self {
         let (counters, limits): (Vec<_>, Vec<_>) = links.into_iter().unzip();
+        let shape = Shape::of(&counters);
         let links = counters.into_iter().zip(takes_cost(&limits));
         Self {
             engine,
+            shape,
             links: links.map(|(counter, takes_cost)| Link { counter, takes_cost }).collect(),
         }
     }
@@ -113,18 +139,45 @@ impl Chain {
         }
     }
 
+    /// For an engine without a store, and counters that were made in the order of the links.
+    #[inline(always)]
+    pub(super) fn try_now(&self, key: Key, cost: u64) -> Result<Permit, Refusal> {
+        if let Shape::Rate(counter) = &self.shape
+            && let Some(decided) = self.engine.decide_known(counter, key, cost)
+        {
+            return decided.map(Permit::of_rate);
+        }
+        self.try_out_of_line(key.into_halves(), cost).map(Permit::moved)
+    }
+
+    #[inline(never)]
+    fn try_out_of_line(&self, halves: (u128, u128), cost: u64) -> Result<Permit, Refusal> {
+        let key = Key::from_halves(halves);
+        let direct = match &self.shape {
+            Shape::Rate(counter) => {
+                self.engine.decide_directly(counter, key, cost).map(|it| it.map(Permit::of_rate))
+            }
+            Shape::Concurrency(counter, holds) => {
+                let decided = self.engine.decide_directly(counter, key, cost);
+                decided.map(|decided| decided.map(|_| Permit::holding(holds.hold(key, cost))))
+            }
+            Shape::Rates => {
+                let links = self.links.iter().map(|link| (&link.counter, link.cost(cost)));
+                self.engine.admit_directly(links, &key).map(Permit::of_rate).map(Ok)
+            }
+            Shape::Mixed => None,
+        };
+        direct.unwrap_or_else(|| self.acquire_now(&Ask::new(key, cost)))
+    }
+
     /// For an engine without a store.
-    #[inline]
+    #[inline(never)]
     pub(super) fn acquire_now(&self, ask: &Ask) -> Result<Permit, Refusal> {
-        // A lone limit is the usual case, and an array of one compiles to straight-line code.
+        // An array of one compiles to straight-line code.
         if let [only] = &*self.links {
             let mut claims = [only.claim(ask)];
             return self.engine.decide_now(&mut claims).map(|grant| Permit::new(&claims, grant));
         }
-        self.acquire_all_now(ask)
-    }
-
-    fn acquire_all_now(&self, ask: &Ask) -> Result<Permit, Refusal> {
         let mut claims = self.claims(ask);
         self.engine.decide_now(&mut claims).map(|grant| Permit::new(&claims, grant))
     }
@@ -153,10 +206,18 @@ impl Chain {
 }
 
 impl Link {
+    /// A cost of 0 only looks, also at the limits that count 1.
+    #[inline]
+    fn cost(&self, cost: u64) -> u64 {
+        if self.takes_cost { cost } else { cost.min(1) }
+    }
+
     #[inline]
     fn claim(&self, ask: &Ask) -> Claim<&Counter> {
-        let (cost, tag) = if self.takes_cost { (ask.cost, WEIGHTED) } else { (1, 0) };
-        Claim::new(&self.counter, ask.key, cost).tagged(tag).refundable(ask.is_refundable)
+        let tag = if self.takes_cost { WEIGHTED } else { 0 };
+        Claim::new(&self.counter, ask.key, self.cost(ask.cost))
+            .tagged(tag)
+            .refundable(ask.is_refundable)
     }
 }
 

@@ -1,6 +1,10 @@
 //! The limiter that counts in memory.
 
-use std::sync::Arc;
+use std::{
+    pin::pin,
+    sync::Arc,
+    task::{Context, Poll, Waker},
+};
 
 use super::{Ask, Chain, LimiterBuilder};
 use crate::{AsKey, Limit, LimitError, Permit, Refusal, Reservation, Stats, Usage, key::Key};
@@ -47,7 +51,7 @@ impl Limiter {
     /// Takes `cost` permits, and never waits.
     #[inline]
     pub fn try_acquire_n(&self, key: impl AsKey, cost: u64) -> Result<Permit, Refusal> {
-        self.0.acquire_now(&Ask::new(self.key(key), cost))
+        self.0.try_now(self.key(key), cost)
     }
 
     /// Takes a permit, waiting for it if the limit has a [`queue`](Limit::queue).
@@ -70,7 +74,12 @@ impl Limiter {
 
     /// [`acquire_n`](Self::acquire_n) for a plain thread, which it blocks while it waits.
     pub fn acquire_n_blocking(&self, key: impl AsKey, cost: u64) -> Result<Permit, Refusal> {
-        pollster::block_on(self.acquire_n(key, cost))
+        // Preparing to block allocates, and most requests never wait.
+        let mut request = pin!(self.acquire_n(key, cost));
+        match request.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
+            Poll::Ready(decided) => decided,
+            Poll::Pending => pollster::block_on(request),
+        }
     }
 
     /// Takes an estimated cost that can be settled or refunded afterwards, and never waits.

@@ -46,8 +46,11 @@ impl<const WORDS: usize, S: State> Keyed<WORDS, S> {
         self.0.insert_unique(spot.hash, (Self::words(spot), state), rehash);
     }
 
-    fn remove(&mut self, spot: Spot<'_>) {
-        if let Ok(entry) = self.0.find_entry(spot.hash, Self::is(spot)) {
+    #[inline]
+    fn retain(&mut self, spot: Spot<'_>, stays: impl FnOnce(&mut S) -> bool) {
+        if let Ok(mut entry) = self.0.find_entry(spot.hash, Self::is(spot))
+            && !stays(&mut entry.get_mut().1)
+        {
             entry.remove();
         }
     }
@@ -74,7 +77,7 @@ impl<S: State> Entries<S> {
         if self.cells.is_empty() {
             S::default()
         } else {
-            self.cells[spot.layout.cell(spot.key)].clone()
+            self.cells[spot.layout.cell(&spot.key)].clone()
         }
     }
 
@@ -91,13 +94,18 @@ impl<S: State> Entries<S> {
         if self.cells.is_empty() {
             self.cells = vec![S::default(); spot.layout.cells_per_shard].into();
         }
-        self.cells[spot.layout.cell(spot.key)] = state;
+        self.cells[spot.layout.cell(&spot.key)] = state;
         Home::Cell
     }
 
-    /// Drops the entry of a key whose last concurrency permit has returned.
-    pub(super) fn remove_released(&mut self, spot: Spot<'_>) {
-        if spot.key.is_narrow() { self.narrow.remove(spot) } else { self.wide.remove(spot) }
+    /// Drops the key's entry unless it `stays`. Only for concurrency, whose entries are not counted.
+    #[inline]
+    pub(super) fn retain(&mut self, spot: Spot<'_>, stays: impl FnOnce(&mut S) -> bool) {
+        if spot.key.is_narrow() {
+            self.narrow.retain(spot, stays)
+        } else {
+            self.wide.retain(spot, stays)
+        }
     }
 
     /// Drops what equals a new key's state, and returns the number of states looked at.

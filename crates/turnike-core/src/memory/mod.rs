@@ -1,17 +1,19 @@
 //! The memory store: one sharded table of keys for each limit.
 
 mod entries;
+mod lock;
 mod shard;
 mod sweep;
 
 use std::{
     fmt,
     hash::Hasher,
-    sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed},
+    sync::atomic::{AtomicUsize, Ordering::Relaxed},
 };
 
 use foldhash::{SharedSeed, quality::FoldHasher};
-use parking_lot::{Mutex, MutexGuard};
+pub(crate) use lock::Guard;
+use lock::Lock;
 use siphasher::sip::SipHasher13;
 
 pub(crate) use shard::{Backlog, Change, Home, Shard};
@@ -33,11 +35,9 @@ pub(crate) struct Table {
 }
 
 /// A shard, on cache lines of its own.
-#[repr(C, align(64))]
+#[repr(align(64))]
 struct Stripe {
-    /// Outside the lock, because a refusal is known to be final only after the lock is let go.
-    refused: AtomicU64,
-    shard: Mutex<Shard>,
+    shard: Lock<Shard>,
 }
 
 /// What the shards of a table have in common: where keys go, and how many may be kept.
@@ -57,14 +57,14 @@ struct Tracked(AtomicUsize);
 /// A key with its hash in one table.
 #[derive(Clone, Copy)]
 pub(crate) struct Spot<'a> {
-    key: &'a Key,
+    key: Key,
     hash: u64,
     layout: &'a Layout,
 }
 
 impl Layout {
     /// Places an entry. Identity is always decided by comparing whole keys.
-    #[inline]
+    #[inline(always)]
     fn hash(&self, words: &[u64]) -> u64 {
         let mut hasher = FoldHasher::with_seed(self.seed, &self.shared_seed);
         for pair in words.chunks_exact(2) {
@@ -91,8 +91,7 @@ impl Layout {
 impl Table {
     pub(crate) fn new(terms: Terms, max_keys: usize) -> Self {
         let shards = (max_keys / KEYS_PER_SHARD).next_power_of_two().clamp(64, 1 << 14);
-        let stripe =
-            |_| Stripe { refused: AtomicU64::new(0), shard: Mutex::new(Shard::new(terms)) };
+        let stripe = |_| Stripe { shard: Lock::new(Shard::new(terms)) };
         Self {
             shards: (0..shards).map(stripe).collect(),
             layout: Layout {
@@ -106,11 +105,11 @@ impl Table {
         }
     }
 
-    #[inline]
-    pub(crate) fn spot<'a>(&'a self, key: &'a Key) -> Spot<'a> {
+    #[inline(always)]
+    pub(crate) fn spot(&self, key: &Key) -> Spot<'_> {
         let layout = &self.layout;
         let hash = if key.is_narrow() { layout.hash(&key.0[..2]) } else { layout.hash(&key.0) };
-        Spot { key, hash, layout }
+        Spot { key: *key, hash, layout }
     }
 
     /// Uses bits of the hash that the shard's own table does not.
@@ -119,14 +118,14 @@ impl Table {
         (spot.hash >> 36) as usize & (self.shards.len() - 1)
     }
 
-    #[inline]
-    pub(crate) fn lock(&self, spot: Spot<'_>) -> MutexGuard<'_, Shard> {
+    #[inline(always)]
+    pub(crate) fn lock(&self, spot: Spot<'_>) -> Guard<'_, Shard> {
         self.shards[self.shard_index(spot)].shard.lock()
     }
 
     #[inline]
     pub(crate) fn count_refusal(&self, key: &Key) {
-        self.shards[self.shard_index(self.spot(key))].refused.fetch_add(1, Relaxed);
+        self.lock(self.spot(key)).refused += 1;
     }
 
     pub(crate) fn set_terms(&self, terms: Terms, now: Nanos) {
@@ -142,7 +141,6 @@ impl Table {
     pub(crate) fn stats(&self) -> Stats {
         let mut stats = Stats::default();
         for stripe in &self.shards {
-            stats.refused += stripe.refused.load(Relaxed);
             stripe.shard.lock().add_to(&mut stats);
         }
         stats

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::{Layout, Spot, entries::Entries};
 use crate::{
     Algorithm, Stats,
-    algorithm::{Bucket, Fixed, Held, Reading, Room, Rule, Sliding, State},
+    algorithm::{Bucket, Fixed, Held, Reading, Rule, Sliding, State},
     clock::Nanos,
     key::Key,
     queue::Ticket,
@@ -64,12 +64,14 @@ pub(crate) struct Shard {
     /// arrive out of order.
     latest: Nanos,
     pub(crate) admitted: u64,
-    shadow_refused: u64,
-    overflowed: u64,
-    backlogs: BTreeMap<Key, Backlog>,
+    pub(crate) refused: u64,
+    is_plain: bool,
     /// Kept with the states, so that a change reaches both at once.
     pub(crate) terms: Terms,
     book: Book,
+    shadow_refused: u64,
+    overflowed: u64,
+    backlogs: BTreeMap<Key, Backlog>,
 }
 
 impl Shard {
@@ -80,8 +82,27 @@ impl Shard {
             Algorithm::Bucket => Book::Bucket(Entries::default()),
             Algorithm::Concurrency => Book::Held(Entries::default()),
         };
-        let backlogs = BTreeMap::new();
-        Self { latest: 0, admitted: 0, shadow_refused: 0, overflowed: 0, backlogs, terms, book }
+        Self {
+            latest: 0,
+            admitted: 0,
+            refused: 0,
+            is_plain: !terms.shadow,
+            terms,
+            book,
+            shadow_refused: 0,
+            overflowed: 0,
+            backlogs: BTreeMap::new(),
+        }
+    }
+
+    /// Whether a key's state alone decides: the limit is enforced, and nobody waits here.
+    #[inline]
+    pub(crate) fn is_plain(&self) -> bool {
+        self.is_plain
+    }
+
+    fn review_plainness(&mut self) {
+        self.is_plain = !self.terms.shadow && self.backlogs.is_empty();
     }
 
     #[inline]
@@ -90,14 +111,14 @@ impl Shard {
         self.latest
     }
 
-    /// Checks `cost`, and charges it if it fits and `commit` is set.
+    /// See [`State::decide`].
     #[inline(always)]
     pub(crate) fn decide(
         &mut self,
         spot: Spot<'_>,
         now: Nanos,
         cost: u64,
-        commit: bool,
+        commit: impl FnOnce(bool) -> bool,
     ) -> (Reading, Home) {
         let now = self.time(now);
         let rule = &self.terms.rule;
@@ -108,6 +129,24 @@ impl Shard {
                 self.overflowed += u64::from(decided.1 == Home::Cell);
                 decided
             }
+        })
+    }
+
+    /// [`decide`](Self::decide) for a key that has an entry, charging whatever fits. The reading
+    /// goes to `conclude` in each algorithm's own code, where it never leaves the registers.
+    #[inline(always)]
+    pub(crate) fn decide_known<T>(
+        &mut self,
+        spot: Spot<'_>,
+        now: Nanos,
+        cost: u64,
+        conclude: impl FnOnce(&mut Self, Reading) -> Option<T>,
+    ) -> Option<T> {
+        let now = self.time(now);
+        let rule = self.terms.rule;
+        with_entries!(&mut self.book, |entries| {
+            let reading = entries.get(spot)?.decide(&rule, now, cost, |_| true);
+            conclude(self, reading)
         })
     }
 
@@ -127,9 +166,20 @@ impl Shard {
         with_entries!(&mut self.book, |entries| change_state(entries, spot, rule, now, change));
     }
 
+    /// Returns concurrency permits. A key's entry goes with its last one.
+    #[inline]
+    pub(crate) fn release(&mut self, spot: Spot<'_>, permits: u64) {
+        if let Book::Held(entries) = &mut self.book {
+            entries.retain(spot, |held| {
+                held.refund(&self.terms.rule, 0, permits, 0);
+                !held.is_idle(&self.terms.rule, 0)
+            });
+        }
+    }
+
     #[inline]
     pub(crate) fn backlog(&self, key: &Key) -> Option<Backlog> {
-        if self.backlogs.is_empty() { None } else { self.backlogs.get(key).copied() }
+        if self.is_plain { None } else { self.backlogs.get(key).copied() }
     }
 
     pub(crate) fn set_backlog(&mut self, key: Key, backlog: Option<Backlog>) {
@@ -137,6 +187,7 @@ impl Shard {
             Some(backlog) => self.backlogs.insert(key, backlog),
             None => self.backlogs.remove(&key),
         };
+        self.review_plainness();
     }
 
     pub(super) fn set_terms(&mut self, terms: Terms, now: Nanos) {
@@ -146,6 +197,7 @@ impl Shard {
             with_entries!(&mut self.book, |entries| entries.convert(from, &terms.rule, now));
         }
         self.terms = terms;
+        self.review_plainness();
     }
 
     pub(super) fn sweep(&mut self, layout: &Layout, now: Nanos) -> usize {
@@ -155,6 +207,7 @@ impl Shard {
 
     pub(super) fn add_to(&mut self, stats: &mut Stats) {
         stats.admitted += self.admitted;
+        stats.refused += self.refused;
         stats.shadow_refused += self.shadow_refused;
         stats.overflowed += self.overflowed;
         stats.tracked_keys += with_entries!(&self.book, |entries| entries.len()) as u64;
@@ -170,6 +223,7 @@ impl Shard {
 }
 
 /// Decides for a key without an entry. Only a charge gives it one.
+#[cold]
 #[inline(never)]
 fn decide_new<S: State>(
     entries: &mut Entries<S>,
@@ -177,11 +231,14 @@ fn decide_new<S: State>(
     rule: &Rule,
     now: Nanos,
     cost: u64,
-    commit: bool,
+    commit: impl FnOnce(bool) -> bool,
 ) -> (Reading, Home) {
     let mut state = entries.inherited(spot);
-    let reading = state.decide(rule, now, cost, commit);
-    let is_charged = commit && cost > 0 && reading.room == Room::Now;
+    let mut is_charged = false;
+    let reading = state.decide(rule, now, cost, |fits| {
+        is_charged = commit(fits) && fits && cost > 0;
+        is_charged
+    });
     (reading, if is_charged { entries.insert(spot, state) } else { Home::Entry })
 }
 
@@ -204,11 +261,7 @@ fn change_state<S: State>(
         }
     };
     if let Some(state) = entries.get(spot) {
-        apply(state);
-        if S::IS_HELD && state.is_idle(rule, now) {
-            entries.remove_released(spot);
-        }
-        return;
+        return apply(state);
     }
     // A cell holds other keys' usage too, so nothing may be taken out of one.
     let mut state = entries.inherited(spot);

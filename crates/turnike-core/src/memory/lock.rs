@@ -1,0 +1,46 @@
+//! The lock of a shard.
+//!
+//! A lock that wakes its waiters needs an atomic exchange to unlock, which is a third of a whole
+//! decision. This one unlocks with a plain store, and its waiters look again by themselves.
+
+use std::{hint, thread, time::Duration};
+
+use spin::mutex::SpinMutex;
+pub(crate) use spin::mutex::SpinMutexGuard as Guard;
+
+/// Each spin is twice as long as the one before; together they take a few microseconds.
+const SPINS: u32 = 7;
+const YIELDS: u32 = 8;
+const NAP: Duration = Duration::from_micros(50);
+
+pub(super) struct Lock<T>(SpinMutex<T>);
+
+impl<T> Lock<T> {
+    pub(super) fn new(value: T) -> Self {
+        Self(SpinMutex::new(value))
+    }
+
+    #[inline(always)]
+    pub(super) fn lock(&self) -> Guard<'_, T> {
+        self.0.try_lock().unwrap_or_else(|| self.wait())
+    }
+
+    /// Ends up sleeping, so that a holder that lost its core gets it back, whatever its priority.
+    #[cold]
+    fn wait(&self) -> Guard<'_, T> {
+        let mut attempt = 0_u32;
+        loop {
+            match attempt.checked_sub(SPINS) {
+                None => (0..2 << attempt).for_each(|_| hint::spin_loop()),
+                Some(..YIELDS) => thread::yield_now(),
+                Some(_) => thread::sleep(NAP),
+            }
+            attempt = attempt.saturating_add(1);
+            if !self.0.is_locked()
+                && let Some(guard) = self.0.try_lock()
+            {
+                return guard;
+            }
+        }
+    }
+}
