@@ -1,0 +1,137 @@
+//! The queue's rules that span several limits or keys. `queue_model` covers a single queue.
+
+use fastrand::Rng;
+use turnike_core::{HOUR, Limit, Limiter, MINUTE, ManualClock, Order, Reason, SECOND};
+
+use crate::{
+    ADMITTED, MILLISECOND, NANOSECOND, RATES, Task, WAITING, every_algorithm, on_manual_clock,
+    refused, remaining, retry_after,
+};
+
+fn waiting(limiter: &Limiter) -> Vec<u64> {
+    limiter.stats().iter().map(|stats| stats.waiting).collect()
+}
+
+#[test]
+fn a_waiter_holds_nothing_and_is_charged_once() {
+    let (limiter, clock) =
+        on_manual_clock([Limit::fixed(10, MINUTE), Limit::fixed(1, SECOND).queue(5)]);
+    let mut tasks = [(); 3].map(|()| Task::start(limiter.acquire(())));
+    assert_eq!(remaining(&limiter, ()), [9, 0]);
+    clock.advance(2 * SECOND);
+    assert_eq!(tasks.each_mut().map(Task::outcome), [ADMITTED; 3]);
+    assert_eq!(remaining(&limiter, ()), [7, 0]);
+    let waits = &limiter.stats()[1].waits;
+    assert_eq!((waits.count(), waits.total), (2, 3 * SECOND));
+}
+
+#[test]
+fn a_waiter_that_leaves_frees_its_place() {
+    for limit in every_algorithm(1, SECOND) {
+        let (limiter, clock) = on_manual_clock(limit.queue(1));
+        let [first, leaver] = [(); 2].map(|()| Task::start(limiter.acquire(())));
+        drop(leaver);
+        let mut next = Task::start(limiter.acquire(()));
+        assert_eq!(next.outcome(), WAITING);
+        drop(first);
+        clock.advance(SECOND);
+        assert_eq!(next.outcome(), ADMITTED);
+    }
+}
+
+#[test]
+fn a_grant_that_is_never_collected_goes_to_the_next_waiter() {
+    for limit in every_algorithm(1, SECOND) {
+        let (limiter, clock) = on_manual_clock(limit.queue(2));
+        let [first, leaver, mut next] = [(); 3].map(|()| Task::start(limiter.acquire(())));
+        drop(first);
+        clock.advance(SECOND);
+        assert_eq!(next.outcome(), WAITING);
+        drop(leaver);
+        assert_eq!((next.outcome(), limiter.stats()[0].admitted), (ADMITTED, 2));
+    }
+}
+
+#[test]
+fn a_request_waits_only_if_every_blocker_has_a_queue() {
+    let (limiter, _) = on_manual_clock([Limit::fixed(1, MINUTE).queue(5), Limit::fixed(1, SECOND)]);
+    let mut tasks = [(); 2].map(|()| Task::start(limiter.acquire(())));
+    assert_eq!(tasks[1].outcome(), refused(Reason::Rate));
+}
+
+#[test]
+fn a_waiter_moves_to_its_new_blocker_and_keeps_its_deadline() {
+    let rate = Limit::fixed(1, 5 * SECOND).queue(1).max_wait(8 * SECOND);
+    let (limiter, clock) = on_manual_clock([Limit::concurrency(1).queue(1).max_wait(HOUR), rate]);
+    let mut tasks = [(); 2].map(|()| Task::start(limiter.acquire(())));
+    assert_eq!(waiting(&limiter), [0, 1]);
+    clock.advance(8 * SECOND - NANOSECOND);
+    assert_eq!((waiting(&limiter), tasks[1].outcome()), (vec![1, 0], WAITING));
+    clock.advance(NANOSECOND);
+    assert_eq!(tasks[1].outcome(), refused(Reason::TimedOut));
+    assert_eq!((waiting(&limiter), remaining(&limiter, ())), (vec![0, 0], vec![0, 1]));
+}
+
+#[test]
+fn a_waiter_whose_new_blocker_has_no_queue_is_refused() {
+    let (limiter, clock) =
+        on_manual_clock([Limit::fixed(2, MINUTE), Limit::fixed(1, SECOND).queue(5)]);
+    let mut tasks = [(); 3].map(|()| Task::start(limiter.acquire(())));
+    clock.advance(SECOND);
+    assert_eq!(tasks.each_mut().map(Task::outcome), [ADMITTED, ADMITTED, refused(Reason::Rate)]);
+}
+
+#[test]
+fn waiters_in_all_are_bounded() {
+    let builder = Limiter::builder(Limit::fixed(1, SECOND).queue(9)).clock(ManualClock::new());
+    let limiter = builder.max_waiters(2).build().unwrap();
+    let [.., a, mut b, mut c] = [1, 2, 3, 1, 2, 3].map(|key| Task::start(limiter.acquire(key)));
+    assert_eq!([b.outcome(), c.outcome()], [WAITING, refused(Reason::Rate)]);
+    drop(a);
+    assert_eq!(Task::start(limiter.acquire(3)).outcome(), WAITING);
+}
+
+#[test]
+fn the_retry_time_allows_for_those_who_wait() {
+    for rate in RATES {
+        let (limiter, clock) = on_manual_clock(rate(2, SECOND).queue(5));
+        let _tasks = [(); 7].map(|()| Task::start(limiter.acquire(())));
+        assert_eq!(retry_after(&limiter, ()), 3 * SECOND);
+        clock.advance(3 * SECOND);
+        assert!(limiter.try_acquire(()).is_ok());
+    }
+}
+
+#[test]
+fn chains_of_queues_end_every_wait_and_charge_each_admission_once() {
+    const PLENTY: u64 = 1_000_000;
+    for seed in 0..300 {
+        let mut rng = Rng::with_seed(seed);
+        let mut limits = vec![Limit::fixed(PLENTY, HOUR)];
+        for _ in 0..3 {
+            let choices =
+                Vec::from_iter(every_algorithm(rng.u64(2..6), MILLISECOND * rng.u32(500..2000)));
+            let order = rng.choice([Order::OldestFirst, Order::NewestFirst]).unwrap();
+            limits.push(rng.choice(choices).unwrap().queue(rng.u64(..12)).order(order));
+        }
+        let (limiter, clock) = on_manual_clock(limits);
+        let (mut tasks, mut charged) = (Vec::new(), 0);
+        for step in 0.. {
+            if step < 60 && rng.bool() {
+                let cost = rng.u64(1..3);
+                tasks.push((cost, Task::start(limiter.acquire_n((), cost))));
+            } else if step >= 60 && tasks.is_empty() {
+                break;
+            }
+            clock.advance(MILLISECOND * rng.u32(..200));
+            tasks.retain_mut(|(cost, task)| {
+                let outcome = task.outcome().filter(|_| rng.bool());
+                assert_ne!(outcome, refused(Reason::TimedOut), "seed {seed} stranded a waiter");
+                charged += if outcome == ADMITTED { *cost } else { 0 };
+                outcome == WAITING
+            });
+        }
+        assert_eq!(remaining(&limiter, ())[0], PLENTY - charged, "seed {seed}");
+        assert!(limiter.stats().iter().all(|stats| stats.queued + stats.in_use == 0));
+    }
+}

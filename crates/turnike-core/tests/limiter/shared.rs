@@ -1,0 +1,290 @@
+//! The engine on a shared store that answers at once, late, or not at all.
+
+use std::{collections::VecDeque, sync::Arc};
+
+use parking_lot::Mutex;
+use pollster::block_on;
+use turnike_core::{
+    HOUR, Limit, Limiter, MINUTE, ManualClock, OnError, Order, Reason, SECOND, SharedLimiter,
+    store::{Amendment, Answer, Charge, MemoryStore, Question, Reply, Store, StoreError},
+};
+
+use crate::{ADMITTED, MILLISECOND, RATES, Task, WAITING, every_algorithm, refused};
+
+/// A [`MemoryStore`] behind a network that the test controls.
+#[derive(Clone, Debug)]
+struct Remote {
+    store: MemoryStore,
+    clock: ManualClock,
+    network: Arc<Mutex<Network>>,
+}
+
+#[derive(Debug, Default)]
+struct Network {
+    is_slow: bool,
+    is_down: bool,
+    in_flight: VecDeque<(Answer, Reply)>,
+}
+
+impl Remote {
+    fn new() -> Self {
+        let clock = ManualClock::new();
+        Self { store: MemoryStore::with_clock(clock.clone()), clock, network: Arc::default() }
+    }
+
+    fn slow() -> Self {
+        let remote = Self::new();
+        remote.network.lock().is_slow = true;
+        remote
+    }
+
+    fn set_down(&self, is_down: bool) {
+        self.network.lock().is_down = is_down;
+    }
+
+    fn instance(&self, limits: impl IntoIterator<Item = Limit>) -> SharedLimiter {
+        self.instance_with(OnError::default(), limits)
+    }
+
+    fn instance_with(
+        &self,
+        on_error: OnError,
+        limits: impl IntoIterator<Item = Limit>,
+    ) -> SharedLimiter {
+        let builder = Limiter::builder(limits).clock(self.clock.clone()).on_error(on_error);
+        builder.build_shared("api", self.clone()).unwrap()
+    }
+
+    /// Delivers the answers, and those to the questions that they lead to.
+    fn deliver(&self) {
+        let next = || self.network.lock().in_flight.pop_front();
+        std::iter::from_fn(next).for_each(|(answer, reply)| reply.send(answer));
+    }
+
+    fn answer(&self, question: &Question) -> Answer {
+        self.health().and_then(|()| self.store.answer_now(question).unwrap())
+    }
+
+    /// How many of `tries` requests pass, all held at once.
+    fn admitted(&self, limiter: &SharedLimiter, tries: usize) -> usize {
+        let mut tasks = Vec::new();
+        for _ in 0..tries {
+            tasks.push(Task::start(limiter.try_acquire(())));
+            self.deliver();
+        }
+        tasks.iter_mut().map(Task::outcome).filter(|outcome| *outcome == ADMITTED).count()
+    }
+}
+
+impl Store for Remote {
+    fn answer_now(&self, question: &Question) -> Option<Answer> {
+        let is_slow = self.network.lock().is_slow;
+        (!is_slow).then(|| self.answer(question))
+    }
+
+    fn ask(&self, question: Question, reply: Reply) {
+        let answer = self.answer(&question);
+        self.network.lock().in_flight.push_back((answer, reply));
+    }
+
+    fn amend(&self, charge: Charge, amendment: Amendment) {
+        if self.health().is_ok() {
+            self.store.amend(charge, amendment);
+        }
+    }
+
+    fn health(&self) -> Result<(), StoreError> {
+        if self.network.lock().is_down { Err(StoreError::new("down")) } else { Ok(()) }
+    }
+}
+
+fn both_speeds() -> [Remote; 2] {
+    [Remote::new(), Remote::slow()]
+}
+
+#[test]
+fn instances_share_a_budget_unless_the_limit_is_local_or_the_name_differs() {
+    for limit in every_algorithm(5, MINUTE) {
+        let remote = Remote::new();
+        let first = remote.instance(limit.clone());
+        let _held = block_on(first.try_acquire_n((), 3)).unwrap();
+        let other_name = SharedLimiter::new("jobs", limit.clone(), remote.clone()).unwrap();
+        let others = [remote.instance(limit.clone().local()), other_name, remote.instance(limit)];
+        assert_eq!(others.map(|other| remote.admitted(&other, 9)), [5, 5, 2]);
+    }
+}
+
+#[test]
+fn twins_in_a_chain_are_counted_apart() {
+    let remote = Remote::new();
+    assert_eq!(
+        remote.admitted(&remote.instance([Limit::fixed(4, MINUTE), Limit::fixed(6, MINUTE)]), 9),
+        4
+    );
+}
+
+#[test]
+fn an_outage_goes_on_from_the_usage_last_seen() {
+    for rate in RATES {
+        for remote in both_speeds() {
+            let [ours, theirs] = [(); 2].map(|()| remote.instance(rate(10, MINUTE)));
+            assert_eq!((remote.admitted(&theirs, 6), remote.admitted(&ours, 1)), (6, 1));
+            remote.set_down(true);
+            assert_eq!(remote.admitted(&ours, 20), 3);
+            remote.clock.advance(MINUTE);
+            assert_eq!(remote.admitted(&ours, 20), 10);
+            remote.set_down(false);
+            assert_eq!((remote.admitted(&theirs, 8), remote.admitted(&ours, 20)), (8, 2));
+        }
+    }
+}
+
+#[test]
+fn an_outage_counts_the_permits_that_this_instance_holds() {
+    let remote = Remote::new();
+    let limiter = remote.instance(Limit::concurrency(3));
+    let held = block_on(limiter.try_acquire_n((), 2)).unwrap();
+    remote.set_down(true);
+    assert_eq!(remote.admitted(&limiter, 9), 1);
+    drop(held);
+    assert_eq!(remote.admitted(&limiter, 9), 3);
+}
+
+#[test]
+fn an_outage_that_allows_still_enforces_local_limits() {
+    for remote in both_speeds() {
+        let limiter = remote
+            .instance_with(OnError::Allow, [Limit::fixed(1, HOUR), Limit::fixed(4, HOUR).local()]);
+        remote.set_down(true);
+        assert_eq!(remote.admitted(&limiter, 9), 4);
+    }
+}
+
+#[test]
+fn an_outage_that_denies_says_so_and_charges_nothing() {
+    for remote in both_speeds() {
+        let limiter = remote.instance_with(
+            OnError::Deny,
+            [Limit::fixed(9, HOUR).queue(9), Limit::fixed(2, HOUR).local()],
+        );
+        remote.set_down(true);
+        let mut task = Task::start(limiter.acquire(()));
+        remote.deliver();
+        assert_eq!(task.outcome(), refused(Reason::StoreUnavailable));
+        remote.set_down(false);
+        assert_eq!(remote.admitted(&limiter, 9), 2);
+    }
+}
+
+#[test]
+fn a_dropped_reply_is_an_outage() {
+    let remote = Remote::slow();
+    let limiter = remote.instance_with(OnError::Deny, Limit::fixed(1, HOUR));
+    let mut task = Task::start(limiter.try_acquire(()));
+    let lost = remote.network.lock().in_flight.pop_front();
+    drop(lost);
+    assert_eq!(task.outcome(), refused(Reason::StoreUnavailable));
+}
+
+#[test]
+fn local_limits_get_back_what_the_store_refuses() {
+    for local in every_algorithm(3, HOUR) {
+        for remote in both_speeds() {
+            let limiter = remote.instance([local.clone().local(), Limit::fixed(1, SECOND)]);
+            for _ in 0..3 {
+                assert_eq!(remote.admitted(&limiter, 9), 1);
+                remote.clock.advance(SECOND);
+            }
+            assert_eq!(limiter.stats()[0].admitted, 3);
+        }
+    }
+}
+
+#[test]
+fn a_grant_that_arrives_after_its_caller_left_is_given_back() {
+    for limit in every_algorithm(1, HOUR) {
+        let remote = Remote::slow();
+        let limiter = remote.instance([limit.clone(), limit.local()]);
+        drop(Task::start(limiter.try_acquire(())));
+        remote.deliver();
+        assert!(limiter.stats().iter().all(|stats| stats.admitted + stats.in_use == 0));
+        assert_eq!(remote.admitted(&limiter, 2), 1);
+    }
+}
+
+#[test]
+fn queues_keep_their_order_on_a_store() {
+    for limit in every_algorithm(1, SECOND) {
+        for (order, expected) in
+            [(Order::OldestFirst, [ADMITTED, WAITING]), (Order::NewestFirst, [WAITING, ADMITTED])]
+        {
+            for remote in both_speeds() {
+                let [ours, theirs] =
+                    [(); 2].map(|()| remote.instance(limit.clone().queue(2).order(order)));
+                let [mut held, older, newer] = [&theirs, &ours, &ours]
+                    .map(|limiter| (Task::start(limiter.acquire(())), remote.deliver()).0);
+                assert_eq!(held.outcome(), ADMITTED);
+                drop(held);
+                remote.clock.advance(SECOND);
+                remote.deliver();
+                assert_eq!([older, newer].each_mut().map(Task::outcome), expected, "{limit:?}");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_slow_answer_does_not_count_against_max_wait() {
+    let remote = Remote::slow();
+    let limiter = remote.instance(Limit::fixed(1, MINUTE).queue(1));
+    assert_eq!(remote.admitted(&limiter, 1), 1);
+    let mut waiter = Task::start(limiter.acquire(()));
+    let (answer, reply) = remote.network.lock().in_flight.pop_front().unwrap();
+    reply.send(answer);
+    for pause in [5 * MILLISECOND, MINUTE] {
+        remote.clock.advance(pause);
+        remote.deliver();
+    }
+    assert_eq!(waiter.outcome(), ADMITTED);
+}
+
+#[test]
+fn a_waiter_whose_deadline_passes_while_the_store_is_asked_has_timed_out() {
+    let remote = Remote::slow();
+    let limiter = remote.instance(Limit::concurrency(1).queue(1));
+    let mut tasks = [(); 2].map(|()| Task::start(limiter.acquire(())));
+    remote.deliver();
+    remote.clock.advance(MINUTE);
+    remote.deliver();
+    assert_eq!(tasks.each_mut().map(Task::outcome), [ADMITTED, refused(Reason::TimedOut)]);
+}
+
+#[test]
+fn a_shadow_limit_never_waits_for_the_store_or_fails_with_it() {
+    for limit in every_algorithm(1, HOUR) {
+        let remote = Remote::slow();
+        let limiter = remote.instance_with(OnError::Deny, limit.shadow());
+        let mut tasks = [(); 3].map(|()| Task::start(limiter.acquire(())));
+        assert_eq!(tasks.each_mut().map(Task::outcome), [ADMITTED; 3]);
+        drop(tasks);
+        remote.deliver();
+        let stats = &limiter.stats()[0];
+        assert_eq!((stats.admitted, stats.shadow_refused, stats.in_use), (1, 2, 0));
+        remote.set_down(true);
+        assert_eq!(remote.admitted(&limiter, 3), 3);
+    }
+}
+
+#[test]
+fn refunds_resets_and_changes_reach_the_store() {
+    for rate in RATES {
+        let remote = Remote::new();
+        let [ours, theirs] = [(); 2].map(|()| remote.instance(rate(3, HOUR)));
+        block_on(ours.try_reserve((), 3)).unwrap().settle(1);
+        assert_eq!(remote.admitted(&theirs, 9), 2);
+        ours.update(rate(5, HOUR)).unwrap();
+        assert_eq!(remote.admitted(&ours, 9), 2);
+        block_on(ours.reset(())).unwrap();
+        assert_eq!(remote.admitted(&theirs, 9), 3);
+    }
+}
