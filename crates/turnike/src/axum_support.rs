@@ -13,8 +13,7 @@ impl<S: Sync> FromRequestParts<S> for Decision {
     type Rejection = (StatusCode, &'static str);
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Self::Rejection> {
-        const MISSING: &str = "no rate limit decision: call `expose_decision()` on Turnike's builder, and add its layer after this route";
-        parts.extensions.get().cloned().ok_or((StatusCode::INTERNAL_SERVER_ERROR, MISSING))
+        parts.extensions.get().cloned().ok_or((StatusCode::INTERNAL_SERVER_ERROR, Self::MISSING))
     }
 }
 

@@ -38,6 +38,10 @@ struct Facts {
 }
 
 impl Decision {
+    /// What an extractor says when there is none.
+    #[cfg(any(feature = "axum", feature = "actix"))]
+    pub(crate) const MISSING: &str = "no rate limit decision: call `expose_decision()` on Turnike's builder, and add its layer after this route";
+
     pub(crate) fn new(
         rules: &Rules,
         head: &RequestHead<'_>,

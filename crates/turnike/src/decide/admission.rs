@@ -13,7 +13,7 @@ use super::Case;
 use crate::{
     Decision,
     instance::Shared,
-    response::{IetfFields, QuotaHeaders},
+    response::{IetfFields, QuotaHeaders, Refused},
     rules::Rules,
 };
 
@@ -111,8 +111,25 @@ impl Admission {
         hold
     }
 
-    /// Undoes the admission, because an inner layer refused the request.
-    pub(crate) fn give_back(self) {
+    /// [`finish`](Self::finish) for a response that may be one of our own refusals.
+    #[inline]
+    pub(crate) fn finish_inside_layer(
+        self,
+        refused: Option<Refused>,
+        status: StatusCode,
+        headers: &mut HeaderMap,
+    ) -> Option<Hold> {
+        match refused {
+            None => self.finish(status, headers),
+            Some(Refused::ByHandler) => self.finish(status, &mut HeaderMap::new()),
+            Some(Refused::ByLayer) => {
+                self.give_back();
+                None
+            }
+        }
+    }
+
+    fn give_back(self) {
         if let Some(receipts) = self.extras.and_then(|extras| extras.receipts) {
             let grant = mem::take(&mut *receipts.grant.lock());
             grant.give_back();

@@ -15,10 +15,7 @@ use super::{
     ResponseBody, Step, TurnikeLayer,
     stack::{Owner, inside},
 };
-use crate::{
-    decide::{Admission, Waiting},
-    response::Refused,
-};
+use crate::decide::{Admission, Waiting};
 
 pin_project! {
     /// The response of a [`TurnikeService`](super::TurnikeService). Dropping it frees the request's
@@ -137,15 +134,8 @@ where
 
 #[inline]
 fn finish<B>(mut response: Response<B>, admission: Admission) -> Response<ResponseBody<B>> {
-    let status = response.status();
-    let hold = match response.extensions().get() {
-        None => admission.finish(status, response.headers_mut()),
-        Some(Refused::ByHandler) => admission.finish(status, &mut http::HeaderMap::new()),
-        Some(Refused::ByLayer) => {
-            admission.give_back();
-            None
-        }
-    };
+    let (refused, status) = (response.extensions().get().copied(), response.status());
+    let hold = admission.finish_inside_layer(refused, status, response.headers_mut());
     response.map(|body| ResponseBody::inner(body, hold))
 }
 

@@ -1,5 +1,7 @@
 //! The tower layer, and the types in its signature.
 
+#[cfg(feature = "actix")]
+mod actix;
 mod body;
 mod future;
 mod stack;
@@ -16,6 +18,8 @@ use http::{Extensions, Request, Response};
 use tower_layer::Layer;
 use tower_service::Service;
 
+#[cfg(feature = "actix")]
+pub use self::actix::{ActixBody, ActixMiddleware, ActixService};
 use self::stack::{Owner, Position};
 pub use self::{body::ResponseBody, future::ResponseFuture};
 use crate::{

@@ -46,7 +46,7 @@ pub(super) fn position<'a>(shared: &Shared, extensions: &'a Extensions) -> Posit
             return Position::Alone;
         }
         // A ledger also reaches a layer on another task, which `MARKED_BY` does not.
-        shared.layers.store(2, Relaxed);
+        keep_ledger(shared);
     }
     let mut entries = extensions.get::<Ledger>().into_iter().flat_map(|ledger| &ledger.0);
     match entries.find(|(other, _)| *other == owner(shared)) {
@@ -54,6 +54,10 @@ pub(super) fn position<'a>(shared: &Shared, extensions: &'a Extensions) -> Posit
         None if is_marked && MARKED_BY.get() == Some(owner(shared)) => Position::Repeated,
         None => Position::Stacked(&[]),
     }
+}
+
+pub(super) fn keep_ledger(shared: &Shared) {
+    shared.layers.store(2, Relaxed);
 }
 
 /// Run the inner service [`inside`] what this returns.

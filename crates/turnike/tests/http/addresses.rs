@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use http::{Extensions, HeaderMap, HeaderName, HeaderValue, Method};
 use turnike::{Builder, Limit, MINUTE, Per, RequestHead, Turnike, testing::TestApp};
 
-use crate::support::{app, budget, per_minute, statuses};
+use super::support::{app, budget, per_minute, statuses};
 
 const PROXY: &str = "10.1.0.1";
 

@@ -1,10 +1,9 @@
 //! Weighted limits, settling, refunds and shadow limits.
 
-use axum::{Router, extract::Path, routing::get};
-use turnike::{Decision, Limit, MINUTE, Route, SECOND, Turnike, testing::TestApp};
+use turnike::{Limit, MINUTE, Route, SECOND, Turnike, testing::TestApp};
 
-use crate::support::{
-    app, at_once, budget, per_minute, problem, quota, status_app, statuses, total,
+use super::support::{
+    app, at_once, budget, per_minute, problem, quota, scripted_app, statuses, total,
 };
 
 fn tokens(count: u64) -> turnike::Builder {
@@ -49,12 +48,7 @@ fn a_cost_above_the_limit_has_no_retry_time() {
 }
 
 fn settling(builder: turnike::Builder) -> TestApp {
-    let settle = |decision: Decision, Path(cost): Path<u64>| async move { decision.settle(cost) };
-    let builder = builder.route("/settle/{cost}", Route::default().cost(10)).expose_decision();
-    TestApp::around(builder, |turnike| {
-        Ok(Router::new().route("/settle/{cost}", get(settle)).layer(turnike.layer()))
-    })
-    .unwrap()
+    scripted_app(builder.route("/settle/{cost}", Route::default().cost(10)).expose_decision())
 }
 
 #[test]
@@ -78,24 +72,9 @@ fn a_bucket_carries_a_settled_cost_as_debt() {
 }
 
 #[test]
-fn a_cost_can_be_settled_after_the_client_has_gone() {
-    let (sender, receiver) = std::sync::mpsc::channel();
-    let keep = move |decision: Decision| async move { sender.send(decision).unwrap() };
-    let router = Router::new().route("/", get(keep));
-    let app =
-        TestApp::around(tokens(100).expose_decision(), |turnike| Ok(router.layer(turnike.layer())))
-            .unwrap();
-    drop(app.get("/").response());
-    let decision = receiver.recv().unwrap();
-    decision.settle(60);
-    decision.settle(99);
-    assert_eq!(quota(&app.get("/").response()), Some((100, 39)));
-}
-
-#[test]
 fn only_the_listed_statuses_are_refunded_and_only_to_their_limit() {
     let login = Limit::fixed(2, MINUTE).refund_on([302..=302, 500..=599]);
-    let app = status_app(per_minute(7).global(login));
+    let app = scripted_app(per_minute(7).global(login));
     assert_eq!(
         statuses([302, 503, 401, 302, 200, 302].map(|it| app.get(&format!("/status/{it}")))),
         [302, 503, 401, 302, 200, 429]
@@ -106,10 +85,9 @@ fn only_the_listed_statuses_are_refunded_and_only_to_their_limit() {
 
 #[test]
 fn a_refundable_request_is_charged_first_and_gets_nothing_back_without_a_response() {
-    let router = Router::new().route("/", get(std::future::pending::<()>));
-    let builder = Turnike::builder().global(Limit::fixed(2, MINUTE).refund_on([100..=599]));
-    let app = TestApp::around(builder, |turnike| Ok(router.layer(turnike.layer()))).unwrap();
-    let guesses = [app.get("/").send(), app.get("/").send()];
+    let app =
+        scripted_app(Turnike::builder().global(Limit::fixed(2, MINUTE).refund_on([100..=599])));
+    let guesses = [app.get("/never").send(), app.get("/never").send()];
     assert_eq!(app.get("/").status(), 429);
     drop(guesses);
     assert_eq!(app.get("/").status(), 429);

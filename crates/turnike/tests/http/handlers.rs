@@ -90,3 +90,20 @@ fn a_policy_limiter_has_tiers_costs_and_queues() {
     app.advance(SECOND);
     assert!(at_once(waiting).is_ok());
 }
+
+#[test]
+fn a_cost_can_be_settled_after_the_client_has_gone() {
+    let (sender, receiver) = std::sync::mpsc::channel();
+    let keep = move |decision: Decision| async move { sender.send(decision).unwrap() };
+    let router = Router::new().route("/", get(keep));
+    let app = TestApp::around(
+        Turnike::builder().global(Limit::fixed(100, MINUTE).weighted()).expose_decision(),
+        |turnike| Ok(router.layer(turnike.layer())),
+    )
+    .unwrap();
+    drop(app.get("/").response());
+    let decision = receiver.recv().unwrap();
+    decision.settle(60);
+    decision.settle(99);
+    assert_eq!(quota(&app.get("/").response()), Some((100, 39)));
+}

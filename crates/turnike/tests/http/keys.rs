@@ -2,7 +2,7 @@
 
 use turnike::{Caller, Limit, MINUTE, Per, Turnike, testing::TestApp};
 
-use crate::support::{app, statuses};
+use super::support::{app, statuses};
 
 fn once_per(parts: impl IntoIterator<Item = Per>) -> turnike::Builder {
     Turnike::builder().global(Limit::fixed(1, MINUTE).per(parts))

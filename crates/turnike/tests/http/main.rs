@@ -2,6 +2,8 @@
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "tests")]
 
+#[cfg(feature = "actix")]
+mod actix;
 mod addresses;
 mod allocations;
 mod costs;
@@ -12,6 +14,7 @@ mod logs;
 mod mistakes;
 mod paths;
 mod queues;
+mod readiness;
 mod reloads;
 mod responses;
 mod routes;

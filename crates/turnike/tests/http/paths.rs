@@ -2,7 +2,7 @@
 
 use turnike::{Limit, MINUTE, Per, Route, Turnike};
 
-use crate::support::{app, budget, per_minute, quota, statuses};
+use super::support::{app, budget, per_minute, quota, statuses};
 
 fn once_a_minute(pattern: &str) -> turnike::Builder {
     Turnike::builder().policy("once", Limit::fixed(1, MINUTE)).route(pattern, "once")

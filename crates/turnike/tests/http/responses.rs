@@ -2,14 +2,10 @@
 
 use std::time::{Duration, UNIX_EPOCH};
 
-use axum::{Router, routing::get};
 use serde_json::json;
-use turnike::{
-    DAY, HOUR, Headers, Limit, MINUTE, SECOND, Turnike,
-    testing::{TestApp, TestResponse},
-};
+use turnike::{DAY, HOUR, Headers, Limit, MINUTE, SECOND, Turnike, testing::TestResponse};
 
-use crate::support::{app, budget, per_minute, problem, quota, status_app, statuses};
+use super::support::{app, budget, per_minute, problem, quota, scripted_app, statuses};
 
 const START: u64 = 1_800_000_000;
 
@@ -153,7 +149,7 @@ fn a_grpc_call_is_refused_in_one_block_of_headers() {
     let headers = ["content-type", "grpc-status", "grpc-retry-pushback-ms"]
         .map(|name| response.header(name).unwrap());
     assert_eq!((response.status().as_u16(), headers), (200, ["application/grpc", "8", "60000"]));
-    assert!(http_body::Body::is_end_stream(response.body()));
+    assert_eq!(response.text(), "");
     assert_eq!(app.post("/").header("content-type", "application/grpcx").status(), 429);
 }
 
@@ -176,15 +172,9 @@ fn the_hook_sees_the_request_and_may_replace_the_response() {
 
 #[test]
 fn the_apps_own_quota_headers_stay_only_if_they_are_tighter() {
-    let own =
-        |remaining| get([("x-ratelimit-limit", "1000"), ("x-ratelimit-remaining", remaining)]);
-    let router = Router::new()
-        .route("/tight", own("2"))
-        .route("/loose", own("900"))
-        .route("/odd", own("many"));
-    let app = TestApp::around(per_minute(10), |turnike| Ok(router.layer(turnike.layer()))).unwrap();
+    let app = scripted_app(per_minute(10));
     assert_eq!(
-        ["/tight", "/loose", "/odd"].map(|path| quota(&app.get(path).response())),
+        ["/own/2", "/own/900", "/own/many"].map(|path| quota(&app.get(path).response())),
         [Some((1000, 2)), Some((10, 8)), Some((10, 7))]
     );
 }
@@ -196,7 +186,7 @@ fn the_ietf_fields_list_every_enforced_limit_the_tightest_first() {
         Limit::concurrency(3),
         Limit::fixed(1, DAY).shadow(),
     ];
-    let app = status_app(
+    let app = scripted_app(
         per_minute(100).policy("hız", burst).route("/{*rest}", "hız").headers([Headers::Ietf]),
     );
     let fields = |response: TestResponse| {

@@ -5,7 +5,7 @@ use turnike::{
     testing::{TestApp, TestRequest},
 };
 
-use crate::support::{app, budget, per_minute, quota, statuses};
+use super::support::{app, budget, per_minute, quota, statuses};
 
 /// Each route has a policy of its own, known by its limit: the first 1,000, the next 1,001.
 fn table(patterns: &[&str]) -> TestApp {

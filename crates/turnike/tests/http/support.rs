@@ -9,7 +9,7 @@ use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 use tokio::net::{TcpListener, TcpSocket};
 use turnike::{
-    Builder, Limit, MINUTE, Turnike,
+    Builder, Decision, Limit, MINUTE, Turnike,
     testing::{TestApp, TestRequest, TestResponse},
 };
 
@@ -22,13 +22,24 @@ pub(crate) fn per_minute(count: u64) -> Builder {
     Turnike::builder().global(Limit::fixed(count, MINUTE))
 }
 
-/// An app that answers `/status/N` with that status.
-pub(crate) fn status_app(builder: Builder) -> TestApp {
-    let answer = |Path(status): Path<u16>| async move { StatusCode::from_u16(status).unwrap() };
-    TestApp::around(builder, |turnike| {
-        Ok(Router::new().route("/status/{status}", any(answer)).layer(turnike.layer()))
-    })
-    .unwrap()
+/// What authentication leaves.
+#[derive(Clone)]
+pub(crate) struct VerifiedKey(pub(crate) String);
+
+/// An app whose paths say what it does: answer with a status, settle a cost, send quota headers of
+/// its own, or never answer.
+pub(crate) fn scripted_app(builder: Builder) -> TestApp {
+    let status = async |Path(status): Path<u16>| StatusCode::from_u16(status).unwrap();
+    let settle = async |decision: Decision, Path(cost): Path<u64>| decision.settle(cost);
+    let own = async |Path(remaining): Path<String>| {
+        [("x-ratelimit-limit", "1000".to_owned()), ("x-ratelimit-remaining", remaining)]
+    };
+    let router = Router::new()
+        .route("/status/{status}", any(status))
+        .route("/settle/{cost}", any(settle))
+        .route("/own/{remaining}", any(own))
+        .route("/never", any(std::future::pending::<()>));
+    TestApp::around(builder, |turnike| Ok(router.layer(turnike.layer()))).unwrap()
 }
 
 pub(crate) fn statuses<'a>(requests: impl IntoIterator<Item = TestRequest<'a>>) -> Vec<u16> {

@@ -2,7 +2,7 @@
 
 use turnike::{Builder, Caller, Limit, MINUTE, Per, Turnike};
 
-use crate::support::{app, budget, quota};
+use super::support::{VerifiedKey, app, budget, quota};
 
 fn tiered() -> Builder {
     let limit = |tier, count| Limit::fixed(count, MINUTE).tier(tier);
@@ -43,8 +43,6 @@ fn an_upgraded_user_is_not_left_throttled() {
 
 #[test]
 fn identify_reads_what_authentication_left_and_an_invented_key_is_anonymous() {
-    #[derive(Clone)]
-    struct VerifiedKey(String);
     let app = app(tiered()
         .identify(|req| req.extensions().get::<VerifiedKey>().map(|key| Caller::api_key(&key.0))));
     let invented: Vec<_> =

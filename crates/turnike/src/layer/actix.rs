@@ -1,0 +1,264 @@
+//! Middleware for actix-web, which has its own service trait and an older `http`. It translates,
+//! and the tower layer's own steps do the rest.
+
+use std::{
+    fmt,
+    future::{Ready, ready},
+    pin::Pin,
+    rc::Rc,
+    task::{Context, Poll, ready},
+};
+
+use actix_web::{
+    Error, FromRequest, HttpMessage, HttpRequest, HttpResponse, ResponseError,
+    body::{BodySize, BoxBody, EitherBody, MessageBody},
+    dev::{self, Payload, Service, ServiceRequest, ServiceResponse, Transform},
+    error::{ErrorBadRequest, ErrorInternalServerError},
+    http as actix_http,
+};
+use bytes::Bytes;
+use http::{Extensions, HeaderMap, HeaderName, HeaderValue, Request, Response, StatusCode};
+use pin_project_lite::pin_project;
+
+use super::{Step, TurnikeLayer, stack};
+use crate::{
+    Caller, ConfigError, Decision, Rejection, Turnike,
+    decide::{Admission, Hold},
+    response::Refused,
+};
+
+type Forward = fn(&dev::Extensions, &mut Extensions);
+
+/// Limits the requests to an actix-web app, scope or resource, as [`TurnikeLayer`] does for tower.
+///
+/// ```
+/// use actix_web::App;
+/// use turnike::{Caller, Limit, MINUTE, Turnike};
+///
+/// #[derive(Clone)]
+/// struct User(String);
+///
+/// // Build it once, outside the closure that makes each worker's app, so that they share counts.
+/// let turnike = Turnike::builder()
+///     .identify(|req| req.extensions().get::<User>().map(|user| Caller::new(&user.0)))
+///     .global(Limit::sliding(100, MINUTE))
+///     .build()?;
+/// let app = App::new().wrap(turnike.actix().reading::<User>());
+/// # Ok::<(), turnike::ConfigError>(())
+/// ```
+///
+/// actix-web goes on serving a client that has closed its connection. To have a waiter that hangs
+/// up free its place at once, set `h1_allow_half_closed(false)` on the `HttpServer`.
+#[derive(Clone, Debug)]
+pub struct ActixMiddleware {
+    layer: TurnikeLayer,
+    forwards: Vec<Forward>,
+}
+
+/// A service behind an [`ActixMiddleware`].
+pub struct ActixService<S>(Rc<(ActixMiddleware, S)>);
+
+/// What outer middleware of ours has left for inner.
+struct Carried(Extensions);
+
+impl Turnike {
+    /// actix-web middleware that applies the global policy and the route table.
+    pub fn actix(&self) -> ActixMiddleware {
+        ActixMiddleware::new(self.layer())
+    }
+
+    /// actix-web middleware that applies one policy, as [`policy_layer`](Self::policy_layer) does.
+    pub fn actix_policy(&self, policy: &str) -> Result<ActixMiddleware, ConfigError> {
+        self.policy_layer(policy).map(ActixMiddleware::new)
+    }
+}
+
+impl ActixMiddleware {
+    fn new(layer: TurnikeLayer) -> Self {
+        stack::keep_ledger(&layer.turnike.0);
+        Self { layer, forwards: Vec::new() }.reading::<Caller<'static>>()
+    }
+
+    /// Lets `identify` and the other closures see the request's extension of type `T`. A
+    /// `Caller<'static>` needs no such call.
+    #[must_use]
+    pub fn reading<T: Clone + Send + Sync + 'static>(mut self) -> Self {
+        self.forwards.push(|theirs, ours| {
+            theirs.get::<T>().into_iter().for_each(|value| drop(ours.insert(value.clone())))
+        });
+        self
+    }
+
+    fn head_of(&self, request: &ServiceRequest) -> Result<Request<()>, http::Error> {
+        let target = request.uri().path_and_query().map_or("/", |target| target.as_str());
+        let mut head = Request::builder().method(request.method().as_str()).uri(target).body(())?;
+        *head.headers_mut() = headers_of(request.headers().iter());
+        let (mut theirs, ours) = (request.extensions_mut(), head.extensions_mut());
+        theirs.remove().into_iter().for_each(|Carried(carried)| *ours = carried);
+        request.peer_addr().map(|peer| ours.insert(peer));
+        self.forwards.iter().for_each(|forward| forward(&theirs, ours));
+        Ok(head)
+    }
+}
+
+impl<S, B> Transform<S, ServiceRequest> for ActixMiddleware
+where
+    S: Service<ServiceRequest, Response = ServiceResponse<B>, Error = Error> + 'static,
+    B: MessageBody + 'static,
+{
+    type Response = ServiceResponse<EitherBody<ActixBody<B>>>;
+    type Error = Error;
+    type Transform = ActixService<S>;
+    type InitError = ();
+    type Future = Ready<Result<ActixService<S>, ()>>;
+
+    fn new_transform(&self, inner: S) -> Self::Future {
+        ready(Ok(ActixService(Rc::new((self.clone(), inner)))))
+    }
+}
+
+impl<S, B> Service<ServiceRequest> for ActixService<S>
+where
+    S: Service<ServiceRequest, Response = ServiceResponse<B>, Error = Error> + 'static,
+    B: MessageBody + 'static,
+{
+    type Response = ServiceResponse<EitherBody<ActixBody<B>>>;
+    type Error = Error;
+    type Future = Pin<Box<dyn Future<Output = Result<Self::Response, Error>>>>;
+
+    fn poll_ready(&self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        self.0.1.poll_ready(cx)
+    }
+
+    fn call(&self, request: ServiceRequest) -> Self::Future {
+        let service = Rc::clone(&self.0);
+        Box::pin(async move {
+            let (middleware, inner) = &*service;
+            let mut head = middleware.head_of(&request).map_err(ErrorBadRequest)?;
+            let mut turn = None;
+            let admission = loop {
+                match middleware.layer.step(&mut head, turn.take()) {
+                    Step::Call(admission, _) => break admission,
+                    Step::Respond(response) => {
+                        return Ok(request
+                            .into_response(response_of(*response))
+                            .map_into_right_body());
+                    }
+                    Step::Wait(waiting) => turn = Some(waiting.await),
+                }
+            };
+            admission.decision().map(|decision| request.extensions_mut().insert(decision.clone()));
+            request.extensions_mut().insert(Carried(head.into_parts().0.extensions));
+            let mut response = inner.call(request).await?;
+            // actix-web keeps the request until the body has ended, and a decision may hold permits.
+            response.request().extensions_mut().remove::<Carried>();
+            response.request().extensions_mut().remove::<Decision>();
+            let hold = finish(response.response_mut(), admission);
+            Ok(response.map_body(|_, body| EitherBody::left(ActixBody { body, hold })))
+        })
+    }
+}
+
+fn finish<B>(response: &mut HttpResponse<B>, admission: Admission) -> Option<Hold> {
+    let status = StatusCode::from_u16(response.status().as_u16()).unwrap_or_default();
+    let refused = response.extensions().get().copied();
+    let quota = response.headers().iter().filter(|(name, _)| name.as_str().contains("ratelimit"));
+    let mut headers = headers_of(quota);
+    let hold = admission.finish_inside_layer(refused, status, &mut headers);
+    replace_headers(response, &headers);
+    hold
+}
+
+fn headers_of<'a>(
+    headers: impl Iterator<
+        Item = (&'a actix_http::header::HeaderName, &'a actix_http::header::HeaderValue),
+    >,
+) -> HeaderMap {
+    headers
+        .filter_map(|(name, value)| {
+            HeaderName::try_from(name.as_str())
+                .ok()
+                .zip(HeaderValue::try_from(value.as_bytes()).ok())
+        })
+        .collect()
+}
+
+fn replace_headers<B>(response: &mut HttpResponse<B>, headers: &HeaderMap) {
+    headers.keys().for_each(|name| drop(response.headers_mut().remove(name.as_str())));
+    for (name, value) in headers {
+        if let (Ok(name), Ok(value)) = (name.as_str().try_into(), value.as_bytes().try_into()) {
+            response.headers_mut().append(name, value);
+        }
+    }
+}
+
+fn response_of(response: Response<Bytes>) -> HttpResponse {
+    let (parts, body) = response.into_parts();
+    let status = actix_http::StatusCode::from_u16(parts.status.as_u16())
+        .unwrap_or(actix_http::StatusCode::TOO_MANY_REQUESTS);
+    let mut response = HttpResponse::with_body(status, BoxBody::new(body));
+    replace_headers(&mut response, &parts.headers);
+    parts.extensions.get::<Refused>().map(|refused| response.extensions_mut().insert(*refused));
+    response
+}
+
+pin_project! {
+    /// A response body that holds its request's concurrency permits until it ends or is dropped.
+    #[derive(Debug)]
+    pub struct ActixBody<B> {
+        #[pin]
+        body: B,
+        hold: Option<Hold>,
+    }
+}
+
+impl<B: MessageBody> MessageBody for ActixBody<B> {
+    type Error = B::Error;
+
+    fn size(&self) -> BodySize {
+        self.body.size()
+    }
+
+    fn poll_next(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Bytes, B::Error>>> {
+        let this = self.project();
+        let chunk = ready!(this.body.poll_next(cx));
+        if !matches!(chunk, Some(Ok(_))) {
+            *this.hold = None;
+        }
+        Poll::Ready(chunk)
+    }
+}
+
+impl FromRequest for Decision {
+    type Error = Error;
+    type Future = Ready<Result<Self, Error>>;
+
+    fn from_request(request: &HttpRequest, _: &mut Payload) -> Self::Future {
+        ready(
+            request
+                .extensions()
+                .get()
+                .cloned()
+                .ok_or_else(|| ErrorInternalServerError(Self::MISSING)),
+        )
+    }
+}
+
+impl ResponseError for Rejection {
+    fn status_code(&self) -> actix_http::StatusCode {
+        self.error_response().status()
+    }
+
+    fn error_response(&self) -> HttpResponse {
+        response_of(self.response())
+    }
+}
+
+impl<S> fmt::Debug for ActixService<S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ActixService").finish_non_exhaustive()
+    }
+}
