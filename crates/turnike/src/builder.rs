@@ -39,6 +39,8 @@ pub struct Builder {
     pub(crate) hooks: Hooks,
     pub(crate) clock: Clock,
     pub(crate) store: Option<Arc<dyn Store>>,
+    #[cfg(feature = "file")]
+    pub(crate) source: Option<crate::file::Source>,
 }
 
 impl From<Config> for Builder {
@@ -57,21 +59,19 @@ impl Builder {
     ///
     /// The policy named `preflight` replaces the default for CORS preflights, 600 a minute per
     /// address.
-    pub fn policy(
-        mut self,
-        name: impl Into<String>,
-        limits: impl IntoIterator<Item = Limit>,
-    ) -> Self {
-        self.config.policies.entry(name.into()).or_default().extend(limits);
-        self
+    pub fn policy(self, name: impl Into<String>, limits: impl IntoIterator<Item = Limit>) -> Self {
+        let (name, limits) = (name.into(), Vec::from_iter(limits));
+        self.edit(move |config| {
+            config.policies.entry(name.clone()).or_default().extend_from_slice(&limits)
+        })
     }
 
     /// Applies a policy, an array of them or a [`Route`] to the requests that match `pattern`, such
     /// as `"POST /login"`, `"/orders/{id}"` or `"/api/{*rest}"`. The most specific route replaces
     /// wider ones.
-    pub fn route(mut self, pattern: impl Into<String>, route: impl Into<Route>) -> Self {
-        self.config.routes.push((pattern.into(), route.into()));
-        self
+    pub fn route(self, pattern: impl Into<String>, route: impl Into<Route>) -> Self {
+        let route = (pattern.into(), route.into());
+        self.edit(move |config| config.routes.push(route.clone()))
     }
 
     /// Frees the requests that match `pattern` of all limits.
@@ -82,71 +82,66 @@ impl Builder {
     /// Puts callers in a tier, over their own: `"caller:42"`, an attribute such as `"org:123"`, or
     /// an address or range.
     pub fn tier(
-        mut self,
+        self,
         name: impl Into<String>,
         members: impl IntoIterator<Item = impl Into<String>>,
     ) -> Self {
-        self.config
-            .tiers
-            .entry(name.into())
-            .or_default()
-            .extend(members.into_iter().map(Into::into));
-        self
+        let (name, members) = (name.into(), strings(members));
+        self.edit(move |config| {
+            config.tiers.entry(name.clone()).or_default().extend_from_slice(&members)
+        })
     }
 
     /// Believes the forwarded header when it comes from these addresses and CIDR ranges.
-    pub fn trusted_proxies(mut self, ranges: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        self.config.clients.trusted_proxies.extend(ranges.into_iter().map(Into::into));
-        self
+    pub fn trusted_proxies(self, ranges: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        let ranges = strings(ranges);
+        self.edit(move |config| config.clients.trusted_proxies.extend_from_slice(&ranges))
     }
 
     /// Never limits clients at these addresses and CIDR ranges.
-    pub fn allow(mut self, ranges: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        self.config.clients.allow.extend(ranges.into_iter().map(Into::into));
-        self
+    pub fn allow(self, ranges: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        let ranges = strings(ranges);
+        self.edit(move |config| config.clients.allow.extend_from_slice(&ranges))
     }
 
     /// The one header in which trusted proxies name the client (default `x-forwarded-for`):
     /// `forwarded`, or any that holds a list of addresses.
-    pub fn forwarded_header(mut self, name: impl Into<String>) -> Self {
-        self.config.clients.forwarded_header = name.into();
-        self
+    pub fn forwarded_header(self, name: impl Into<String>) -> Self {
+        let name = name.into();
+        self.edit(move |config| config.clients.forwarded_header.clone_from(&name))
     }
 
     /// How many leading bits of an IPv6 address make one client (default 64).
-    pub fn ipv6_prefix(mut self, bits: u8) -> Self {
-        self.config.clients.ipv6_prefix = bits;
-        self
+    pub fn ipv6_prefix(self, bits: u8) -> Self {
+        self.edit(move |config| config.clients.ipv6_prefix = bits)
     }
 
     /// The quota headers to send (default [`Headers::XRateLimit`]). `[]` sends none.
-    pub fn headers(mut self, styles: impl IntoIterator<Item = Headers>) -> Self {
-        self.config.response.headers = styles.into_iter().collect();
-        self
+    pub fn headers(self, styles: impl IntoIterator<Item = Headers>) -> Self {
+        let styles = Vec::from_iter(styles);
+        self.edit(move |config| config.response.headers.clone_from(&styles))
     }
 
     /// The status of a refusal (default 429).
-    pub fn status(mut self, status: u16) -> Self {
-        self.config.response.status = status;
-        self
+    pub fn status(self, status: u16) -> Self {
+        self.edit(move |config| config.response.status = status)
     }
 
     /// The `title` of a refusal's problem body, in any language.
-    pub fn title(mut self, title: impl Into<String>) -> Self {
-        self.config.response.title = Some(title.into());
-        self
+    pub fn title(self, title: impl Into<String>) -> Self {
+        let title = title.into();
+        self.edit(move |config| config.response.title = Some(title.clone()))
     }
 
     /// The `detail` of a refusal's problem body, in any language.
-    pub fn detail(mut self, detail: impl Into<String>) -> Self {
-        self.config.response.detail = Some(detail.into());
-        self
+    pub fn detail(self, detail: impl Into<String>) -> Self {
+        let detail = detail.into();
+        self.edit(move |config| config.response.detail = Some(detail.clone()))
     }
 
     /// The most keys that each limit tracks in memory (default 1,000,000).
-    pub fn max_keys(mut self, max_keys: usize) -> Self {
-        self.config.store.max_keys = max_keys;
-        self
+    pub fn max_keys(self, max_keys: usize) -> Self {
+        self.edit(move |config| config.store.max_keys = max_keys)
     }
 
     /// Counts in a store that several instances share.
@@ -156,9 +151,8 @@ impl Builder {
     }
 
     /// What happens while the shared store is unavailable (default [`OnError::Local`]).
-    pub fn on_error(mut self, on_error: OnError) -> Self {
-        self.config.store.on_error = on_error;
-        self
+    pub fn on_error(self, on_error: OnError) -> Self {
+        self.edit(move |config| config.store.on_error = on_error)
     }
 
     /// Counts in memory, whichever store was set.
@@ -267,8 +261,26 @@ impl Builder {
 
     /// Checks the set-up and starts counting.
     pub fn build(self) -> Result<Turnike, ConfigError> {
+        #[cfg(feature = "file")]
+        if let Some(document) = self.source.as_ref().map(|source| source.document.clone()) {
+            return Turnike::start(self).map_err(|error| document.locate(error));
+        }
         Turnike::start(self)
     }
+
+    /// A change on top of a file is made again on each later version of the file.
+    fn edit(mut self, edit: impl Fn(&mut Config) + Send + Sync + 'static) -> Self {
+        edit(&mut self.config);
+        #[cfg(feature = "file")]
+        if let Some(source) = &mut self.source {
+            source.edits.push(Box::new(edit));
+        }
+        self
+    }
+}
+
+fn strings(items: impl IntoIterator<Item = impl Into<String>>) -> Vec<String> {
+    items.into_iter().map(Into::into).collect()
 }
 
 impl fmt::Debug for Hooks {

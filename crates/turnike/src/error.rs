@@ -1,6 +1,15 @@
 //! What is wrong with a configuration, all of it at once.
 
-use std::fmt;
+use std::{
+    fmt::{self, Write},
+    sync::Arc,
+};
+
+/// The most problems that an error prints.
+pub(crate) const MAX_SHOWN: usize = 20;
+
+/// The most characters of a message that are printed, since it may quote a value of any length.
+const MAX_MESSAGE: usize = 400;
 
 /// Everything that is wrong with a configuration.
 #[derive(Clone, PartialEq, Eq)]
@@ -14,6 +23,21 @@ pub struct Problem {
     pub(crate) at: At,
     pub(crate) message: String,
     pub(crate) help: Option<String>,
+    pub(crate) location: Option<Box<Location>>,
+}
+
+/// Where in a file a mistake is.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Location {
+    /// The file's name, as it was given.
+    pub file: Arc<str>,
+    /// The line, from 1.
+    pub line: usize,
+    /// The column in characters, from 1.
+    pub column: usize,
+    /// What may be shown of the line, and how many of its characters precede the mistake.
+    pub(crate) excerpt: Option<(String, usize)>,
 }
 
 /// The way to a setting, by the names that the file uses: `policies.search[1].queue`.
@@ -31,11 +55,18 @@ impl ConfigError {
     pub fn problems(&self) -> &[Problem] {
         &self.problems
     }
+
+    /// The mistakes of both, to report them together.
+    #[must_use]
+    pub fn and(mut self, other: Self) -> Self {
+        self.problems.extend(other.problems);
+        self
+    }
 }
 
 impl Problem {
     pub(crate) fn new(at: At, message: impl Into<String>) -> Self {
-        Self { at, message: message.into(), help: None }
+        Self { at, message: message.into(), help: None, location: None }
     }
 
     pub(crate) fn with_help(self, help: impl Into<Option<String>>) -> Self {
@@ -44,7 +75,7 @@ impl Problem {
 
     /// The setting at fault, such as `policies.search[1].queue`.
     pub fn setting(&self) -> String {
-        self.at.to_string()
+        printable(&self.at.to_string())
     }
 
     /// What is wrong.
@@ -55,6 +86,11 @@ impl Problem {
     /// The likely fix.
     pub fn help(&self) -> Option<&str> {
         self.help.as_deref()
+    }
+
+    /// Its place, if the setting is in a file.
+    pub fn location(&self) -> Option<&Location> {
+        self.location.as_deref()
     }
 }
 
@@ -78,11 +114,34 @@ pub(crate) fn did_you_mean<'a>(
     candidates: impl IntoIterator<Item = &'a str>,
 ) -> Option<String> {
     // Comparing is quadratic in length, and a file may hold thousands of names and of mistakes.
-    let given: String = given.to_lowercase().chars().take(64).collect();
-    let likeness = |candidate: &str| strsim::jaro_winkler(&given, &candidate.to_lowercase());
+    let start = |name: &str| name[..name.floor_char_boundary(64)].to_lowercase();
+    let given = start(given);
+    let likeness = |candidate: &str| strsim::jaro_winkler(&given, &start(candidate));
     let scored = candidates.into_iter().take(200).map(|candidate| (likeness(candidate), candidate));
     let (score, best) = scored.max_by(|a, b| a.0.total_cmp(&b.0))?;
     (score >= 0.8).then(|| format!("did you mean {best:?}?"))
+}
+
+/// Whether a terminal would act on the character, or show nothing for it.
+pub(crate) fn is_unprintable(c: char) -> bool {
+    !matches!(c, '"' | '\'' | '\\') && c.escape_debug().len() > 1
+}
+
+/// `text` at a bounded length, without a URL's credentials or anything that a terminal acts on.
+fn printable(text: &str) -> String {
+    let around_credentials =
+        text.split_once("://").and_then(|(scheme, rest)| Some((scheme, rest.rsplit_once('@')?.1)));
+    let text = around_credentials
+        .map_or_else(|| text.to_owned(), |(scheme, host)| format!("{scheme}://…@{host}"));
+    let mut shown = String::new();
+    for (position, c) in text.chars().enumerate() {
+        match c {
+            _ if position == MAX_MESSAGE => return shown + "…",
+            _ if is_unprintable(c) => shown.extend(c.escape_debug()),
+            _ => shown.push(c),
+        }
+    }
+    shown
 }
 
 impl From<Problem> for ConfigError {
@@ -108,20 +167,41 @@ impl fmt::Display for At {
     }
 }
 
+impl fmt::Display for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}:{}", printable(&self.file), self.line, self.column)
+    }
+}
+
 impl fmt::Display for Problem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if !self.at.0.is_empty() {
-            write!(f, "{}: ", self.at)?;
+        if let Some(location) = &self.location {
+            write!(f, "{location}: ")?;
         }
-        f.write_str(&self.message)?;
-        self.help.iter().try_for_each(|help| write!(f, "\n  help: {help}"))
+        if !self.at.0.is_empty() {
+            write!(f, "{}: ", self.setting())?;
+        }
+        f.write_str(&printable(&self.message))?;
+        if let Some(Location { line, excerpt: Some((text, before)), .. }) = self.location() {
+            let width = line.to_string().len();
+            write!(f, "\n  {line} | {text}\n  {:width$} | {:before$}^", "", "")?;
+        }
+        self.help.iter().try_for_each(|help| write!(f, "\n  help: {}", printable(help)))
     }
 }
 
 impl fmt::Display for ConfigError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let lines: Vec<_> = self.problems.iter().map(Problem::to_string).collect();
-        f.write_str(&lines.join("\n"))
+        for (position, problem) in self.problems.iter().take(MAX_SHOWN).enumerate() {
+            if position > 0 {
+                f.write_char('\n')?;
+            }
+            write!(f, "{problem}")?;
+        }
+        match self.problems.len().saturating_sub(MAX_SHOWN) {
+            0 => Ok(()),
+            more => write!(f, "\nand at least {more} more"),
+        }
     }
 }
 

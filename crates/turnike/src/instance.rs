@@ -58,6 +58,8 @@ pub(crate) struct Shared {
     pub(crate) reloads: Mutex<Reloads>,
     /// With more than one, a request may pass several, and they must tell each other of it.
     pub(crate) layers: AtomicUsize,
+    #[cfg(feature = "file")]
+    pub(crate) source: Mutex<Option<crate::file::Source>>,
 }
 
 impl Turnike {
@@ -67,7 +69,7 @@ impl Turnike {
     }
 
     pub(crate) fn start(builder: Builder) -> Result<Self, ConfigError> {
-        let Builder { config, hooks, clock, store } = builder;
+        let Builder { config, hooks, clock, store, .. } = builder;
         // A bad value is reported with the other mistakes, below.
         let max_keys = check_max_keys(config.store.max_keys)
             .map_or(DEFAULT_MAX_KEYS, |()| config.store.max_keys);
@@ -90,6 +92,8 @@ impl Turnike {
             watch,
             reloads: Mutex::default(),
             layers: AtomicUsize::new(0),
+            #[cfg(feature = "file")]
+            source: Mutex::new(builder.source),
         })))
     }
 

@@ -28,6 +28,8 @@ pub mod config;
 pub mod decide;
 mod decision;
 mod error;
+#[cfg(feature = "file")]
+pub mod file;
 mod instance;
 pub mod layer;
 pub mod observe;
@@ -42,7 +44,7 @@ pub use builder::Builder;
 pub use caller::Caller;
 pub use config::{Config, Headers, Route};
 pub use decision::Decision;
-pub use error::{ConfigError, Problem};
+pub use error::{ConfigError, Location, Problem};
 pub use instance::Turnike;
 pub use layer::TurnikeLayer;
 pub use observe::Client;

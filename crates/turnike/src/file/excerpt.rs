@@ -1,0 +1,124 @@
+//! What an error may show of a file. Errors go to logs and terminals, and files hold passwords.
+
+use super::tree::{Node, Value};
+use crate::error::{Problem, Step, is_unprintable};
+
+/// The most characters that are shown on each side of a mistake.
+const REACH: usize = 80;
+
+const RULE_SECTIONS: [&str; 5] = ["clients", "policies", "routes", "tiers", "response"];
+
+/// Whether a key's name suggests a secret, wherever in the file it has strayed.
+fn is_secret_name(key: &str) -> bool {
+    const MARKS: [&str; 8] = ["pass", "pwd", "secret", "token", "redis", "cred", "sha256", "hash"];
+    let key = key.to_ascii_lowercase();
+    let is_key = key == "key" || key.ends_with("_key") || key.ends_with("apikey");
+    !key.contains('/') && (is_key || MARKS.iter().any(|mark| key.contains(mark)))
+}
+
+/// Where the part of a URL that may hold a password starts.
+fn credentials(text: &str) -> Option<usize> {
+    text.find("://").map(|start| start + 3).filter(|start| text[*start..].contains(['@', '?']))
+}
+
+/// Takes a secret value out of the problem's words, and tells whether the node may be one.
+pub(super) fn withhold(problem: &mut Problem, node: &Node) -> bool {
+    let mut keys = problem.at.0.iter().filter_map(|step| match step {
+        Step::Key(key) => Some(key.as_str()),
+        Step::Index(_) => None,
+    });
+    let is_rule = keys.clone().next().is_some_and(|section| RULE_SECTIONS.contains(&section));
+    let is_named_so = keys.next_back().is_some_and(is_secret_name);
+    if let Value::Text(text) = &node.value
+        && (is_named_so || credentials(text).is_some())
+    {
+        let quoted = [format!("{text:?}"), format!("{:?}", text.trim())];
+        for words in problem.help.iter_mut().chain([&mut problem.message]) {
+            *words = quoted.iter().fold(words.clone(), |words, it| words.replace(it, "\"…\""));
+            // A short value would also be found inside ordinary words.
+            if text.len() >= 8 {
+                *words = words.replace(text, "…");
+            }
+        }
+        return true;
+    }
+    // Nothing is known of the value of an unknown key.
+    !is_rule && (is_named_so || problem.message == "unknown key")
+}
+
+/// Whether the table that is open at the end of `text` is one that holds no secrets.
+pub(super) fn is_among_rules(text: &str) -> bool {
+    let header = text.lines().rev().find_map(|line| line.trim_start().strip_prefix('['));
+    let name =
+        header.and_then(|it| it.trim_start_matches(['[', ' ']).split(['.', ']', ' ']).next());
+    name.is_some_and(|name| RULE_SECTIONS.contains(&name))
+}
+
+/// The part of `line` that may be shown, and how much of it precedes character number `before`.
+pub(super) fn of(line: &str, before: usize, is_secret: bool) -> Option<(String, usize)> {
+    let public = if is_secret { key_alone(line)? } else { &line[..first_secret(line)] };
+    let code = without_comment(public);
+    let mut shown: Vec<_> = code.trim_end().chars().collect();
+    if code.len() == public.len() && public.len() < line.trim_end().len() {
+        shown.extend(public.ends_with('=').then_some(' ').into_iter().chain(['…']));
+    }
+    let before = before.min(shown.len());
+    let (start, end) = (before.saturating_sub(REACH), shown.len().min(before + REACH));
+    let visible = shown[start..end].iter().map(|&c| match c {
+        '\t' => ' ',
+        _ if is_unprintable(c) => char::REPLACEMENT_CHARACTER,
+        _ => c,
+    });
+    let cut = |is_cut: bool| is_cut.then_some('…');
+    let text: String =
+        cut(start > 0).into_iter().chain(visible).chain(cut(end < shown.len())).collect();
+    (!text.trim().is_empty()).then_some((text, before - start + usize::from(start > 0)))
+}
+
+/// A table's header, or `key =`. Any other line could be a piece of a secret.
+fn key_alone(line: &str) -> Option<&str> {
+    let (key, end) = match line.trim().strip_prefix('[') {
+        Some(header) => (header.trim_matches(['[', ']']), line.len()),
+        None => line.find('=').map(|end| (line[..end].trim(), end + 1))?,
+    };
+    key.chars().all(|c| c.is_ascii_alphabetic() || "_-.".contains(c)).then(|| &line[..end])
+}
+
+/// The offset of the first value that may be a secret, or the line's length.
+fn first_secret(line: &str) -> usize {
+    let mut start = 0;
+    let named = line.match_indices(['=', ':']).find_map(|(end, _)| {
+        let key = line[start..end].rsplit([',', '{']).next().unwrap_or_default();
+        start = end + 1;
+        // A table or a list of them is a policy with a name such as `password-reset`.
+        let is_table = line[start..].trim_start_matches([' ', '[']).starts_with('{');
+        (is_secret_name(key.trim().trim_matches(['"', '\''])) && !is_table).then_some(start)
+    });
+    named.into_iter().chain(credentials(line)).min().unwrap_or(line.len())
+}
+
+fn without_comment(line: &str) -> &str {
+    let is_comment = |(start, _): &(usize, _)| {
+        line[..*start].chars().next_back().is_none_or(|c| c.is_whitespace() || "\"'}]".contains(c))
+    };
+    line.match_indices('#').find(is_comment).map_or(line, |(start, _)| &line[..start])
+}
+
+/// The likely cause of a syntax error on `line`, where the parser's words do not give it.
+pub(super) fn syntax_help(line: &str) -> Option<String> {
+    let key = line.split('=').next().unwrap_or_default().trim();
+    let help = if line.contains(['“', '”', '‘', '’']) {
+        r#"write straight quotes (") in place of curly ones"#
+    } else if line.contains(|c: char| c != '\t' && is_unprintable(c)) {
+        "the line holds an invisible character, such as a no-break space: type it again"
+    } else if key.starts_with("//") || key.starts_with(';') {
+        "a comment starts with #"
+    } else if key.contains('/') && line.contains('=') && !key.contains(['"', '\'']) {
+        r#"put a route in quotes, as in "GET /orders" = "api""#
+    } else if !line.contains('=') && line.contains(": ") {
+        "a setting is written key = value"
+    } else {
+        return None;
+    };
+    Some(help.to_owned())
+}
