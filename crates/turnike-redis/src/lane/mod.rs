@@ -1,0 +1,243 @@
+//! A lane: the queue of work for keys that one script call may mix, and its calls under way. A
+//! single server has one lane, and a Cluster one for each hash slot in use.
+//!
+//! There is no timer for batching: whatever has gathered while the lane was busy goes in one call.
+//! A reply may call back into the store, so none is sent or dropped under the lane's lock.
+
+mod leases;
+mod sending;
+mod trouble;
+
+use std::{
+    collections::VecDeque,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Instant,
+};
+
+use leases::Leases;
+pub(crate) use leases::is_leased;
+use parking_lot::Mutex;
+pub(crate) use sending::Load;
+use tokio::sync::Notify;
+use turnike_core::store::{Amendment, Charge, Question, Reply, StoreError};
+
+use crate::{
+    net::{Address, Link},
+    refusals::Amending,
+    shortcut::{Offer, Shortcut},
+    store::Shared,
+};
+
+/// The most questions and amendments that wait in all lanes together.
+pub(crate) const MAX_QUEUED: usize = 100_000;
+
+pub(crate) enum Work {
+    Ask(Question),
+    Amend(Box<(Charge, Amendment, Amending)>),
+}
+
+impl Work {
+    pub(crate) fn charges(&self) -> &[Charge] {
+        match self {
+            Self::Ask(question) => &question.charges,
+            Self::Amend(amendment) => std::slice::from_ref(&amendment.0),
+        }
+    }
+
+    /// Whether it makes no difference if later work overtakes it.
+    fn is_unordered(&self) -> bool {
+        matches!(self, Self::Ask(question) if !question.charges.iter().any(is_leased))
+    }
+}
+
+pub(crate) struct Waiter {
+    pub(crate) reply: Reply,
+    pub(crate) deadline: Instant,
+}
+
+pub(crate) struct Item {
+    pub(crate) work: Work,
+    /// `None` for an amendment.
+    pub(crate) waiter: Option<Waiter>,
+}
+
+enum Status {
+    /// Work waits for the first attempt to connect, at the start and after a lost connection.
+    Connecting,
+    Up(Arc<Link>),
+    /// Work fails at once.
+    Down(StoreError),
+}
+
+/// A call under way. Its work is with whoever carries it.
+struct Call {
+    number: u64,
+    sent_at: Instant,
+    link: Arc<Link>,
+    shortcut: Option<Arc<Shortcut>>,
+    /// Whether later calls wait for it: one that has to be sent again must not be overtaken.
+    is_ordered: bool,
+    /// One for each piece of work, until its deadline.
+    waiters: Vec<Option<Waiter>>,
+}
+
+struct State {
+    status: Status,
+    /// Where the keys were last known to be.
+    address: Option<Address>,
+    queue: VecDeque<Item>,
+    /// The shortcut that is about to take the whole queue.
+    offer: Option<Offer>,
+    calls: Vec<Call>,
+    calls_made: u64,
+    leases: Leases,
+    /// While its slot moves between nodes, a call can have only one key.
+    migrating_until: Option<Instant>,
+    wants_heartbeat: bool,
+    /// Whether the link has carried a call since the last round of upkeep.
+    is_link_used: bool,
+    /// Whether work has come since the last tick.
+    is_stirred: bool,
+}
+
+pub(crate) struct Lane {
+    pub(crate) index: usize,
+    /// For the task that sends the lane's calls.
+    pub(crate) has_work: Notify,
+    /// For the task that keeps the lane connected.
+    pub(crate) lost_link: Notify,
+    is_down: AtomicBool,
+    max_queued: usize,
+    state: Mutex<State>,
+}
+
+impl Lane {
+    pub(crate) fn new(index: usize, lanes: usize) -> Self {
+        let state = State {
+            status: Status::Connecting,
+            address: None,
+            queue: VecDeque::new(),
+            offer: None,
+            calls: Vec::new(),
+            calls_made: 0,
+            leases: Leases::default(),
+            migrating_until: None,
+            wants_heartbeat: false,
+            is_link_used: false,
+            is_stirred: false,
+        };
+        Self {
+            index,
+            has_work: Notify::new(),
+            lost_link: Notify::new(),
+            is_down: AtomicBool::new(false),
+            // One hot key may fill a lane, so each has more than an even share.
+            max_queued: (MAX_QUEUED / lanes).max(MAX_QUEUED / 10),
+            state: Mutex::new(state),
+        }
+    }
+
+    pub(crate) fn health(&self) -> Result<(), StoreError> {
+        if !self.is_down.load(Relaxed) {
+            return Ok(());
+        }
+        match &self.state.lock().status {
+            Status::Down(error) => Err(error.clone()),
+            _ => Ok(()),
+        }
+    }
+
+    pub(crate) fn push(&self, shared: &Arc<Shared>, item: Item) {
+        let mut guard = self.state.lock();
+        let state = &mut *guard;
+        let refusal = match &state.status {
+            Status::Down(error) => Some(error.clone()),
+            _ if state.queue.len() >= self.max_queued => {
+                Some(StoreError::new("too many requests are waiting for Redis"))
+            }
+            _ => None,
+        };
+        if let Some(error) = refusal {
+            drop(guard);
+            return fail(item.waiter, &error);
+        }
+        let is_unordered = item.work.is_unordered();
+        state.queue.push_back(item);
+        state.is_stirred = true;
+        let was_offered = state.offer.is_some();
+        let is_first = state.queue.len() == 1;
+        state.offer.take_if(|offer| !(is_unordered && offer.takes(state.queue.len())));
+        let mut found = None;
+        if is_first
+            && is_unordered
+            && let Some(link) = state.quiet_link()
+        {
+            found = link.shortcuts.find(shared, link);
+            state.offer = found.as_ref().and_then(|found| found.offer());
+        }
+        let is_for_background = state.offer.is_none() && (is_first || was_offered);
+        drop(guard);
+        if let Some(found) = found {
+            found.wake(self.index);
+        }
+        if is_for_background {
+            self.has_work.notify_one();
+        }
+        shared.rouse_watch();
+    }
+
+    pub(crate) fn release(&self, charge: &Charge) {
+        self.state.lock().leases.released(charge);
+        self.has_work.notify_one();
+    }
+
+    pub(crate) fn renew_leases(&self) {
+        self.state.lock().leases.renew_all();
+        self.has_work.notify_one();
+    }
+
+    /// Has an idle link checked, which keeps it open and the store's health true.
+    pub(crate) fn keep_alive(&self) {
+        let mut state = self.state.lock();
+        if !std::mem::take(&mut state.is_link_used) {
+            state.wants_heartbeat = true;
+            self.has_work.notify_one();
+        }
+    }
+
+    pub(crate) fn link(&self) -> Option<Arc<Link>> {
+        match &self.state.lock().status {
+            Status::Up(link) => Some(Arc::clone(link)),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn last_address(&self) -> Option<Address> {
+        self.state.lock().address.clone()
+    }
+
+    /// Whether Redis has heard all that it can be told.
+    pub(crate) fn is_drained(&self) -> bool {
+        let state = self.state.lock();
+        matches!(state.status, Status::Down(_))
+            || (state.queue.is_empty() && state.calls.is_empty() && !state.leases.is_any_due())
+    }
+}
+
+impl State {
+    /// The link, if the background thread has nothing under way that a question must follow, or
+    /// could join.
+    fn quiet_link(&self) -> Option<&Arc<Link>> {
+        let Status::Up(link) = &self.status else { return None };
+        let is_quiet =
+            self.migrating_until.is_none() && self.calls.iter().all(|call| call.shortcut.is_some());
+        is_quiet.then_some(link)
+    }
+}
+
+pub(crate) fn fail(waiters: impl IntoIterator<Item = Waiter>, error: &StoreError) {
+    waiters.into_iter().for_each(|waiter| waiter.reply.send(Err(error.clone())));
+}

@@ -1,0 +1,168 @@
+//! A lane's failures and deadlines.
+
+use std::{
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::{Duration, Instant},
+};
+
+use super::{Item, Lane, Load, State, Status, Waiter, Work, fail};
+use crate::{
+    net::{Fault, Kind, Link},
+    store::Shared,
+};
+
+/// How long after the last sign of a migration batches are tried again.
+const MIGRATION: Duration = Duration::from_millis(250);
+
+impl Lane {
+    pub(crate) fn connected(&self, link: Arc<Link>) {
+        let mut state = self.state.lock();
+        (state.address, state.migrating_until) = (Some(link.address.clone()), None);
+        state.status = Status::Up(link);
+        // The server may be a new one, or have let the leases lapse.
+        state.leases.renew_all();
+        self.is_down.store(false, Relaxed);
+        self.has_work.notify_one();
+    }
+
+    /// Stops using `link`. Work waits for the next.
+    pub(crate) fn disconnect(&self, link: &Arc<Link>) {
+        let mut state = self.state.lock();
+        if state.is_on(link) {
+            (state.status, state.offer) = (Status::Connecting, None);
+            self.lost_link.notify_one();
+        }
+    }
+
+    /// Fails the work that waits, and all that comes until the lane is connected again.
+    pub(crate) fn go_down(&self, shared: &Shared, fault: &Fault) {
+        shared.log.failed(fault);
+        let mut state = self.state.lock();
+        (state.status, state.offer) = (Status::Down(fault.error.clone()), None);
+        self.is_down.store(true, Relaxed);
+        let (queue, calls) = (std::mem::take(&mut state.queue), std::mem::take(&mut state.calls));
+        drop(state);
+        self.lost_link.notify_one();
+        fail(calls.into_iter().flat_map(|call| call.waiters).flatten(), &fault.error);
+        fail(queue.into_iter().filter_map(|item| item.waiter), &fault.error);
+    }
+
+    /// Closes a call that failed. Its work is sent again only if it is known not to have run.
+    pub(crate) fn failed(&self, shared: &Shared, load: Load, fault: &Fault) {
+        let Load { number, link, totals, works, .. } = load;
+        let mut state = self.state.lock();
+        totals.iter().for_each(|total| state.leases.doubt(total));
+        let Some(call) = self.end_call(&mut state, number) else { return };
+        let is_current = state.is_on(&link);
+        match &fault.kind {
+            Kind::Ask(_) | Kind::Scattered => {
+                state.migrating_until = Some(Instant::now() + MIGRATION)
+            }
+            Kind::Moved(target) if is_current => state.address = Some(target.clone()),
+            Kind::Moved(_) | Kind::Demoted => {}
+            Kind::Broken | Kind::Unavailable | Kind::Mistake => {
+                // A link that has broken says so itself; a shortcut only casts doubt on it.
+                state.wants_heartbeat = true;
+                drop(state);
+                self.has_work.notify_one();
+                if is_current && fault.kind != Kind::Broken {
+                    self.go_down(shared, fault);
+                }
+                return fail(call.waiters.into_iter().flatten(), &fault.error);
+            }
+        }
+        let items = works.into_iter().zip(call.waiters).map(|(work, waiter)| Item { work, waiter });
+        for item in items.filter(Item::is_wanted).rev() {
+            state.queue.push_front(item);
+        }
+        state.offer = None;
+        if matches!(fault.kind, Kind::Moved(_) | Kind::Demoted) && is_current {
+            state.status = Status::Connecting;
+            self.lost_link.notify_one();
+        }
+        drop(state);
+        if fault.kind == Kind::Demoted {
+            shared.servers.forget(&link);
+        }
+        self.has_work.notify_one();
+    }
+
+    /// Closes a call whose carrier is gone.
+    pub(crate) fn abandon(&self, number: u64) {
+        let call = self.end_call(&mut self.state.lock(), number);
+        drop(call);
+    }
+
+    /// Fails whatever would be overdue by the next tick. Returns whether to tick again.
+    pub(crate) fn tick(&self, shared: &Shared, tick: Duration) -> bool {
+        let (now, timeout) = (Instant::now(), shared.settings.timeout);
+        let mut state = self.state.lock();
+        state.migrating_until.take_if(|until| *until <= now);
+        if state.doubt_shortcuts(now, tick) {
+            self.has_work.notify_one();
+        }
+        let mut overdue = state.take_overdue(now + tick);
+        let silent: Vec<_> =
+            state.calls.extract_if(.., |call| call.sent_at + timeout <= now + tick).collect();
+        let mut is_down = !overdue.is_empty() && matches!(state.status, Status::Connecting);
+        is_down |= silent.iter().any(|call| call.shortcut.is_none() && state.is_on(&call.link));
+        let is_busy = std::mem::take(&mut state.is_stirred)
+            || !state.queue.is_empty()
+            || !state.calls.is_empty();
+        if overdue.is_empty() && silent.is_empty() {
+            return is_busy;
+        }
+        let fault = Fault::silent(
+            state.address.as_ref().unwrap_or(shared.servers.first_address()),
+            timeout,
+        );
+        drop(state);
+        if is_down {
+            self.go_down(shared, &fault);
+        }
+        for call in silent {
+            call.shortcut.as_ref().map_or(&call.link.closed, |shortcut| &shortcut.closed).cancel();
+            overdue.extend(call.waiters.into_iter().flatten());
+        }
+        self.has_work.notify_one();
+        fail(overdue, &fault.error);
+        true
+    }
+}
+
+impl Item {
+    fn is_wanted(&self) -> bool {
+        self.waiter.is_some() || matches!(self.work, Work::Amend(_))
+    }
+}
+
+impl State {
+    fn is_on(&self, link: &Arc<Link>) -> bool {
+        matches!(&self.status, Status::Up(own) if Arc::ptr_eq(own, link))
+    }
+
+    fn take_overdue(&mut self, by: Instant) -> Vec<Waiter> {
+        let queued = self.queue.iter_mut().map(|item| &mut item.waiter);
+        let waiters = self.calls.iter_mut().flat_map(|call| &mut call.waiters).chain(queued);
+        let overdue: Vec<_> =
+            waiters.filter_map(|waiter| waiter.take_if(|waiter| waiter.deadline <= by)).collect();
+        if !overdue.is_empty() {
+            self.queue.retain(Item::is_wanted);
+        }
+        overdue
+    }
+
+    /// A shortcut that is slow may be on a runtime that is busy or blocked, so it is rested, and the
+    /// background thread finds out how Redis is. Returns whether that has work to do.
+    fn doubt_shortcuts(&mut self, now: Instant, tick: Duration) -> bool {
+        let untaken = self.offer.take_if(|offer| std::mem::replace(&mut offer.has_seen_tick, true));
+        untaken.iter().for_each(|offer| offer.shortcut.rest());
+        for call in self.calls.iter().filter(|call| call.sent_at + tick <= now) {
+            if let Some(shortcut) = &call.shortcut {
+                shortcut.rest();
+                self.wants_heartbeat = true;
+            }
+        }
+        untaken.is_some() || self.wants_heartbeat
+    }
+}

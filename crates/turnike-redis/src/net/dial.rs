@@ -1,0 +1,109 @@
+//! Opening one connection, on the runtime that asks for it. Nothing here needs a timer.
+
+use std::io;
+
+use futures_util::future::select_ok;
+use redis::{AsyncConnectionConfig, RedisConnectionInfo, aio::MultiplexedConnection};
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    net::{TcpStream, lookup_host},
+};
+use tokio_util::sync::CancellationToken;
+
+use super::{Address, Fault, Kind};
+use crate::{RedisSettings, SettingsError};
+
+#[derive(Clone)]
+pub(super) struct Dialer {
+    login: RedisConnectionInfo,
+    #[cfg(feature = "tls")]
+    tls: Option<super::tls::Tls>,
+}
+
+impl Dialer {
+    #[cfg(feature = "tls")]
+    pub(super) fn new(settings: &RedisSettings, is_tls: bool) -> Result<Self, SettingsError> {
+        let tls = is_tls.then(|| super::tls::Tls::new(settings)).transpose()?;
+        Ok(Self { login: RedisConnectionInfo::default(), tls })
+    }
+
+    #[cfg(not(feature = "tls"))]
+    pub(super) fn new(_: &RedisSettings, is_tls: bool) -> Result<Self, SettingsError> {
+        if is_tls {
+            return Err(crate::settings::invalid(
+                "url",
+                "rediss:// needs the `tls` feature of turnike-redis",
+            ));
+        }
+        Ok(Self { login: RedisConnectionInfo::default() })
+    }
+
+    pub(super) fn with_login(&self, login: RedisConnectionInfo) -> Self {
+        let mut dialer = self.clone();
+        dialer.login = login.set_skip_set_lib_name();
+        dialer
+    }
+
+    /// A connection that ends when `closed` is cancelled, and cancels it when it ends.
+    pub(super) async fn dial(
+        &self,
+        address: &Address,
+        closed: CancellationToken,
+    ) -> Result<MultiplexedConnection, Fault> {
+        let unreachable = |error: io::Error| {
+            Fault::new(Kind::Broken, address, format_args!("cannot be reached ({error})"))
+        };
+        match address {
+            Address::Tcp(host, port) => {
+                let stream = connect(host, *port).await.map_err(unreachable)?;
+                #[cfg(feature = "tls")]
+                if let Some(tls) = &self.tls {
+                    return self
+                        .log_in(address, tls.secure(address, host, stream).await?, closed)
+                        .await;
+                }
+                self.log_in(address, stream, closed).await
+            }
+            #[cfg(unix)]
+            Address::Unix(path) => {
+                let stream = tokio::net::UnixStream::connect(path).await.map_err(unreachable)?;
+                self.log_in(address, stream, closed).await
+            }
+            #[cfg(not(unix))]
+            Address::Unix(_) => Err(unreachable(io::ErrorKind::Unsupported.into())),
+        }
+    }
+
+    async fn log_in(
+        &self,
+        address: &Address,
+        stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+        closed: CancellationToken,
+    ) -> Result<MultiplexedConnection, Fault> {
+        let config =
+            AsyncConnectionConfig::new().set_response_timeout(None).set_connection_timeout(None);
+        let (connection, driver) =
+            MultiplexedConnection::new_with_config(&self.login, stream, config)
+                .await
+                .map_err(|error| Fault::of(&error, address, false))?;
+        tokio::spawn(async move {
+            let _on_end = closed.drop_guard_ref();
+            closed.run_until_cancelled(driver).await;
+        });
+        Ok(connection)
+    }
+}
+
+/// Tries all of the host's addresses at once, so that one that is silent does not hide the others.
+async fn connect(host: &str, port: u16) -> io::Result<TcpStream> {
+    let attempts: Vec<_> = lookup_host((host, port))
+        .await?
+        .map(|address| Box::pin(TcpStream::connect(address)))
+        .collect();
+    if attempts.is_empty() {
+        return Err(io::ErrorKind::AddrNotAvailable.into());
+    }
+    let (stream, _) = select_ok(attempts).await?;
+    stream.set_nodelay(true)?;
+    Ok(stream)
+}

@@ -1,0 +1,14 @@
+//! Finding the right server and connecting to it.
+
+mod dial;
+mod fault;
+mod link;
+mod servers;
+#[cfg(feature = "tls")]
+mod tls;
+mod url;
+
+pub(crate) use fault::{Fault, Kind};
+pub(crate) use link::Link;
+pub(crate) use servers::Servers;
+pub(crate) use url::{Address, Url};

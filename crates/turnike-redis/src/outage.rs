@@ -1,0 +1,70 @@
+//! What the log says of Redis: an outage once, however many requests and attempts it spans.
+
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+use crate::net::{Fault, Kind};
+
+/// A server that fails again within this long has not recovered.
+const SETTLED: Duration = Duration::from_secs(2);
+
+const CORRUPTION_REPORTS: Duration = Duration::from_secs(60);
+
+#[derive(Debug, Default)]
+pub(crate) struct OutageLog {
+    outage: Mutex<Option<Outage>>,
+    corruption_told_at: Mutex<Option<Instant>>,
+}
+
+#[derive(Debug)]
+struct Outage {
+    began: Instant,
+    last_failure: Instant,
+    is_mistake_told: bool,
+}
+
+impl OutageLog {
+    pub(crate) fn failed(&self, fault: &Fault) {
+        let (now, is_mistake) = (Instant::now(), fault.kind == Kind::Mistake);
+        let mut outage = self.outage.lock();
+        let is_new = outage.is_none();
+        let known =
+            outage.get_or_insert(Outage { began: now, last_failure: now, is_mistake_told: false });
+        let is_new_mistake = is_mistake && !known.is_mistake_told;
+        known.last_failure = now;
+        known.is_mistake_told |= is_mistake;
+        drop(outage);
+        if is_new_mistake {
+            tracing::error!(
+                "{}. Until that is fixed, shared limits follow `on_error`",
+                fault.error
+            );
+        } else if is_new {
+            tracing::warn!("{}. Until it is back, shared limits follow `on_error`", fault.error);
+        }
+    }
+
+    /// To be called now and then while all is well.
+    pub(crate) fn healthy(&self) {
+        let over = self.outage.lock().take_if(|outage| outage.last_failure.elapsed() >= SETTLED);
+        if let Some(Outage { began, last_failure, .. }) = over {
+            tracing::info!(
+                "Redis is back after about {:.1?}, and limits are shared again",
+                last_failure - began
+            );
+        }
+    }
+
+    pub(crate) fn found_corrupt(&self, keys: u64) {
+        let mut told_at = self.corruption_told_at.lock();
+        if told_at.is_none_or(|at| at.elapsed() >= CORRUPTION_REPORTS) {
+            *told_at = Some(Instant::now());
+            drop(told_at);
+            tracing::warn!(
+                keys,
+                "Redis held something else than a count under the prefix; those keys start afresh"
+            );
+        }
+    }
+}

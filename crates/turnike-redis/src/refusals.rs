@@ -1,0 +1,151 @@
+//! The memory of refusals, which answers a flood without asking Redis.
+//!
+//! A refusal is repeated only to the very same question, and only while this process has neither
+//! charged nor amended any of its keys. What other processes do shows after [`MAX_AGE`] at most.
+
+use std::{
+    hash::BuildHasher,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::SeqCst},
+    },
+};
+
+use foldhash::fast::RandomState;
+use parking_lot::Mutex;
+use turnike_core::{
+    clock::{Clock, Nanos},
+    store::{Charge, Question, Reading, Room},
+};
+
+const MAX_AGE: Nanos = 500_000_000;
+
+/// The size of both tables. Keys that share a slot only cost each other a trip to Redis.
+const SLOTS: usize = 16_384;
+
+/// A key's word counts its amendments under way below this bit, and its changes from it up.
+const CHANGE: u64 = 1 << 24;
+
+pub(crate) struct Refusals {
+    clock: Clock,
+    hasher: RandomState,
+    words: Arc<[AtomicU64]>,
+    memories: Box<[Mutex<Option<Box<Memory>>>]>,
+}
+
+struct Memory {
+    question: Question,
+    readings: Vec<Reading>,
+    version: Version,
+    heard_at: Nanos,
+    until: Nanos,
+}
+
+/// Differs after any change to a question's keys.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Version(u64);
+
+/// An amendment under way, during which its key's refusals are neither kept nor repeated.
+pub(crate) struct Amending {
+    words: Arc<[AtomicU64]>,
+    slot: usize,
+}
+
+impl Drop for Amending {
+    fn drop(&mut self) {
+        self.words[self.slot].fetch_add(CHANGE - 1, SeqCst);
+    }
+}
+
+impl Refusals {
+    pub(crate) fn new(clock: Clock) -> Self {
+        Self {
+            clock,
+            hasher: RandomState::default(),
+            words: (0..SLOTS).map(|_| AtomicU64::new(0)).collect(),
+            memories: (0..SLOTS).map(|_| Mutex::new(None)).collect(),
+        }
+    }
+
+    pub(crate) fn now(&self) -> Nanos {
+        self.clock.precise()
+    }
+
+    fn slot(&self, charge: &Charge) -> usize {
+        self.hasher.hash_one((&charge.limit, charge.key)) as usize % SLOTS
+    }
+
+    fn memory(&self, question: &Question) -> &Mutex<Option<Box<Memory>>> {
+        let slots = question.charges.iter().map(|charge| self.slot(charge));
+        &self.memories[slots.sum::<usize>() % SLOTS]
+    }
+
+    /// To be taken before a question is sent. `None` while one of its keys is being amended.
+    pub(crate) fn version(&self, question: &Question) -> Option<Version> {
+        let add = |sum: u64, charge| {
+            let word = self.words[self.slot(charge)].load(SeqCst);
+            word.is_multiple_of(CHANGE).then(|| sum.wrapping_add(word))
+        };
+        question.charges.iter().try_fold(0, add).map(Version)
+    }
+
+    pub(crate) fn amending(&self, charge: &Charge) -> Amending {
+        let slot = self.slot(charge);
+        self.words[slot].fetch_add(1, SeqCst);
+        Amending { words: Arc::clone(&self.words), slot }
+    }
+
+    pub(crate) fn note_charged(&self, question: &Question) {
+        for charge in question.charges.iter().filter(|charge| charge.cost > 0) {
+            self.words[self.slot(charge)].fetch_add(CHANGE, SeqCst);
+        }
+    }
+
+    /// Keeps the answer to a question sent at `asked_at`, if only time can change it.
+    pub(crate) fn note(
+        &self,
+        question: &Question,
+        readings: &[Reading],
+        version: Version,
+        asked_at: Nanos,
+    ) {
+        let (mut is_refused, mut lasts) = (false, MAX_AGE);
+        for (charge, reading) in question.charges.iter().zip(readings) {
+            match reading.room {
+                Room::Now => continue,
+                Room::OnRelease => return,
+                Room::After(wait) => lasts = lasts.min(wait),
+                Room::Never => {}
+            }
+            is_refused |= !charge.shadow && charge.cost > 0;
+        }
+        if is_refused {
+            // Redis read its clock between the two moments. Ending early refuses nobody who is due,
+            // and counting down from late tells nobody to come back too soon.
+            let (until, heard_at) = (asked_at + lasts, self.now());
+            let (asked, readings) = (question.clone(), readings.to_vec());
+            let memory = Box::new(Memory { question: asked, readings, version, heard_at, until });
+            *self.memory(question).lock() = Some(memory);
+        }
+    }
+
+    pub(crate) fn recall(&self, question: &Question) -> Option<Vec<Reading>> {
+        let mut slot = self.memory(question).lock();
+        let memory = slot.as_ref().filter(|memory| memory.question == *question)?;
+        let now = self.now();
+        if now >= memory.until || self.version(question) != Some(memory.version) {
+            *slot = None;
+            return None;
+        }
+        let age = now.saturating_sub(memory.heard_at);
+        let aged = |reading: &Reading| Reading {
+            room: match reading.room {
+                Room::After(wait) => Room::After(wait.saturating_sub(age)),
+                room => room,
+            },
+            reset_in: reading.reset_in.saturating_sub(age),
+            ..*reading
+        };
+        Some(memory.readings.iter().map(aged).collect())
+    }
+}

@@ -1,0 +1,7 @@
+#!lua
+-- Runs each command that decisions need, so that a server is taken for ready only when it is.
+local time = redis.call('TIME')
+redis.call('SET', KEYS[1], '', 'EXAT', time[1] + 60)
+redis.call('SETRANGE', KEYS[1], '0', 'x')
+redis.call('MGET', unpack(KEYS))
+return redis.call('DEL', KEYS[1])

@@ -1,0 +1,57 @@
+//! A charge's numbers as the script wants them. What needs more than 53 bits is worked out here.
+
+use std::time::Duration;
+
+use turnike_core::{
+    Algorithm,
+    store::{MAX_DEBT, MAX_USED, Rule},
+};
+
+use super::{MICROSECOND, push_number};
+
+/// What many charges of a batch have in common, and so is sent once.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Terms {
+    pub(super) rule: Rule,
+    pub(super) cost: u64,
+    pub(super) shadow: bool,
+    pub(super) stamp: u64,
+}
+
+impl Terms {
+    pub(super) fn encode(&self, lease: Duration, input: &mut Vec<u8>) {
+        let Self { rule, cost, shadow, stamp } = *self;
+        let (algorithm, span) = match rule.algorithm {
+            Algorithm::Fixed => (0, rule.period / MICROSECOND),
+            Algorithm::Sliding => (1, rule.period / MICROSECOND),
+            Algorithm::Bucket => (2, rule.count),
+            Algorithm::Concurrency => (3, lease.as_micros() as u64),
+        };
+        input.extend([algorithm, shadow.into()]);
+        push_number(span, input);
+        push_number(rule.segment / MICROSECOND, input);
+        push_permits(&rule, cost, input);
+        match rule.capacity.checked_sub(cost.max(1)) {
+            Some(allowed) => push_permits(&rule, allowed, input),
+            // Less than any usage, so that it never fits.
+            None => input.extend([-1.0_f64, 0.0].into_iter().flat_map(f64::to_le_bytes)),
+        }
+        push_permits(&rule, MAX_USED, input);
+        push_number(stamp, input);
+    }
+}
+
+/// As a whole and a part. For a bucket, they are the time that the permits take to refill.
+fn push_permits(rule: &Rule, permits: u64, input: &mut Vec<u8>) {
+    let permits = permits.min(MAX_USED);
+    let (whole, part) = if rule.algorithm == Algorithm::Bucket {
+        let count = u128::from(rule.count);
+        let parts = (u128::from(permits) * u128::from(rule.period / MICROSECOND))
+            .min(u128::from(MAX_DEBT / MICROSECOND) * count);
+        ((parts / count) as u64, (parts % count) as u64)
+    } else {
+        (permits, 0)
+    };
+    push_number(whole, input);
+    push_number(part, input);
+}
