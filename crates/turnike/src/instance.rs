@@ -60,6 +60,8 @@ pub(crate) struct Shared {
     pub(crate) layers: AtomicUsize,
     #[cfg(feature = "file")]
     pub(crate) source: Mutex<Option<crate::file::Source>>,
+    #[cfg(feature = "watch")]
+    pub(crate) watching: Mutex<Option<crate::file::Watching>>,
 }
 
 impl Turnike {
@@ -94,6 +96,8 @@ impl Turnike {
             layers: AtomicUsize::new(0),
             #[cfg(feature = "file")]
             source: Mutex::new(builder.source),
+            #[cfg(feature = "watch")]
+            watching: Mutex::default(),
         })))
     }
 

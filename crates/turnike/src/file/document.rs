@@ -140,6 +140,11 @@ impl Document {
         })
     }
 
+    #[cfg(feature = "watch")]
+    pub(super) fn has_same_text(&self, other: &Self) -> bool {
+        self.0.text == other.0.text
+    }
+
     pub(super) fn root(&self) -> &Node {
         &self.0.root
     }

@@ -24,11 +24,15 @@ mod lower;
 mod spec;
 mod tree;
 mod values;
+#[cfg(feature = "watch")]
+mod watch;
 
 use std::{fmt, ops::Deref, path::Path};
 
 #[cfg(feature = "schema")]
 pub use self::spec::schema;
+#[cfg(feature = "watch")]
+pub use self::watch::{Watcher, Watching};
 pub use self::{
     document::{Document, MAX_BYTES},
     values::{ParseError, Rate, TimeSpan},

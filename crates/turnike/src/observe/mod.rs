@@ -4,6 +4,8 @@ mod client;
 mod inspect;
 mod log;
 mod most_refused;
+#[cfg(feature = "prometheus")]
+pub mod prometheus;
 mod statistics;
 mod tally;
 mod watch;
