@@ -114,13 +114,13 @@ impl<K: BenchKey> Load<K> {
     fn visit(&self, keys: &[K], first: usize, calls: usize, ask: impl Fn(&K) -> bool) -> Round {
         let mut keys = keys.iter().cycle();
         keys.nth(first);
-        if !self.is_fenced {
-            return Round::of(calls, |_| keys.next().is_some_and(&ask));
-        }
+        let is_fenced = self.is_fenced;
         Round::of(calls, |_| {
-            // Reading the precise clock waits for all earlier instructions, so calls cannot
-            // overlap. Its time is in every contestant's figure.
-            std::hint::black_box(std::time::Instant::now());
+            if is_fenced {
+                // Reading the precise clock waits for all earlier instructions, so calls cannot
+                // overlap. Its time is in every contestant's figure.
+                std::hint::black_box(std::time::Instant::now());
+            }
             keys.next().is_some_and(&ask)
         })
     }

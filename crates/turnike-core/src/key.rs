@@ -42,6 +42,9 @@ const DIGEST: u8 = 7;
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Key(pub(crate) [u64; 4]);
 
+/// A [`Key`] in the form that a call takes in registers, so that it need not be written to memory.
+pub(crate) type Halves = (u128, u128);
+
 impl Key {
     /// The key of a budget that everyone shares.
     pub const EVERYONE: Self = Self([0, (Kind::Combined as u64) << 61, 0, 0]);
@@ -56,15 +59,14 @@ impl Key {
         bytes
     }
 
-    /// Passing these to a rare call spares the usual path a copy of the key in memory.
     #[inline(always)]
-    pub(crate) fn into_halves(self) -> (u128, u128) {
+    pub(crate) fn into_halves(self) -> Halves {
         let [a, b, c, d] = self.0.map(u128::from);
         (a | b << 64, c | d << 64)
     }
 
     #[inline(always)]
-    pub(crate) fn from_halves((head, tail): (u128, u128)) -> Self {
+    pub(crate) fn from_halves((head, tail): Halves) -> Self {
         Self([head as u64, (head >> 64) as u64, tail as u64, (tail >> 64) as u64])
     }
 

@@ -1,6 +1,6 @@
 //! What a decision tells its caller.
 
-use std::{cmp::Reverse, error::Error, fmt, time::Duration};
+use std::{error::Error, fmt, time::Duration};
 
 use crate::{algorithm::Reading, clock::Nanos};
 
@@ -37,7 +37,14 @@ impl Quota {
     /// The one with fewer permits left, then with the later reset.
     #[inline]
     pub(crate) fn tighter(self, other: Self) -> Self {
-        std::cmp::min_by_key(self, other, |quota| (quota.remaining, Reverse(quota.reset_in)))
+        // Field by field: copying a whole quota that was just written would stall.
+        let is_other = (other.remaining, self.reset_in) < (self.remaining, other.reset_in);
+        let pick = |own, others| if is_other { others } else { own };
+        Self {
+            limit: pick(self.limit, other.limit),
+            remaining: pick(self.remaining, other.remaining),
+            reset_in: pick(self.reset_in, other.reset_in),
+        }
     }
 }
 
@@ -58,6 +65,8 @@ pub struct Usage {
 /// Why a request was refused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
+// A whole word leaves no padding in a refusal, which results would copy in slow, odd pieces.
+#[repr(u64)]
 pub enum Reason {
     /// A window or a bucket has no room.
     Rate,

@@ -18,7 +18,7 @@ pub struct Permit {
 
 #[derive(Debug)]
 enum Kept {
-    Hold { _permits: Hold },
+    Hold(Hold),
     Grant(Grant),
 }
 
@@ -36,7 +36,7 @@ impl Permit {
 
     #[inline]
     pub(crate) fn holding(permits: Hold) -> Self {
-        Self { quota: None, kept: ManuallyDrop::new(Some(Kept::Hold { _permits: permits })) }
+        Self { quota: None, kept: ManuallyDrop::new(Some(Kept::Hold(permits))) }
     }
 
     /// The same permit in a new place. One that a call wrote has to live in memory, and so would
@@ -63,8 +63,13 @@ impl Drop for Permit {
     fn drop(&mut self) {
         #[inline(never)]
         fn let_go(_: Option<Kept>) {}
-        if self.kept.is_some() {
-            let_go(self.kept.take());
+        if self.kept.is_none() {
+            return;
+        }
+        std::hint::cold_path();
+        match self.kept.take() {
+            Some(Kept::Hold(permits)) => permits.release(),
+            other => let_go(other),
         }
     }
 }

@@ -3,6 +3,8 @@
 //! All amounts are in units of 1/`period` token. A nanosecond refills exactly `count` of them, so
 //! nothing is ever rounded and no rate drifts.
 
+use std::hint::cold_path;
+
 use super::{MAX_DEBT, MAX_USED, Room, Rule, State};
 use crate::clock::{MICROSECOND, Nanos};
 
@@ -27,6 +29,7 @@ impl Bucket {
         let debt = if debt >> 61 == 0 {
             debt
         } else {
+            cold_path();
             debt.min(product(MAX_USED, rule.period)).min(product(MAX_DEBT, rule.count))
         };
         self.full_at = product(now, rule.count) + debt;
@@ -102,6 +105,9 @@ fn quotient_up(units: u128, divisor: u64) -> u64 {
     match u64::try_from(units) {
         // One instruction, where the wide division is a call.
         Ok(units) => units.div_ceil(divisor),
-        Err(_) => units.div_ceil(divisor.into()) as u64,
+        Err(_) => {
+            cold_path();
+            units.div_ceil(divisor.into()) as u64
+        }
     }
 }

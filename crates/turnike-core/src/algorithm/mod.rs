@@ -121,7 +121,10 @@ pub(crate) trait State: Clone + Default {
         self.expire(rule, now);
         let room = match rule.capacity.checked_sub(cost.max(1)) {
             Some(allowed) => self.room(rule, now, allowed),
-            None => Room::Never,
+            None => {
+                std::hint::cold_path();
+                Room::Never
+            }
         };
         let fits = matches!(room, Room::Now);
         if commit(fits) && fits && cost > 0 {

@@ -98,7 +98,11 @@ impl Sliding {
 #[inline(always)]
 fn same_segment(rule: &Rule, earlier: Nanos, later: Nanos) -> bool {
     // On the coarse clock they are often equal, which spares the division.
-    later == earlier || later - earlier <= later.saturating_sub(rule.period) % rule.segment
+    if later == earlier {
+        return true;
+    }
+    std::hint::cold_path();
+    later - earlier <= later.saturating_sub(rule.period) % rule.segment
 }
 
 impl State for Sliding {

@@ -55,7 +55,10 @@ impl Clock {
     pub fn coarse(&self) -> Nanos {
         match &self.0 {
             Source::System(clock) => clock.ticks.coarse(),
-            Source::Manual(clock) => clock.now(),
+            Source::Manual(clock) => {
+                std::hint::cold_path();
+                clock.now()
+            }
         }
     }
 

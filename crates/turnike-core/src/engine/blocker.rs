@@ -19,7 +19,7 @@ const STORE_POLL: Nanos = 25_000_000;
 pub(super) const UNAVAILABLE: Refusal =
     Refusal { reason: Reason::StoreUnavailable, retry_in: SUGGESTED_RETRY, quota: None };
 
-pub(super) const BUSY: Refusal = Refusal { reason: Reason::Concurrency, ..UNAVAILABLE };
+pub(crate) const BUSY: Refusal = Refusal { reason: Reason::Concurrency, ..UNAVAILABLE };
 
 /// Whether every limit that blocks a newcomer has a queue, and the longest one's has room.
 #[inline]

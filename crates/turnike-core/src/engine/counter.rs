@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use super::Core;
 use crate::{
     Algorithm, Stats, WaitTimes,
-    key::Key,
+    key::{Halves, Key},
     memory::{Backlog, Change, Shard, Spot, Table},
     store::{Amendment, Charge},
     terms::Terms,
@@ -144,15 +144,16 @@ impl Counter {
         if let (true, Change::Amend(Amendment::Refund { .. }, permits)) =
             (self.is_concurrency(), change)
         {
-            return self.release(key, permits);
+            return self.release(key.into_halves(), permits);
         }
         let now = self.core().clock.precise();
         self.alter(key, |shard, spot| shard.change(spot, now, change));
     }
 
     /// Returns concurrency permits in memory, and gives the key's waiters a turn.
-    pub(super) fn release(&self, key: &Key, permits: u64) {
-        self.alter(key, |shard, spot| shard.release(spot, permits));
+    #[inline]
+    pub(super) fn release(&self, key: Halves, permits: u64) {
+        self.alter(&Key::from_halves(key), |shard, spot| shard.release(spot, permits));
     }
 
     #[inline(always)]
@@ -163,7 +164,7 @@ impl Counter {
         let has_waiters = shard.backlog(key).is_some();
         drop(shard);
         if has_waiters {
-            self.core().poke(self, *key);
+            self.core().poke(self, key.into_halves());
         }
     }
 

@@ -3,12 +3,14 @@
 //! It locks and charges as [`in_memory`](super::in_memory) does, and leaves out the claims, which
 //! cost more than the decision. Whatever it cannot finish it leaves untouched for the full path.
 
-use super::{Counter, Engine, blocker};
+use std::hint::cold_path;
+
+use super::{Counter, Engine};
 use crate::{
     Quota, Reason, Refusal,
     algorithm::{Reading, Room},
     clock::{COARSE_LAG, Nanos},
-    key::Key,
+    key::{Halves, Key},
     memory::{Guard, Shard, Spot, Table},
 };
 
@@ -32,7 +34,7 @@ impl Engine {
         )
     }
 
-    /// Decides for a lone limit. The quota means nothing if that is a concurrency limit.
+    /// Decides for a lone rate limit and any key.
     #[inline(always)]
     pub(crate) fn decide_directly(&self, counter: &Counter, key: Key, cost: u64) -> Direct {
         let is_coarse = !counter.needs_precise_clock();
@@ -42,6 +44,17 @@ impl Engine {
         let mut shard = lock_plain(table, spot)?;
         let (reading, _) = shard.decide(spot, now, cost, |_| true);
         conclude(&mut shard, &reading, is_coarse)
+    }
+
+    /// Decides for a lone concurrency limit: whether the permits were taken.
+    pub(crate) fn hold_directly(&self, counter: &Counter, key: Halves, cost: u64) -> Option<bool> {
+        self.0.begin(true);
+        let table = counter.table();
+        let spot = table.spot(&Key::from_halves(key));
+        let mut shard = lock_plain(table, spot)?;
+        let room = shard.hold(spot, cost).filter(|room| *room != Room::Never)?;
+        *if room == Room::Now { &mut shard.admitted } else { &mut shard.refused } += 1;
+        Some(room == Room::Now)
     }
 
     /// Admits a request under rate limits, given in their locking order with their costs.
@@ -60,7 +73,11 @@ impl Engine {
 #[inline(always)]
 fn lock_plain<'a>(table: &'a Table, spot: Spot<'_>) -> Option<Guard<'a, Shard>> {
     let shard = table.lock(spot);
-    if shard.is_plain() { Some(shard) } else { None }
+    if shard.is_plain() {
+        return Some(shard);
+    }
+    cold_path();
+    None
 }
 
 #[inline(always)]
@@ -76,8 +93,10 @@ fn conclude(shard: &mut Shard, reading: &Reading, is_coarse: bool) -> Direct {
             retry_in: wait,
             quota: Some(Quota { reset_in: wait, ..quota }),
         },
-        Room::OnRelease => blocker::BUSY,
-        Room::After(_) | Room::Never => return None,
+        _ => {
+            cold_path();
+            return None;
+        }
     };
     shard.refused += 1;
     Some(Err(refusal))

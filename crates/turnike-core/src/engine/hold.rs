@@ -3,7 +3,7 @@
 use std::{ptr, sync::Arc};
 
 use super::Counter;
-use crate::key::Key;
+use crate::key::Halves;
 
 const HANDLE_BITS: u32 = 5;
 
@@ -16,11 +16,11 @@ pub(crate) struct Holds([Arc<Handle>; 1 << HANDLE_BITS]);
 #[repr(align(64))]
 struct Handle(Counter);
 
-/// Permits that return when this is dropped.
+/// Permits that their [`Permit`](crate::Permit) releases.
 #[derive(Debug)]
 pub(crate) struct Hold {
     handle: Arc<Handle>,
-    key: Key,
+    key: Halves,
     permits: u64,
 }
 
@@ -30,8 +30,8 @@ impl Holds {
     }
 
     /// Takes charge of permits that were just granted.
-    #[inline]
-    pub(crate) fn hold(&self, key: Key, permits: u64) -> Hold {
+    #[inline(always)]
+    pub(crate) fn hold(&self, key: Halves, permits: u64) -> Hold {
         thread_local!(static THREAD: u8 = const { 0 });
         let thread = THREAD.with(|local| ptr::from_ref(local).addr() as u64);
         let index = thread.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> (u64::BITS - HANDLE_BITS);
@@ -39,8 +39,16 @@ impl Holds {
     }
 }
 
-impl Drop for Hold {
-    fn drop(&mut self) {
-        self.handle.0.release(&self.key, self.permits);
+impl Hold {
+    #[inline(always)]
+    pub(crate) fn release(self) {
+        self.handle.release(self.key, self.permits);
+    }
+}
+
+impl Handle {
+    #[inline(never)]
+    fn release(self: Arc<Self>, key: Halves, permits: u64) {
+        self.0.release(key, permits);
     }
 }

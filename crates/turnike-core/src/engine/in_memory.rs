@@ -1,6 +1,6 @@
 //! Deciding a chain of claims in memory, atomically.
 
-use std::{borrow::Borrow, cmp::Ordering};
+use std::{borrow::Borrow, cmp::Ordering, hint::cold_path};
 
 use super::{
     Claim, Core, Counter, Place,
@@ -37,7 +37,12 @@ impl Core {
     /// The time of a decision, which first does its share of the sweeping.
     #[inline(always)]
     pub(super) fn begin(&self, is_coarse: bool) -> Nanos {
-        let now = if is_coarse { self.clock.coarse() } else { self.clock.precise() };
+        let now = if is_coarse {
+            self.clock.coarse()
+        } else {
+            cold_path();
+            self.clock.precise()
+        };
         self.sweeper.sweep_if_due(now);
         now
     }

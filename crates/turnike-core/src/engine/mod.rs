@@ -28,6 +28,7 @@ use std::{
 
 use parking_lot::Mutex;
 
+pub(crate) use blocker::BUSY;
 pub use claim::Claim;
 pub(crate) use claim::Place;
 pub use counter::Counter;

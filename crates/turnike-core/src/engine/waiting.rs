@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     clock::{Alarm, Nanos},
-    key::Key,
+    key::{Halves, Key},
     queue::Ticket,
     store::{Question, Reply, Store},
 };
@@ -147,8 +147,8 @@ impl Core {
     }
 
     #[cold]
-    pub(super) fn poke(&self, counter: &Counter, key: Key) {
-        self.waiting.queue.lock().poke(counter, key, self.clock.precise());
+    pub(super) fn poke(&self, counter: &Counter, key: Halves) {
+        self.waiting.queue.lock().poke(counter, Key::from_halves(key), self.clock.precise());
         self.serve();
     }
 

@@ -4,8 +4,8 @@ use smallvec::SmallVec;
 
 use crate::{
     Limit, LimitError, Permit, Refusal, Reservation, Stats, Usage,
-    engine::{Claim, Counter, Decided, Engine, Holds, Outcome, Patience, Terms},
-    key::Key,
+    engine::{BUSY, Claim, Counter, Decided, Engine, Holds, Outcome, Patience, Terms},
+    key::{Halves, Key},
     permit::WEIGHTED,
     store::StoreError,
 };
@@ -147,25 +147,31 @@ impl Chain {
         {
             return decided.map(Permit::of_rate);
         }
+        std::hint::cold_path();
+        if let Shape::Concurrency(counter, holds) = &self.shape
+            && let Some(is_held) = self.engine.hold_directly(counter, key.into_halves(), cost)
+        {
+            return if is_held {
+                Ok(Permit::holding(holds.hold(key.into_halves(), cost)))
+            } else {
+                Err(BUSY)
+            };
+        }
         self.try_out_of_line(key.into_halves(), cost).map(Permit::moved)
     }
 
     #[inline(never)]
-    fn try_out_of_line(&self, halves: (u128, u128), cost: u64) -> Result<Permit, Refusal> {
+    fn try_out_of_line(&self, halves: Halves, cost: u64) -> Result<Permit, Refusal> {
         let key = Key::from_halves(halves);
         let direct = match &self.shape {
             Shape::Rate(counter) => {
                 self.engine.decide_directly(counter, key, cost).map(|it| it.map(Permit::of_rate))
             }
-            Shape::Concurrency(counter, holds) => {
-                let decided = self.engine.decide_directly(counter, key, cost);
-                decided.map(|decided| decided.map(|_| Permit::holding(holds.hold(key, cost))))
-            }
             Shape::Rates => {
                 let links = self.links.iter().map(|link| (&link.counter, link.cost(cost)));
                 self.engine.admit_directly(links, &key).map(Permit::of_rate).map(Ok)
             }
-            Shape::Mixed => None,
+            Shape::Concurrency(..) | Shape::Mixed => None,
         };
         direct.unwrap_or_else(|| self.acquire_now(&Ask::new(key, cost)))
     }

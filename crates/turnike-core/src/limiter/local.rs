@@ -43,13 +43,13 @@ impl Limiter {
     }
 
     /// Takes a permit, and never waits.
-    #[inline]
+    #[inline(always)]
     pub fn try_acquire(&self, key: impl AsKey) -> Result<Permit, Refusal> {
         self.try_acquire_n(key, 1)
     }
 
     /// Takes `cost` permits, and never waits.
-    #[inline]
+    #[inline(always)]
     pub fn try_acquire_n(&self, key: impl AsKey, cost: u64) -> Result<Permit, Refusal> {
         self.0.try_now(self.key(key), cost)
     }
@@ -118,7 +118,7 @@ impl Limiter {
         self.0.update(&Vec::from_iter(limits))
     }
 
-    #[inline]
+    #[inline(always)]
     fn key(&self, key: impl AsKey) -> Key {
         key.as_key(self.0.engine().keys())
     }

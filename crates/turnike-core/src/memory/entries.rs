@@ -46,13 +46,16 @@ impl<const WORDS: usize, S: State> Keyed<WORDS, S> {
         self.0.insert_unique(spot.hash, (Self::words(spot), state), rehash);
     }
 
-    #[inline]
-    fn retain(&mut self, spot: Spot<'_>, stays: impl FnOnce(&mut S) -> bool) {
-        if let Ok(mut entry) = self.0.find_entry(spot.hash, Self::is(spot))
-            && !stays(&mut entry.get_mut().1)
-        {
+    #[inline(always)]
+    fn update<T>(&mut self, spot: Spot<'_>, change: impl FnOnce(&mut S) -> (T, bool)) -> T {
+        let rehash = |(words, _): &([u64; WORDS], S)| spot.layout.hash(words);
+        let entry = self.0.entry(spot.hash, Self::is(spot), rehash);
+        let mut entry = entry.or_insert_with(|| (Self::words(spot), S::default()));
+        let (result, stays) = change(&mut entry.get_mut().1);
+        if !stays {
             entry.remove();
         }
+        result
     }
 
     fn sweep(&mut self, layout: &Layout, mut is_idle: impl FnMut(&mut S) -> bool) {
@@ -98,13 +101,18 @@ impl<S: State> Entries<S> {
         Home::Cell
     }
 
-    /// Drops the key's entry unless it `stays`. Only for concurrency, whose entries are not counted.
-    #[inline]
-    pub(super) fn retain(&mut self, spot: Spot<'_>, stays: impl FnOnce(&mut S) -> bool) {
+    /// Changes the key's state, which keeps an entry if `change` says so. Only for concurrency,
+    /// whose entries are not counted.
+    #[inline(always)]
+    pub(super) fn update<T>(
+        &mut self,
+        spot: Spot<'_>,
+        change: impl FnOnce(&mut S) -> (T, bool),
+    ) -> T {
         if spot.key.is_narrow() {
-            self.narrow.retain(spot, stays)
+            self.narrow.update(spot, change)
         } else {
-            self.wide.retain(spot, stays)
+            self.wide.update(spot, change)
         }
     }
 

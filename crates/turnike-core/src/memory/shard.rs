@@ -1,11 +1,11 @@
 //! One lock's worth of a limit's keys.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, hint::cold_path};
 
 use super::{Layout, Spot, entries::Entries};
 use crate::{
     Algorithm, Stats,
-    algorithm::{Bucket, Fixed, Held, Reading, Rule, Sliding, State},
+    algorithm::{Bucket, Fixed, Held, Reading, Room, Rule, Sliding, State},
     clock::Nanos,
     key::Key,
     queue::Ticket,
@@ -132,7 +132,7 @@ impl Shard {
         })
     }
 
-    /// [`decide`](Self::decide) for a key that has an entry, charging whatever fits. The reading
+    /// [`decide`](Self::decide) for a rate limit's key with an entry. The reading
     /// goes to `conclude` in each algorithm's own code, where it never leaves the registers.
     #[inline(always)]
     pub(crate) fn decide_known<T>(
@@ -144,8 +144,16 @@ impl Shard {
     ) -> Option<T> {
         let now = self.time(now);
         let rule = self.terms.rule;
+        if matches!(self.book, Book::Held(_)) {
+            cold_path();
+            return None;
+        }
         with_entries!(&mut self.book, |entries| {
-            let reading = entries.get(spot)?.decide(&rule, now, cost, |_| true);
+            let Some(state) = entries.get(spot) else {
+                cold_path();
+                return None;
+            };
+            let reading = state.decide(&rule, now, cost, |_| true);
             conclude(self, reading)
         })
     }
@@ -166,15 +174,26 @@ impl Shard {
         with_entries!(&mut self.book, |entries| change_state(entries, spot, rule, now, change));
     }
 
-    /// Returns concurrency permits. A key's entry goes with its last one.
-    #[inline]
+    /// Takes concurrency permits, if there is room for them.
+    #[inline(always)]
+    pub(crate) fn hold(&mut self, spot: Spot<'_>, permits: u64) -> Option<Room> {
+        self.update_held(spot, |held, rule| held.decide(rule, 0, permits, |_| true).room)
+    }
+
+    #[inline(always)]
     pub(crate) fn release(&mut self, spot: Spot<'_>, permits: u64) {
-        if let Book::Held(entries) = &mut self.book {
-            entries.retain(spot, |held| {
-                held.refund(&self.terms.rule, 0, permits, 0);
-                !held.is_idle(&self.terms.rule, 0)
-            });
-        }
+        self.update_held(spot, |held, rule| held.refund(rule, 0, permits, 0));
+    }
+
+    /// A key's entry comes with its first permit and goes with its last.
+    #[inline(always)]
+    fn update_held<T>(
+        &mut self,
+        spot: Spot<'_>,
+        change: impl FnOnce(&mut Held, &Rule) -> T,
+    ) -> Option<T> {
+        let (Book::Held(entries), rule) = (&mut self.book, &self.terms.rule) else { return None };
+        Some(entries.update(spot, |held| (change(held, rule), !held.is_idle(rule, 0))))
     }
 
     #[inline]
