@@ -31,7 +31,7 @@ const ADMIT: Traffic =
 const REFUSE: Traffic = Traffic { name: "refuse", count: 1, period: HOUR, expect: Expect::Refused };
 /// Windows end all through the run. So short a period also takes the precise clock.
 const ROLL: Traffic =
-    Traffic { name: "roll", count: 5, period: Duration::from_millis(10), expect: Expect::Mixed };
+    Traffic { name: "roll", count: 1, period: Duration::from_millis(20), expect: Expect::Mixed };
 
 pub fn run(report: &mut Report) -> Result {
     let ticker = QuantaUpkeepClock::from_interval(Duration::from_millis(1))?;
