@@ -44,9 +44,10 @@ pub(crate) async fn drain(shared: &Shared) {
 async fn keep_connected(shared: Arc<Shared>, lane: usize) {
     let (lane, probe) = (&shared.lanes[lane], shared.names.probe(lane));
     loop {
-        match shared.servers.locate(&probe, lane.last_address()).await {
+        let start = Instant::now();
+        let is_located = match shared.servers.locate(&probe, lane.last_address()).await {
             Ok(link) => {
-                lane.connected(Arc::clone(&link));
+                lane.connected(&shared, Arc::clone(&link));
                 let (checker, checked) = (Arc::clone(&shared), Arc::clone(&link));
                 spawn(async move { checker.servers.check_eviction(&checked).await });
                 let lost = async {
@@ -59,10 +60,15 @@ async fn keep_connected(shared: Arc<Shared>, lane: usize) {
                     () = link.closed.cancelled() => lane.disconnect(&link),
                     () = shared.servers.until_deposed(&link.address) => lane.disconnect(&link),
                 }
+                true
             }
-            Err(fault) => lane.go_down(&shared, &fault),
-        }
-        sleep(if lane.health().is_ok() { RECONNECT } else { RETRY }).await;
+            Err(fault) => {
+                lane.go_down(&shared, &fault);
+                false
+            }
+        };
+        let was_up = lane.health().is_ok() || (is_located && start.elapsed() > RETRY);
+        sleep(if was_up { RECONNECT } else { RETRY }).await;
     }
 }
 
@@ -117,7 +123,7 @@ async fn keep_up(shared: Arc<Shared>) {
         let mut links: Vec<Arc<Link>> =
             shared.lanes.iter().filter_map(|lane| lane.link()).collect();
         if links.len() == shared.lanes.len() {
-            shared.log.healthy();
+            shared.log.healthy(&links[0].address);
         }
         links.sort_by_key(Arc::as_ptr);
         links.dedup_by_key(|link| Arc::as_ptr(link));

@@ -87,7 +87,7 @@ async fn exchange(
 
     let (mut results, corrupt) = Results::new(&reply).ok_or_else(|| Fault::garbled(address))?;
     if corrupt > 0 {
-        shared.log.found_corrupt(corrupt);
+        shared.log.found_corrupt(address, corrupt);
     }
     let mut outcomes: Vec<Option<(&Question, Outcome)>> = Vec::with_capacity(steps.len());
     for step in &steps {

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use crate::net::{Fault, Kind};
+use crate::net::{Address, Fault, Kind};
 
 /// A server that fails again within this long has not recovered.
 const SETTLED: Duration = Duration::from_secs(2);
@@ -46,24 +46,24 @@ impl OutageLog {
     }
 
     /// To be called now and then while all is well.
-    pub(crate) fn healthy(&self) {
+    pub(crate) fn healthy(&self, address: &Address) {
         let over = self.outage.lock().take_if(|outage| outage.last_failure.elapsed() >= SETTLED);
         if let Some(Outage { began, last_failure, .. }) = over {
             tracing::info!(
-                "Redis is back after about {:.1?}, and limits are shared again",
+                "Redis at {address} is back after about {:.1?}, and limits are shared again",
                 last_failure - began
             );
         }
     }
 
-    pub(crate) fn found_corrupt(&self, keys: u64) {
+    pub(crate) fn found_corrupt(&self, address: &Address, keys: u64) {
         let mut told_at = self.corruption_told_at.lock();
         if told_at.is_none_or(|at| at.elapsed() >= CORRUPTION_REPORTS) {
             *told_at = Some(Instant::now());
             drop(told_at);
             tracing::warn!(
                 keys,
-                "Redis held something else than a count under the prefix; those keys start afresh"
+                "Redis at {address} held something other than a count in a key, which starts afresh"
             );
         }
     }

@@ -17,12 +17,7 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use crate::{
-    call::carry,
-    lane::Lane,
-    net::{Address, Link},
-    store::Shared,
-};
+use crate::{call::carry, lane::Lane, net::Link, store::Shared};
 
 /// More questions at once than this are better off in the background thread's batches.
 const MAX_QUESTIONS: usize = 16;
@@ -64,11 +59,11 @@ pub(crate) enum Found {
     /// It is free, and now reserved.
     Free(Arc<Shortcut>),
     /// It is yet to be opened.
-    New(Arc<Shortcut>, Handle, Arc<Shared>, Address),
+    New(Arc<Shortcut>, Handle, Arc<Shared>, Arc<Link>),
 }
 
 impl Shortcuts {
-    pub(crate) fn find(&self, shared: &Arc<Shared>, link: &Link) -> Option<Found> {
+    pub(crate) fn find(&self, shared: &Arc<Shared>, link: &Arc<Link>) -> Option<Found> {
         let runtime =
             Handle::try_current().ok().filter(|runtime| runtime.id() != shared.runtime)?;
         let mut shortcuts = self.0.lock();
@@ -90,7 +85,7 @@ impl Shortcuts {
             has_offer: Notify::new(),
         });
         shortcuts.push(Arc::clone(&shortcut));
-        Some(Found::New(shortcut, runtime, Arc::clone(shared), link.address.clone()))
+        Some(Found::New(shortcut, runtime, Arc::clone(shared), Arc::clone(link)))
     }
 
     /// One round of upkeep. A shortcut that has ended stays listed for as long as an idle one, so
@@ -121,10 +116,10 @@ impl Found {
                 shortcut.lane.store(lane, SeqCst);
                 shortcut.has_offer.notify_one();
             }
-            Self::New(shortcut, runtime, shared, address) => {
+            Self::New(shortcut, runtime, shared, link) => {
                 runtime.spawn(async move {
                     let _on_end = Ending(&shortcut);
-                    shortcut.closed.run_until_cancelled(shortcut.serve(&shared, &address)).await;
+                    shortcut.closed.run_until_cancelled(shortcut.serve(&shared, link)).await;
                 });
             }
         }
@@ -149,8 +144,12 @@ impl Shortcut {
         self.is_resting.store(true, SeqCst);
     }
 
-    async fn serve(self: &Arc<Self>, shared: &Shared, address: &Address) {
-        let Ok(mut connection) = shared.servers.dial(address, self.closed.clone()).await else {
+    async fn serve(self: &Arc<Self>, shared: &Shared, link: Arc<Link>) {
+        // The link is not kept, since it closes its shortcuts by being dropped.
+        let (address, peers) = (link.address.clone(), link.peers.clone());
+        drop(link);
+        let Ok(mut connection) = shared.servers.dial(&address, peers, self.closed.clone()).await
+        else {
             return;
         };
         self.is_free.store(true, SeqCst);

@@ -5,7 +5,7 @@ use std::{
     hash::{BuildHasher, RandomState},
     sync::{
         Arc,
-        atomic::{AtomicBool, Ordering::SeqCst},
+        atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst},
     },
     thread,
     time::Instant,
@@ -50,6 +50,7 @@ pub(crate) struct Shared {
     pub(crate) names: Names,
     pub(crate) servers: Servers,
     pub(crate) lanes: Box<[Lane]>,
+    pub(crate) lanes_down: AtomicUsize,
     pub(crate) refusals: Refusals,
     pub(crate) log: OutageLog,
     /// The background thread's.
@@ -88,6 +89,7 @@ impl RedisStore {
             Builder::new_current_thread().enable_all().build().map_err(SettingsError::Thread)?;
         let shared = Arc::new(Shared {
             lanes: (0..names.lanes()).map(|index| Lane::new(index, names.lanes())).collect(),
+            lanes_down: AtomicUsize::new(0),
             settings,
             names,
             servers,
@@ -124,7 +126,7 @@ impl RedisStore {
 impl Store for RedisStore {
     fn answer_now(&self, question: &Question) -> Option<Answer> {
         let shared = &self.shared;
-        if self.health().is_err()
+        if shared.lanes_down.load(SeqCst) > 0
             && let Err(error) =
                 question.charges.iter().try_for_each(|charge| shared.lane_of(charge).health())
         {

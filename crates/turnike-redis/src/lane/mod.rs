@@ -8,14 +8,7 @@ mod leases;
 mod sending;
 mod trouble;
 
-use std::{
-    collections::VecDeque,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
-    time::Instant,
-};
+use std::{collections::VecDeque, sync::Arc, time::Instant};
 
 use leases::Leases;
 pub(crate) use leases::is_leased;
@@ -45,6 +38,14 @@ impl Work {
             Self::Ask(question) => &question.charges,
             Self::Amend(amendment) => std::slice::from_ref(&amendment.0),
         }
+    }
+
+    fn is_reset(&self) -> bool {
+        matches!(self, Self::Amend(amendment) if amendment.1 == Amendment::Reset)
+    }
+
+    fn is_look(&self) -> bool {
+        matches!(self, Self::Ask(question) if !question.commit)
     }
 
     /// Whether it makes no difference if later work overtakes it.
@@ -109,7 +110,7 @@ pub(crate) struct Lane {
     pub(crate) has_work: Notify,
     /// For the task that keeps the lane connected.
     pub(crate) lost_link: Notify,
-    is_down: AtomicBool,
+
     max_queued: usize,
     state: Mutex<State>,
 }
@@ -133,7 +134,7 @@ impl Lane {
             index,
             has_work: Notify::new(),
             lost_link: Notify::new(),
-            is_down: AtomicBool::new(false),
+
             // One hot key may fill a lane, so each has more than an even share.
             max_queued: (MAX_QUEUED / lanes).max(MAX_QUEUED / 10),
             state: Mutex::new(state),
@@ -141,9 +142,6 @@ impl Lane {
     }
 
     pub(crate) fn health(&self) -> Result<(), StoreError> {
-        if !self.is_down.load(Relaxed) {
-            return Ok(());
-        }
         match &self.state.lock().status {
             Status::Down(error) => Err(error.clone()),
             _ => Ok(()),

@@ -1,6 +1,7 @@
 //! A lane's failures and deadlines.
 
 use std::{
+    mem,
     sync::{Arc, atomic::Ordering::Relaxed},
     time::{Duration, Instant},
 };
@@ -15,13 +16,15 @@ use crate::{
 const MIGRATION: Duration = Duration::from_millis(250);
 
 impl Lane {
-    pub(crate) fn connected(&self, link: Arc<Link>) {
+    pub(crate) fn connected(&self, shared: &Shared, link: Arc<Link>) {
         let mut state = self.state.lock();
         (state.address, state.migrating_until) = (Some(link.address.clone()), None);
-        state.status = Status::Up(link);
+        if let Status::Down(_) = mem::replace(&mut state.status, Status::Up(link)) {
+            shared.lanes_down.fetch_sub(1, Relaxed);
+        }
         // The server may be a new one, or have let the leases lapse.
         state.leases.renew_all();
-        self.is_down.store(false, Relaxed);
+
         self.has_work.notify_one();
     }
 
@@ -38,9 +41,14 @@ impl Lane {
     pub(crate) fn go_down(&self, shared: &Shared, fault: &Fault) {
         shared.log.failed(fault);
         let mut state = self.state.lock();
-        (state.status, state.offer) = (Status::Down(fault.error.clone()), None);
-        self.is_down.store(true, Relaxed);
-        let (queue, calls) = (std::mem::take(&mut state.queue), std::mem::take(&mut state.calls));
+        state.offer = None;
+        if !matches!(
+            mem::replace(&mut state.status, Status::Down(fault.error.clone())),
+            Status::Down(_)
+        ) {
+            shared.lanes_down.fetch_add(1, Relaxed);
+        }
+        let (queue, calls) = (mem::take(&mut state.queue), mem::take(&mut state.calls));
         drop(state);
         self.lost_link.notify_one();
         fail(calls.into_iter().flat_map(|call| call.waiters).flatten(), &fault.error);
@@ -63,12 +71,19 @@ impl Lane {
             Kind::Broken | Kind::Unavailable | Kind::Mistake => {
                 // A link that has broken says so itself; a shortcut only casts doubt on it.
                 state.wants_heartbeat = true;
+                let mut waiters = call.waiters;
+                if works.iter().any(Work::is_reset) {
+                    // Whoever resets a key takes the answer to the next look for its confirmation.
+                    let looks = state.queue.iter_mut().filter(|item| item.work.is_look());
+                    waiters.extend(looks.map(|item| item.waiter.take()));
+                    state.queue.retain(Item::is_wanted);
+                }
                 drop(state);
                 self.has_work.notify_one();
                 if is_current && fault.kind != Kind::Broken {
                     self.go_down(shared, fault);
                 }
-                return fail(call.waiters.into_iter().flatten(), &fault.error);
+                return fail(waiters.into_iter().flatten(), &fault.error);
             }
         }
         let items = works.into_iter().zip(call.waiters).map(|(work, waiter)| Item { work, waiter });
@@ -106,9 +121,8 @@ impl Lane {
             state.calls.extract_if(.., |call| call.sent_at + timeout <= now + tick).collect();
         let mut is_down = !overdue.is_empty() && matches!(state.status, Status::Connecting);
         is_down |= silent.iter().any(|call| call.shortcut.is_none() && state.is_on(&call.link));
-        let is_busy = std::mem::take(&mut state.is_stirred)
-            || !state.queue.is_empty()
-            || !state.calls.is_empty();
+        let is_busy =
+            mem::take(&mut state.is_stirred) || !state.queue.is_empty() || !state.calls.is_empty();
         if overdue.is_empty() && silent.is_empty() {
             return is_busy;
         }
@@ -155,7 +169,7 @@ impl State {
     /// A shortcut that is slow may be on a runtime that is busy or blocked, so it is rested, and the
     /// background thread finds out how Redis is. Returns whether that has work to do.
     fn doubt_shortcuts(&mut self, now: Instant, tick: Duration) -> bool {
-        let untaken = self.offer.take_if(|offer| std::mem::replace(&mut offer.has_seen_tick, true));
+        let untaken = self.offer.take_if(|offer| mem::replace(&mut offer.has_seen_tick, true));
         untaken.iter().for_each(|offer| offer.shortcut.rest());
         for call in self.calls.iter().filter(|call| call.sent_at + tick <= now) {
             if let Some(shortcut) = &call.shortcut {

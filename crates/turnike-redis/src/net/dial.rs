@@ -1,6 +1,6 @@
 //! Opening one connection, on the runtime that asks for it. Nothing here needs a timer.
 
-use std::io;
+use std::{io, net::SocketAddr};
 
 use futures_util::future::select_ok;
 use redis::{AsyncConnectionConfig, RedisConnectionInfo, aio::MultiplexedConnection};
@@ -44,33 +44,41 @@ impl Dialer {
         dialer
     }
 
-    /// A connection that ends when `closed` is cancelled, and cancels it when it ends.
+    /// The likely cause when a server hangs up on a new connection.
+    pub(super) fn hint(&self) -> &'static str {
+        #[cfg(feature = "tls")]
+        if self.tls.is_some() {
+            return "it may want a client certificate";
+        }
+        "if it wants TLS, use rediss://"
+    }
+
+    /// A connection to one of `peers`, which are then cut down to that one. It ends when `closed` is
+    /// cancelled, and cancels it when it ends.
     pub(super) async fn dial(
         &self,
         address: &Address,
+        peers: &mut Vec<SocketAddr>,
         closed: CancellationToken,
     ) -> Result<MultiplexedConnection, Fault> {
-        let unreachable = |error: io::Error| {
-            Fault::new(Kind::Broken, address, format_args!("cannot be reached ({error})"))
-        };
         match address {
-            Address::Tcp(host, port) => {
-                let stream = connect(host, *port).await.map_err(unreachable)?;
+            Address::Tcp(_host, _) => {
+                let stream = connect(peers).await.map_err(unreachable(address))?;
                 #[cfg(feature = "tls")]
                 if let Some(tls) = &self.tls {
-                    return self
-                        .log_in(address, tls.secure(address, host, stream).await?, closed)
-                        .await;
+                    let stream = tls.secure(address, _host, stream).await?;
+                    return self.log_in(address, stream, closed).await;
                 }
                 self.log_in(address, stream, closed).await
             }
             #[cfg(unix)]
             Address::Unix(path) => {
-                let stream = tokio::net::UnixStream::connect(path).await.map_err(unreachable)?;
+                let stream =
+                    tokio::net::UnixStream::connect(path).await.map_err(unreachable(address))?;
                 self.log_in(address, stream, closed).await
             }
             #[cfg(not(unix))]
-            Address::Unix(_) => Err(unreachable(io::ErrorKind::Unsupported.into())),
+            Address::Unix(_) => Err(unreachable(address)(io::ErrorKind::Unsupported.into())),
         }
     }
 
@@ -94,16 +102,23 @@ impl Dialer {
     }
 }
 
-/// Tries all of the host's addresses at once, so that one that is silent does not hide the others.
-async fn connect(host: &str, port: u16) -> io::Result<TcpStream> {
-    let attempts: Vec<_> = lookup_host((host, port))
-        .await?
-        .map(|address| Box::pin(TcpStream::connect(address)))
-        .collect();
-    if attempts.is_empty() {
+pub(super) async fn resolve(address: &Address) -> Result<Vec<SocketAddr>, Fault> {
+    let Address::Tcp(host, port) = address else { return Ok(Vec::new()) };
+    Ok(lookup_host((host.as_str(), *port)).await.map_err(unreachable(address))?.collect())
+}
+
+/// Tries all at once, so that one that is silent does not hide the others.
+async fn connect(peers: &mut Vec<SocketAddr>) -> io::Result<TcpStream> {
+    if peers.is_empty() {
         return Err(io::ErrorKind::AddrNotAvailable.into());
     }
-    let (stream, _) = select_ok(attempts).await?;
+    let (stream, _) =
+        select_ok(peers.drain(..).map(|peer| Box::pin(TcpStream::connect(peer)))).await?;
     stream.set_nodelay(true)?;
+    peers.push(stream.peer_addr()?);
     Ok(stream)
+}
+
+fn unreachable(address: &Address) -> impl Fn(io::Error) -> Fault {
+    |error| Fault::new(Kind::Broken, address, format_args!("cannot be reached ({error})"))
 }

@@ -47,6 +47,10 @@ impl Fault {
         Self::new(Kind::Unavailable, address, "sent a reply that makes no sense")
     }
 
+    pub(crate) fn with_hint(self, hint: &str) -> Self {
+        Self { error: StoreError::new(format!("{}; {hint}", self.error)), ..self }
+    }
+
     /// Says which of the two logins is meant.
     pub(crate) fn at_sentinel(self) -> Self {
         let hint = if self.error.to_string().contains("password") {
@@ -106,6 +110,9 @@ impl Fault {
                 Kind::Broken,
                 "does not speak the Redis protocol: check the port, and redis:// or rediss://",
             ),
+            ("", _) if error.to_string().contains("CertificateRequired") => {
+                mistake("wants a client certificate")
+            }
             ("", _) => fault(Kind::Broken, &format!("closed the connection ({error})")),
             _ => fault(Kind::Unavailable, &format!("cannot serve ({code} {detail})")),
         }

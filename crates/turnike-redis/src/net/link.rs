@@ -1,5 +1,7 @@
 //! The background thread's connection to one server.
 
+use std::net::SocketAddr;
+
 use redis::aio::MultiplexedConnection;
 use tokio_util::sync::CancellationToken;
 
@@ -10,6 +12,8 @@ use crate::shortcut::Shortcuts;
 #[derive(Debug)]
 pub(crate) struct Link {
     pub(crate) address: Address,
+    /// Where the name led, so that shortcuts go to the very same server.
+    pub(crate) peers: Vec<SocketAddr>,
     pub(crate) connection: MultiplexedConnection,
     /// Cancelled when the connection ends, and to end it.
     pub(crate) closed: CancellationToken,

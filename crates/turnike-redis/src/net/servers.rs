@@ -3,6 +3,7 @@
 
 use std::{
     collections::HashMap,
+    net::SocketAddr,
     sync::{
         Arc,
         atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
@@ -10,14 +11,17 @@ use std::{
     time::Duration,
 };
 
-use futures_util::{StreamExt, stream::FuturesUnordered};
+use futures_util::{StreamExt, TryFutureExt, stream::FuturesUnordered};
 use parking_lot::Mutex;
 use redis::{Cmd, FromRedisValue, InfoDict, RedisConnectionInfo, aio::MultiplexedConnection, cmd};
 use tokio::{sync::OnceCell, time};
 use tokio_util::sync::CancellationToken;
 
-use super::{Address, Fault, Kind, Link, dial::Dialer};
-use crate::{RedisSettings, SettingsError, script::PROBE, shortcut::Shortcuts};
+use super::{
+    Address, Fault, Kind, Link,
+    dial::{Dialer, resolve},
+};
+use crate::{RedisSettings, SettingsError, script::probes, shortcut::Shortcuts};
 
 /// The least that a step of connecting may take, however short the timeout of requests is.
 const PATIENCE: Duration = Duration::from_secs(1);
@@ -159,18 +163,19 @@ impl Servers {
     }
 
     async fn probe(&self, mut address: Address, key: &str) -> Result<Arc<Link>, Fault> {
-        let mut command = cmd("EVAL");
-        if self.is_cluster() {
-            command.arg(PROBE).arg(1).arg(key);
-        } else {
-            // Two keys, which a Cluster that is taken for a single server refuses.
-            command.arg(PROBE).arg(2).arg(key).arg(format!("{key}2"));
-        }
+        // A Cluster that is taken for a single server refuses two keys.
+        let keys = [key.to_owned(), format!("{key}2")];
+        let [by_source, by_hash] = probes(&keys[..if self.is_cluster() { 1 } else { 2 }]);
         for _ in 0..MAX_REDIRECTS {
             let link = self.link(&address).await?;
-            match self.query::<()>(&link, &command).await {
+            let probed =
+                self.query::<()>(&link, &by_source).and_then(|()| self.query(&link, &by_hash));
+            match probed.await {
                 Ok(()) | Err(Fault { kind: Kind::Ask(_), .. }) => return Ok(link),
                 Err(Fault { kind: Kind::Moved(target), .. }) => address = self.learn(target),
+                Err(fault) if fault.kind == Kind::Broken => {
+                    return Err(fault.with_hint(self.dialer.hint()));
+                }
                 Err(fault) => return Err(fault),
             }
         }
@@ -239,11 +244,15 @@ impl Servers {
             Arc::clone(links.entry(address.clone()).or_default())
         };
         let open = || async {
-            let closed = CancellationToken::new();
-            let dialled = time::timeout(self.patience, dialer.dial(address, closed.clone())).await;
+            // The resolver has time limits of its own, and may need them to reach a second server.
+            let (mut peers, closed) = (resolve(address).await?, CancellationToken::new());
+            let dialled =
+                time::timeout(self.patience, dialer.dial(address, &mut peers, closed.clone()))
+                    .await;
             let connection = dialled.map_err(|_| Fault::silent(address, self.patience))??;
             Ok(Arc::new(Link {
                 address: address.clone(),
+                peers,
                 connection,
                 closed,
                 shortcuts: Shortcuts::default(),
@@ -256,9 +265,10 @@ impl Servers {
     pub(crate) async fn dial(
         &self,
         address: &Address,
+        mut peers: Vec<SocketAddr>,
         closed: CancellationToken,
     ) -> Result<MultiplexedConnection, Fault> {
-        self.dialer.dial(address, closed).await
+        self.dialer.dial(address, &mut peers, closed).await
     }
 
     /// Warns, once, of a server that drops counts when it is full. One that does not tell is let be.

@@ -40,7 +40,7 @@ struct Standing {
 }
 
 impl<'a> Results<'a> {
-    /// The results, and how many keys held something else than a count.
+    /// The results, and how many keys held something other than a count.
     pub(crate) fn new(reply: &'a [u8]) -> Option<(Self, u64)> {
         let mut results = Self(reply);
         results.number().map(|corrupt| (results, corrupt))

@@ -4,7 +4,16 @@
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "tests")]
 
+mod cluster;
 mod contract;
 mod differential;
-#[allow(dead_code)]
+mod format;
+mod mistakes;
+mod outages;
+mod processes;
+mod runtimes;
+mod sentinel;
+mod settings;
 mod support;
+#[cfg(feature = "tls")]
+mod tls;

@@ -1,11 +1,19 @@
 //! What the tests share.
 
+mod cluster;
+mod log;
+mod relay;
 mod server;
+mod traffic;
 
 use std::time::{Duration, Instant};
 
-pub(crate) use server::Server;
-use turnike_core::{Limit, Limiter, ManualClock, OnError, SharedLimiter, store::Store};
+pub(crate) use cluster::{Cluster, SHARDS};
+pub(crate) use log::Log;
+pub(crate) use relay::Relay;
+pub(crate) use server::{Server, free_port};
+pub(crate) use traffic::Traffic;
+use turnike_core::{HOUR, Limit, Limiter, ManualClock, OnError, SharedLimiter, store::Store};
 use turnike_redis::{RedisSettings, RedisStore};
 
 /// Long enough that nothing times out on a loaded machine.
@@ -42,4 +50,19 @@ pub(crate) async fn eventually(what: &str, mut condition: impl AsyncFnMut() -> b
 /// The permits left under the first limit, as the store has it.
 pub(crate) async fn remaining(limiter: &SharedLimiter, key: &str) -> u64 {
     limiter.usage(key).await.unwrap()[0].remaining
+}
+
+/// Why a store with these settings cannot count.
+pub(crate) async fn complaint(settings: RedisSettings) -> String {
+    let store = store(settings);
+    assert!(strict(Limit::fixed(1, HOUR), store.clone()).try_acquire("k").await.is_err());
+    store.health().unwrap_err().to_string()
+}
+
+pub(crate) async fn assert_counts(settings: RedisSettings) {
+    let store = store(settings);
+    let (limiter, key) =
+        (strict(Limit::fixed(5, HOUR), store.clone()), fastrand::u64(..).to_string());
+    assert!(limiter.try_acquire(&key).await.is_ok(), "{:?}", store.health());
+    assert_eq!(remaining(&limiter, &key).await, 4);
 }
