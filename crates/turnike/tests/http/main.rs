@@ -19,6 +19,8 @@ mod reloads;
 mod responses;
 mod routes;
 mod servers;
+#[cfg(all(feature = "file", feature = "prometheus"))]
+mod shop;
 mod stacking;
 mod support;
 mod tiers;
