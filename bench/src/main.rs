@@ -6,6 +6,8 @@ use turnike_bench::{Report, Result};
 
 #[cfg(feature = "decide")]
 mod decide;
+#[cfg(feature = "layer")]
+mod layer;
 #[cfg(feature = "memory")]
 mod memory;
 
@@ -15,6 +17,8 @@ type Suite = fn(&mut Report) -> Result;
 const SUITES: &[(&str, Suite)] = &[
     #[cfg(feature = "decide")]
     ("decide", decide::run),
+    #[cfg(feature = "layer")]
+    ("layer", layer::run),
     #[cfg(feature = "memory")]
     ("memory", memory::run),
 ];

@@ -78,7 +78,8 @@ impl ClientRules {
         if self.is_trusted(address) {
             return self.walk(address, headers);
         }
-        let forwards = headers.contains_key(&self.header);
+        // Comparing a dozen names, mostly by their length alone, is quicker than hashing one.
+        let forwards = headers.keys().any(|name| *name == self.header);
         Origin {
             address,
             standing: if forwards { Standing::UntrustedProxy } else { Standing::Client },

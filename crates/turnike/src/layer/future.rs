@@ -13,7 +13,7 @@ use tower_service::Service;
 
 use super::{
     ResponseBody, Step, TurnikeLayer,
-    stack::{Owner, inside},
+    stack::{Mark, inside},
 };
 use crate::decide::{Admission, Waiting};
 
@@ -32,7 +32,7 @@ pin_project! {
 pin_project! {
     #[project = StateProjection]
     enum State<S, B, F> {
-        Called { #[pin] future: F, admission: Option<Admission>, marked_by: Option<Owner> },
+        Called { #[pin] future: F, admission: Option<Admission>, mark: Option<Mark> },
         Answered { response: Option<Box<Response<Bytes>>> },
         Delayed { delayed: Option<Box<Delayed<S, B>>> },
     }
@@ -52,10 +52,10 @@ impl<S: Service<Request<B>>, B> ResponseFuture<S, B> {
         inner: &mut S,
         request: Request<B>,
         admission: Admission,
-        marked_by: Option<Owner>,
+        mark: Option<Mark>,
     ) -> Self {
-        let future = inside(marked_by, || inner.call(request));
-        Self { state: State::Called { future, admission: Some(admission), marked_by } }
+        let future = inside(mark, || inner.call(request));
+        Self { state: State::Called { future, admission: Some(admission), mark } }
     }
 
     pub(super) fn answered(response: Box<Response<Bytes>>) -> Self {
@@ -91,8 +91,8 @@ impl<S: Service<Request<B>>, B> Delayed<S, B> {
     fn proceed(self) -> ResponseFuture<S, B> {
         let Self { layer, mut inner, request, step } = self;
         match step {
-            Step::Call(admission, marked_by) => {
-                ResponseFuture::call(&mut inner, request, admission, marked_by)
+            Step::Call(admission, mark) => {
+                ResponseFuture::call(&mut inner, request, admission, mark)
             }
             Step::Respond(response) => ResponseFuture::answered(response),
             Step::Wait(waiting) => ResponseFuture::waiting(layer, inner, request, waiting),
@@ -110,8 +110,8 @@ where
         loop {
             // An `Option` is empty only after the future has completed.
             match self.as_mut().project().state.project() {
-                StateProjection::Called { future, admission, marked_by } => {
-                    let result = ready!(inside(*marked_by, || future.poll(cx)));
+                StateProjection::Called { future, admission, mark } => {
+                    let result = ready!(inside(*mark, || future.poll(cx)));
                     let Some(admission) = admission.take() else { return Poll::Pending };
                     return Poll::Ready(result.map(|response| finish(response, admission)));
                 }

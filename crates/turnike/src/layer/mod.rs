@@ -20,7 +20,7 @@ use tower_service::Service;
 
 #[cfg(feature = "actix")]
 pub use self::actix::{ActixBody, ActixMiddleware, ActixService};
-use self::stack::{Owner, Position};
+use self::stack::{Mark, Position};
 pub use self::{body::ResponseBody, future::ResponseFuture};
 use crate::{
     RequestHead, Turnike,
@@ -58,7 +58,7 @@ pub struct TurnikeService<S> {
 
 /// What the layer does next with a request.
 enum Step {
-    Call(Admission, Option<Owner>),
+    Call(Admission, Option<Mark>),
     Respond(Box<Response<Bytes>>),
     Wait(Waiting),
 }
@@ -79,13 +79,12 @@ impl TurnikeLayer {
     fn step<B>(&self, request: &mut Request<B>, turn: Option<Turn>) -> Step {
         let shared = &*self.turnike.0;
         let head = RequestHead::of(request, self.peer.or_else(|| peer(request.extensions())));
-        let charged = match stack::position(shared, request.extensions()) {
-            Position::Alone => None,
-            Position::Stacked(charged) => Some(charged),
+        let (mark, charged) = match stack::position(shared, &head) {
+            Position::Alone(mark) => (Some(mark), None),
+            Position::Stacked(charged) => (None, Some(charged)),
             Position::Repeated => return Step::Call(Admission::FREE, None),
         };
-        let (scope, is_alone) =
-            (Scope { policy: self.policy.as_deref(), charged }, charged.is_none());
+        let scope = Scope { policy: self.policy.as_deref(), charged };
         let verdict = match turn {
             None => shared.decide(&head, scope),
             Some(turn) => shared.resume(&head, scope, turn),
@@ -93,8 +92,7 @@ impl TurnikeLayer {
         let mut response = match verdict {
             Verdict::Admit(mut admission) => {
                 let extensions = request.extensions_mut();
-                let marked_by = is_alone.then(|| stack::mark(shared, extensions));
-                if !is_alone {
+                if mark.is_none() {
                     stack::record(shared, extensions, admission.take_charged());
                 }
                 if let Some(decision) = admission.decision() {
@@ -103,7 +101,7 @@ impl TurnikeLayer {
                 if let Some(hold) = admission.hold() {
                     upgrade::attach(extensions, hold);
                 }
-                return Step::Call(admission, marked_by);
+                return Step::Call(admission, mark);
             }
             Verdict::Wait(waiting) => return Step::Wait(waiting),
             Verdict::Refuse(rejection) => self.turnike.respond(&head, &rejection),
@@ -155,8 +153,8 @@ where
 
     fn call(&mut self, mut request: Request<ReqBody>) -> Self::Future {
         match self.layer.step(&mut request, None) {
-            Step::Call(admission, marked_by) => {
-                ResponseFuture::call(&mut self.inner, request, admission, marked_by)
+            Step::Call(admission, mark) => {
+                ResponseFuture::call(&mut self.inner, request, admission, mark)
             }
             Step::Respond(response) => ResponseFuture::answered(response),
             // A fresh clone, so that a waiter holds none of the inner service's capacity.

@@ -26,10 +26,18 @@ static DIGITS: &str = {
 
 const CHUNK_BYTES: usize = 2048;
 
+/// Enough for a minute's worth of reset times.
+const RECENT: usize = 64;
+
 thread_local! {
-    /// Larger numbers are slices of a chunk, which is used again once they have all been dropped.
+    static LARGE: RefCell<Large> = RefCell::new(Large { chunks: Default::default(), recent: [const { None }; RECENT] });
+}
+
+/// Larger numbers are slices of a chunk, which is used again once they have all been dropped.
+struct Large {
     /// Two take turns, since the latest slices of a full chunk are still on their way out.
-    static CHUNKS: RefCell<[BytesMut; 2]> = RefCell::default();
+    chunks: [BytesMut; 2],
+    recent: [Option<(u64, HeaderValue)>; RECENT],
 }
 
 #[inline]
@@ -39,28 +47,38 @@ pub(super) fn header_value(number: u64) -> HeaderValue {
             let (end, width) = (4 * small + 4, small.checked_ilog10().unwrap_or(0) as usize + 1);
             HeaderValue::from_static(&DIGITS[end - width..end])
         }
-        _ => large(number),
+        _ => LARGE
+            .try_with(|large| large.borrow_mut().value(number))
+            .unwrap_or_else(|_| number.into()),
     }
 }
 
-fn large(number: u64) -> HeaderValue {
-    let mut buffer = itoa::Buffer::new();
-    let digits = buffer.format(number).as_bytes();
-    let bytes = CHUNKS.try_with(|chunks| {
-        let [chunk, spare] = &mut *chunks.borrow_mut();
+impl Large {
+    #[inline]
+    fn value(&mut self, number: u64) -> HeaderValue {
+        match &self.recent[number as usize % RECENT] {
+            Some((known, value)) if *known == number => value.clone(),
+            _ => self.write(number),
+        }
+    }
+
+    fn write(&mut self, number: u64) -> HeaderValue {
+        let mut buffer = itoa::Buffer::new();
+        let digits = buffer.format(number).as_bytes();
+        let [chunk, spare] = &mut self.chunks;
         if chunk.capacity() < digits.len() {
+            self.recent.fill(None);
             std::mem::swap(chunk, spare);
             if !chunk.try_reclaim(CHUNK_BYTES) {
                 *chunk = BytesMut::with_capacity(CHUNK_BYTES);
             }
         }
         chunk.extend_from_slice(digits);
-        chunk.split().freeze()
-    });
-    bytes
-        .ok()
-        .and_then(|bytes| HeaderValue::from_maybe_shared(bytes).ok())
-        .unwrap_or_else(|| number.into())
+        let value = HeaderValue::from_maybe_shared(chunk.split().freeze())
+            .unwrap_or_else(|_| number.into());
+        self.recent[number as usize % RECENT] = Some((number, value.clone()));
+        value
+    }
 }
 
 #[cfg(test)]

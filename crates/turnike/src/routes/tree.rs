@@ -2,6 +2,7 @@
 
 use hashbrown::HashMap;
 use http::Method;
+use smallvec::SmallVec;
 
 use super::pattern::{PARAM, REST};
 
@@ -9,12 +10,12 @@ use super::pattern::{PARAM, REST};
 /// closest one is for another method.
 #[derive(Debug, Default)]
 pub(super) struct Tree {
-    literals: HashMap<Box<[u8]>, Tree>,
+    literals: HashMap<SmallVec<[u8; 16]>, Tree>,
     param: Option<Box<Tree>>,
     /// Patterns that end here.
-    exact: Vec<Leaf>,
+    exact: SmallVec<[Leaf; 1]>,
     /// Patterns that end here with `{*rest}`.
-    rest: Vec<Leaf>,
+    rest: SmallVec<[Leaf; 1]>,
 }
 
 #[derive(Debug)]

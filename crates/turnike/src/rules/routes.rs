@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use hashbrown::HashSet;
+use smallvec::SmallVec;
 
 use super::{BoundLimit, Part, Rules};
 use crate::{
@@ -18,7 +19,7 @@ pub(crate) struct BoundRoute {
     pub(crate) name: String,
     pub(crate) path: Arc<str>,
     pub(crate) params: Vec<String>,
-    pub(crate) policies: Vec<usize>,
+    pub(crate) policies: SmallVec<[usize; 2]>,
     pub(crate) cost: u64,
     pub(crate) pays_global: bool,
     pub(crate) is_exempt: bool,
@@ -33,7 +34,7 @@ pub(super) fn compile(rules: &Rules, problems: &mut Vec<Problem>) -> (Vec<BoundR
         let named = route.policies.iter().filter(|name| !name.eq_ignore_ascii_case(EXEMPT));
         let policies = named
             .filter_map(|name| rules.require_policy(name, at).map_err(|it| problems.push(it)).ok());
-        let policies: Vec<_> = policies.collect();
+        let policies: SmallVec<_> = policies.collect();
         if let Some(problem) = check_shape(route, at) {
             problems.push(problem);
         } else if limits_are_whole && policies.len() == route.policies.len() {

@@ -1,13 +1,17 @@
 //! Several layers on one request.
 
+use std::net::SocketAddr;
+
 use axum::{
     Router,
+    body::Body,
     extract::Request,
     http::StatusCode,
     middleware::{Next, from_fn},
     response::IntoResponse,
     routing::get,
 };
+use tower::ServiceExt;
 use turnike::{Builder, ConfigError, Limit, MINUTE, Per, Turnike, testing::TestApp};
 
 use crate::support::{budget, per_minute, quota, statuses};
@@ -137,4 +141,19 @@ fn a_layer_inside_a_nested_router_sees_the_whole_path() {
         },
     );
     assert_eq!(statuses([app.get("/api/login"), app.request("HEAD", "/api/login")]), [200, 429]);
+}
+
+#[test]
+fn a_request_that_a_handler_makes_to_its_own_router_is_charged() {
+    let app = around(per_minute(3), |turnike| {
+        let layer = turnike.layer();
+        let api = Router::new().fallback("ok").layer(layer.clone());
+        let batch = async move |outer: Request| {
+            let inner =
+                Request::get("/item").extension(*outer.extensions().get::<SocketAddr>().unwrap());
+            api.oneshot(inner.body(Body::empty()).unwrap()).await
+        };
+        Ok(Router::new().route("/batch", get(batch)).layer(layer))
+    });
+    assert_eq!(statuses([app.get("/batch"), app.get("/batch")]), [200, 429]);
 }
