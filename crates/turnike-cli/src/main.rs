@@ -1,6 +1,8 @@
 //! The `turnike` binary: rate limits in front of an API in any language.
 
 mod error;
+mod pages;
+mod replay;
 mod terminal;
 
 use std::process::ExitCode;
@@ -19,6 +21,8 @@ struct Cli {
 
 #[derive(Debug, Subcommand)]
 enum Command {
+    /// Show what the limits would have done to the traffic in access logs
+    Replay(replay::Args),
     /// Print a completion script for your shell
     Completions {
         /// The shell that will read it
@@ -36,6 +40,7 @@ fn main() -> ExitCode {
 
 fn run(command: &Command) -> Result {
     match command {
+        Command::Replay(args) => replay::run(args),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(*shell, &mut Cli::command(), "turnike", &mut script);

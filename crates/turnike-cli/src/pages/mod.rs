@@ -1,0 +1,37 @@
+//! The two web pages: the replay report and the dashboard. Each is one file that loads nothing.
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use serde::Serialize;
+use sha2::{Digest, Sha256};
+
+use crate::error::{Context, Result};
+
+const STYLE: &str = include_str!("style.css");
+const SHARED_SCRIPT: &str = concat!(include_str!("kit.js"), include_str!("chart.js"));
+
+/// The page for a replay's report.
+pub(crate) fn report(report: &impl Serialize) -> Result<String> {
+    let json = serde_json::to_string(report).context(|| "cannot write the report")?;
+    // Only `<` can end a script element, and in JSON it occurs only inside strings.
+    let json = json.replace('<', r"\u003c");
+    let data = format!(r#"<script type="application/json" id="data">{json}</script>"#);
+    Ok(page("Turnike replay", &data, include_str!("report.js"), "'none'"))
+}
+
+/// The page's policy lets only its own style and script run, and lets it call only `connect`.
+fn page(title: &str, data: &str, script: &str, connect: &str) -> String {
+    let script = format!("{SHARED_SCRIPT}{script}");
+    // A browser hashes the text with its line ends as LF, whatever the checkout made of them.
+    let [script_hash, style_hash] = [&script, STYLE]
+        .map(|text| BASE64_STANDARD.encode(Sha256::digest(text.replace("\r\n", "\n"))));
+    format!(
+        include_str!("page.html"),
+        title = title,
+        connect = connect,
+        script_hash = script_hash,
+        style_hash = style_hash,
+        style = STYLE,
+        data = data,
+        script = script,
+    )
+}

@@ -1,0 +1,97 @@
+//! What a replay gathers as it goes.
+
+use hashbrown::HashSet;
+use http::{HeaderName, Method};
+use turnike::{Algorithm, Limit, ManualClock, Turnike};
+
+use super::{
+    clients::Clients,
+    log::{Nanos, Request, SECOND},
+    peaks::Peaks,
+    tally::Tally,
+};
+use crate::error::{Context, Result};
+
+pub(super) struct Findings {
+    pub(super) turnike: Turnike,
+    pub(super) clients: Clients,
+    pub(super) all: Tally,
+    pub(super) policies: Vec<(String, Tally)>,
+    /// In the order of the engine's statistics.
+    pub(super) limits: Vec<Watched>,
+    /// Without durations, concurrency limits let everything pass.
+    pub(super) has_durations: bool,
+    /// The times of the first request and of the last.
+    pub(super) span: Option<(Nanos, Nanos)>,
+    /// Requests that were too far out of order to be put back.
+    pub(super) late: u64,
+    /// Requests that no limit applied to.
+    pub(super) unlimited: u64,
+    /// `OPTIONS` requests of which the log has no headers.
+    pub(super) possible_preflights: u64,
+    pub(super) headers_seen: HashSet<HeaderName>,
+}
+
+pub(super) struct Watched {
+    pub(super) policy: usize,
+    pub(super) limit: Limit,
+    /// `None` for a limit that the logs cannot judge.
+    pub(super) peaks: Option<Peaks>,
+}
+
+pub(super) fn is_concurrency(limit: &Limit) -> bool {
+    limit.algorithm == Some(Algorithm::Concurrency)
+}
+
+impl Findings {
+    pub(super) fn new(turnike: &Turnike, clock: &ManualClock, has_durations: bool) -> Result<Self> {
+        let (config, statistics) = (turnike.config(), turnike.statistics());
+        let policies: Vec<_> =
+            statistics.policies.into_iter().map(|it| (it.name, Tally::default())).collect();
+        let mut limits = Vec::new();
+        for it in statistics.limits {
+            let is_judged = has_durations || !is_concurrency(&it.limit);
+            let peaks = is_judged.then(|| Peaks::new(&it.limit, clock, config.store.max_keys));
+            limits.push(Watched {
+                policy: policies.partition_point(|(name, _)| *name < it.policy),
+                peaks: peaks.transpose().context(|| format!("cannot follow {:?}", it.policy))?,
+                limit: it.limit,
+            });
+        }
+        Ok(Self {
+            turnike: turnike.clone(),
+            clients: Clients::new(&config.clients)?,
+            all: Tally::default(),
+            policies,
+            limits,
+            has_durations,
+            span: None,
+            late: 0,
+            unlimited: 0,
+            possible_preflights: 0,
+            headers_seen: HashSet::new(),
+        })
+    }
+
+    /// Takes note of a request before it is decided.
+    pub(super) fn notice(&mut self, request: &Request) {
+        match &mut self.span {
+            Some((_, last)) => *last = request.time,
+            None => {
+                self.span = Some((request.time, request.time));
+                self.reach(request.time);
+            }
+        }
+        match &request.headers.0 {
+            Some(headers) => self.headers_seen.extend(headers.keys().cloned()),
+            None => self.possible_preflights += u64::from(request.method == Method::OPTIONS),
+        }
+    }
+
+    /// Gives all timelines the same bins.
+    pub(super) fn reach(&mut self, time: Nanos) {
+        for tally in self.policies.iter_mut().map(|(_, tally)| tally).chain([&mut self.all]) {
+            tally.timeline.reach(time / SECOND);
+        }
+    }
+}

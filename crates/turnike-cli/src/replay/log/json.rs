@@ -1,0 +1,179 @@
+//! The JSON access logs of Caddy and Traefik.
+
+use std::{borrow::Cow, collections::BTreeMap, time::Duration};
+
+use http::{HeaderName, Method, header};
+use jiff::{SignedDuration, Timestamp};
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use super::{
+    Format, Nanos, Reader, Request, Unreadable,
+    request::{self, Headers},
+};
+
+const PREFLIGHT_HEADERS: [HeaderName; 2] = [header::ORIGIN, header::ACCESS_CONTROL_REQUEST_METHOD];
+
+/// Borrowed unless it holds an escape.
+#[derive(Deserialize, PartialEq, Eq, PartialOrd, Ord)]
+struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
+
+/// The fields of both servers, which have none in common.
+#[derive(Deserialize)]
+struct Entry<'a> {
+    #[serde(borrow)]
+    request: Option<CaddyRequest<'a>>,
+    /// The request's end.
+    ts: Option<Seconds<'a>>,
+    duration: Option<Seconds<'a>>,
+    status: Option<u16>,
+    logger: Option<Text<'a>>,
+
+    #[serde(rename = "ClientHost")]
+    client_host: Option<Text<'a>>,
+    #[serde(rename = "ClientAddr")]
+    client_addr: Option<Text<'a>>,
+    #[serde(rename = "RequestMethod")]
+    request_method: Option<Text<'a>>,
+    #[serde(rename = "RequestPath")]
+    request_path: Option<Text<'a>>,
+    #[serde(rename = "StartUTC")]
+    start_utc: Option<Text<'a>>,
+    #[serde(rename = "StartLocal")]
+    start_local: Option<Text<'a>>,
+    #[serde(rename = "Duration")]
+    duration_nanos: Option<Nanos>,
+    #[serde(rename = "DownstreamStatus")]
+    downstream_status: Option<u16>,
+}
+
+#[derive(Deserialize)]
+struct CaddyRequest<'a> {
+    /// `remote_addr`, with a port, in early versions.
+    #[serde(borrow, alias = "remote_addr")]
+    remote_ip: Option<Text<'a>>,
+    /// The client behind the proxies that Caddy trusts.
+    client_ip: Option<Text<'a>>,
+    method: Text<'a>,
+    uri: Text<'a>,
+    headers: Option<&'a RawValue>,
+}
+
+/// Caddy writes times and durations as seconds unless it is told to spell them out.
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum Seconds<'a> {
+    Number(f64),
+    Spelled(#[serde(borrow)] Text<'a>),
+}
+
+impl Seconds<'_> {
+    fn span(&self) -> Option<Duration> {
+        match self {
+            // As a time of day, a float is good for microseconds and no more.
+            Self::Number(seconds) => Some(Duration::from_micros((seconds * 1e6).round() as u64)),
+            Self::Spelled(text) => text.0.parse::<SignedDuration>().ok()?.try_into().ok(),
+        }
+    }
+
+    fn moment(&self) -> Option<Timestamp> {
+        match self {
+            Self::Number(_) => Timestamp::UNIX_EPOCH.checked_add(self.span()?).ok(),
+            Self::Spelled(text) => text.0.parse().ok(),
+        }
+    }
+}
+
+pub(super) fn parse(line: &[u8], reader: &Reader) -> Result<(Format, Request), Unreadable> {
+    let line = str::from_utf8(line).map_or_else(|_| String::from_utf8_lossy(line), Cow::Borrowed);
+    let entry: Entry<'_> = serde_json::from_str(&line)
+        .map_err(|error| if error.is_data() { Unreadable::OtherJson } else { Unreadable::Json })?;
+    // Caddy's error and debug entries repeat a request that has an access entry too.
+    let is_access = entry.logger.as_ref().is_none_or(|name| name.0.starts_with("http.log.access"));
+    match (&entry.request, &entry.request_path) {
+        (Some(request), _) if is_access => Ok((Format::Caddy, caddy(&entry, request, reader)?)),
+        (None, Some(path)) => Ok((Format::Traefik, traefik(&entry, &path.0, &line, reader)?)),
+        _ => Err(Unreadable::OtherJson),
+    }
+}
+
+fn caddy(
+    entry: &Entry<'_>,
+    logged: &CaddyRequest<'_>,
+    reader: &Reader,
+) -> Result<Request, Unreadable> {
+    let duration = entry.duration.as_ref().and_then(Seconds::span);
+    let start = |end: Timestamp| end.checked_sub(duration.unwrap_or_default()).ok();
+    let time = entry.ts.as_ref().and_then(Seconds::moment).and_then(start);
+    let time = time.and_then(request::moment).ok_or(Unreadable::Time)?;
+    let method = request::method(logged.method.0.as_bytes())?;
+
+    let [remote, client] =
+        [&logged.remote_ip, &logged.client_ip].map(|text| request::address(&text.as_ref()?.0));
+    let proxy = remote.filter(|remote| reader.trusts(*remote));
+    let object = logged.headers.map_or("{}", RawValue::get);
+    let headers = headers(object, "", wanted(reader, &method, proxy.is_some()));
+    let is_forwarded = headers.0.as_ref().is_some_and(|map| map.contains_key(&reader.forwarded));
+    Ok(Request {
+        time,
+        duration: duration.and_then(|duration| duration.as_nanos().try_into().ok()),
+        peer: proxy.filter(|_| is_forwarded).or(client).or(remote).ok_or(Unreadable::Client)?,
+        method,
+        path: request::path(logged.uri.0.as_bytes()),
+        status: request::status(entry.status.unwrap_or_default()),
+        headers,
+    })
+}
+
+fn traefik(
+    entry: &Entry<'_>,
+    target: &str,
+    line: &str,
+    reader: &Reader,
+) -> Result<Request, Unreadable> {
+    let start = entry.start_utc.as_ref().or(entry.start_local.as_ref());
+    let time = start.and_then(|text| request::moment(text.0.parse().ok()?));
+    let method = entry.request_method.as_ref().ok_or(Unreadable::Request)?;
+    let method = request::method(method.0.as_bytes())?;
+    let mut headers = headers(line, "request_", wanted(reader, &method, false));
+    let mut clients = [&entry.client_host, &entry.client_addr].into_iter().flatten();
+    let peer = clients.find_map(|hops| reader.peer(&hops.0, &mut headers));
+    Ok(Request {
+        time: time.ok_or(Unreadable::Time)?,
+        duration: entry.duration_nanos,
+        peer: peer.ok_or(Unreadable::Client)?,
+        method,
+        path: request::path(target.as_bytes()),
+        status: request::status(entry.downstream_status.unwrap_or_default()),
+        headers,
+    })
+}
+
+fn wanted(reader: &Reader, method: &Method, is_proxied: bool) -> Vec<HeaderName> {
+    let mut names = reader.key_headers.clone();
+    names.extend(is_proxied.then(|| reader.forwarded.clone()));
+    if method == Method::OPTIONS {
+        names.extend(PREFLIGHT_HEADERS);
+    }
+    names
+}
+
+/// The `wanted` headers among the members of `object` whose names start with `prefix`. Caddy gives
+/// each a list of lines, and Traefik one text.
+fn headers(object: &str, prefix: &str, wanted: impl AsRef<[HeaderName]>) -> Headers {
+    let (mut headers, wanted) = (Headers::default(), wanted.as_ref());
+    if wanted.is_empty() {
+        return headers;
+    }
+    let members: BTreeMap<Text<'_>, &RawValue> = serde_json::from_str(object).unwrap_or_default();
+    for (member, value) in members {
+        let Some(logged) = member.0.strip_prefix(prefix) else { continue };
+        let Some(name) = wanted.iter().find(|name| *name == logged) else { continue };
+        let lines: Result<Vec<Text<'_>>, _> = match value.get() {
+            list if list.starts_with('[') => serde_json::from_str(list),
+            text => serde_json::from_str(text).map(|line| vec![line]),
+        };
+        lines.iter().flatten().for_each(|line| headers.add(name, line.0.as_bytes()));
+    }
+    headers
+}

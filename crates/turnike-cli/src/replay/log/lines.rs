@@ -1,0 +1,62 @@
+//! Splitting a stream, compressed or not, into lines of bounded length.
+
+use std::io::{self, BufRead, BufReader, Cursor, Read};
+
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use flate2::read::MultiGzDecoder;
+
+const MAX_LINE: usize = 64 * 1024;
+const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
+const BOM: &[u8] = "\u{feff}".as_bytes();
+
+pub(super) struct Lines {
+    input: BufReader<Box<dyn Read>>,
+    line: Vec<u8>,
+    number: u64,
+}
+
+pub(super) struct Line<'a> {
+    pub(super) number: u64,
+    /// Without the space around it; only the start of a line that is too long.
+    pub(super) text: &'a [u8],
+    pub(super) is_too_long: bool,
+}
+
+impl Lines {
+    pub(super) fn new(mut input: impl Read + 'static) -> io::Result<Self> {
+        let mut start = Vec::new();
+        input.by_ref().take(GZIP_MAGIC.len() as u64).read_to_end(&mut start)?;
+        let is_gzip = start == GZIP_MAGIC;
+        let input = Cursor::new(start).chain(input);
+        let bytes: Box<dyn Read> =
+            if is_gzip { Box::new(MultiGzDecoder::new(input)) } else { Box::new(input) };
+        let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes);
+        let input = BufReader::with_capacity(MAX_LINE, Box::new(text) as Box<dyn Read>);
+        Ok(Self { input, line: Vec::new(), number: 0 })
+    }
+
+    pub(super) fn next(&mut self) -> io::Result<Option<Line<'_>>> {
+        self.line.clear();
+        loop {
+            let buffered = self.input.fill_buf()?;
+            if buffered.is_empty() && self.line.is_empty() {
+                return Ok(None);
+            }
+            let end = memchr::memchr(b'\n', buffered);
+            let length = end.unwrap_or(buffered.len());
+            // Room for a carriage return, and for one byte that shows there was more.
+            let room = MAX_LINE + 2 - self.line.len();
+            self.line.extend_from_slice(&buffered[..length.min(room)]);
+            self.input.consume(length + usize::from(end.is_some()));
+            if end.is_some() || length == 0 {
+                break;
+            }
+        }
+        self.number += 1;
+        let text = self.line.strip_suffix(b"\r").unwrap_or(&self.line);
+        let is_too_long = text.len() > MAX_LINE;
+        // Files that were joined keep their marks.
+        let text = text.strip_prefix(BOM).unwrap_or(text).trim_ascii();
+        Ok(Some(Line { number: self.number, text, is_too_long }))
+    }
+}

@@ -1,0 +1,109 @@
+//! Reading access logs. Each line says which format it is in, so a file may mix them.
+
+mod common;
+mod json;
+mod lines;
+mod request;
+mod skipped;
+
+use std::{collections::BTreeSet, fs::File, io, path::Path};
+
+use indicatif::ProgressBar;
+use serde::Serialize;
+
+use self::{lines::Lines, skipped::Unreadable};
+pub(super) use self::{
+    request::{Reader, Request},
+    skipped::Skipped,
+};
+use crate::{
+    error::{Context, Error, Result},
+    terminal,
+};
+
+/// Nanoseconds: a span, or a moment since the Unix epoch.
+pub(super) type Nanos = u64;
+
+pub(super) const SECOND: Nanos = 1_000_000_000;
+
+/// How many unreadable lines are shown.
+pub(super) const SHOWN_LINES: usize = 5;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Format {
+    /// The combined format too.
+    Common,
+    Caddy,
+    Traefik,
+}
+
+/// What was found in one log.
+#[derive(Debug, Default, Serialize)]
+pub(super) struct Summary {
+    pub(super) name: String,
+    pub(super) formats: BTreeSet<Format>,
+    pub(super) requests: u64,
+    pub(super) skipped_lines: u64,
+    #[serde(skip)]
+    pub(super) first_skipped: Vec<Skipped>,
+}
+
+/// One file, or standard input.
+pub(super) struct Log {
+    lines: Lines,
+    pub(super) summary: Summary,
+}
+
+impl Log {
+    /// Opens `path`, or standard input for `-`. `progress` counts the bytes that are read.
+    pub(super) fn open(path: &Path, progress: &ProgressBar) -> Result<Self> {
+        let (name, lines) = if path == "-" {
+            ("standard input".into(), Lines::new(progress.wrap_read(io::stdin())))
+        } else {
+            let lines = File::open(path).and_then(|file| Lines::new(progress.wrap_read(file)));
+            (terminal::safe(&path.to_string_lossy()).into_owned(), lines)
+        };
+        let lines = lines.context(|| format!("cannot read {name}"))?;
+        Ok(Self { lines, summary: Summary { name, ..Summary::default() } })
+    }
+
+    /// The next request, in the order of the file.
+    pub(super) fn next(&mut self, reader: &mut Reader) -> Result<Option<Request>> {
+        let Self { lines, summary } = self;
+        while let Some(line) = lines.next().context(|| format!("cannot read {}", summary.name))? {
+            let result = match line.text {
+                _ if line.is_too_long => Err(Unreadable::TooLong),
+                [] => continue,
+                [b'{', ..] => json::parse(line.text, reader),
+                _ => common::parse(line.text, reader).map(|request| (Format::Common, request)),
+            };
+            match result {
+                Ok((format, request)) => {
+                    summary.formats.insert(format);
+                    summary.requests += 1;
+                    return Ok(Some(request));
+                }
+                Err(reason) => {
+                    summary.skipped_lines += 1;
+                    if summary.first_skipped.len() < SHOWN_LINES {
+                        summary.first_skipped.push(Skipped::new(&summary.name, &line, reason));
+                    }
+                }
+            }
+        }
+        // An empty file is what rotation leaves behind, and no mistake among others.
+        if summary.requests == 0 && summary.skipped_lines > 0 {
+            return Err(nothing_readable(&summary.name, &summary.first_skipped));
+        }
+        Ok(None)
+    }
+}
+
+pub(super) fn nothing_readable(name: &str, skipped: &[Skipped]) -> Error {
+    let lines: String = skipped.iter().map(|line| format!("\n  {line}")).collect();
+    Error::Failed(format!(
+        "no readable line in {name}; the formats are the common and combined logs of nginx and \
+         Apache and the JSON logs of Caddy and Traefik, plain or in gzip{lines}"
+    ))
+}

@@ -1,0 +1,144 @@
+//! A logged request, and the parts of reading one that all formats share.
+
+use std::{
+    fmt::Write,
+    net::{IpAddr, Ipv4Addr, SocketAddr},
+};
+
+use hashbrown::HashMap;
+use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, header};
+use jiff::Timestamp;
+use turnike::{Per, Turnike};
+
+use super::{Nanos, SECOND, Unreadable};
+
+/// The year 2100, which is well within the reach of a manual clock.
+const END_OF_TIME: Nanos = 4_102_444_800 * SECOND;
+
+/// Host names get addresses from the multicast range, where no real client is.
+const FIRST_STAND_IN: u32 = Ipv4Addr::new(224, 0, 0, 0).to_bits();
+
+#[derive(Debug)]
+pub(in crate::replay) struct Request {
+    /// When it arrived, as nearly as the log tells.
+    pub(in crate::replay) time: Nanos,
+    pub(in crate::replay) duration: Option<Nanos>,
+    pub(in crate::replay) peer: IpAddr,
+    pub(in crate::replay) method: Method,
+    /// Without the query, which no rule reads.
+    pub(in crate::replay) path: Box<str>,
+    pub(in crate::replay) status: StatusCode,
+    pub(in crate::replay) headers: Headers,
+}
+
+/// Only those that bear on a decision, so most requests have none.
+#[derive(Debug, Default)]
+pub(in crate::replay) struct Headers(pub(in crate::replay) Option<Box<HeaderMap>>);
+
+impl Headers {
+    pub(super) fn add(&mut self, name: &HeaderName, value: &[u8]) {
+        // What the servers write for a header that was absent, or that they hide.
+        let is_placeholder = matches!(value, b"-" | b"REDACTED");
+        if let (false, Ok(value)) = (is_placeholder, HeaderValue::from_bytes(value)) {
+            let _ = self.0.get_or_insert_default().try_append(name, value);
+        }
+    }
+}
+
+/// What the rules want from a line, and what is remembered between lines.
+#[derive(Debug)]
+pub(in crate::replay) struct Reader {
+    turnike: Turnike,
+    has_proxies: bool,
+    pub(super) forwarded: HeaderName,
+    /// The headers that limits count by.
+    pub(super) key_headers: Vec<HeaderName>,
+    hosts: HashMap<Box<str>, IpAddr>,
+    /// The last time stamp of a common log, which the next line often repeats.
+    pub(super) stamp: (Vec<u8>, Option<Nanos>),
+}
+
+impl Reader {
+    pub(in crate::replay) fn new(turnike: &Turnike) -> Self {
+        let config = turnike.config();
+        let mut key_headers = Vec::new();
+        for per in config.policies.values().flatten().flat_map(|limit| &limit.per) {
+            if let Per::Header(name) = per {
+                let name = name.trim().parse().ok();
+                key_headers.extend(name.filter(|name| !key_headers.contains(name)));
+            }
+        }
+        Self {
+            turnike: turnike.clone(),
+            has_proxies: !config.clients.trusted_proxies.is_empty(),
+            forwarded: config.clients.forwarded_header.trim().parse().unwrap_or(header::FORWARDED),
+            key_headers,
+            hosts: HashMap::new(),
+            stamp: (Vec::new(), None),
+        }
+    }
+
+    pub(super) fn trusts(&self, peer: IpAddr) -> bool {
+        self.has_proxies && self.turnike.trusts(peer)
+    }
+
+    /// Reads an address or, as Traefik logs it, the list that a proxy in front gave: then the last
+    /// is the peer, and the others are what it forwarded.
+    pub(super) fn peer(&self, hops: &str, headers: &mut Headers) -> Option<IpAddr> {
+        let Some((earlier, last)) = hops.rsplit_once(',') else { return address(hops) };
+        let peer = address(last.trim())?;
+        if self.trusts(peer) {
+            headers.add(&self.forwarded, earlier.as_bytes());
+        }
+        Some(peer)
+    }
+
+    /// The address that stands for a client that was logged by name.
+    pub(super) fn stand_in(&mut self, host: &str) -> IpAddr {
+        let next = Ipv4Addr::from_bits(FIRST_STAND_IN.wrapping_add(self.hosts.len() as u32));
+        *self.hosts.entry(host.to_ascii_lowercase().into()).or_insert(next.into())
+    }
+
+    /// The host names, by the addresses that stand for them.
+    pub(in crate::replay) fn into_hosts(self) -> HashMap<IpAddr, Box<str>> {
+        self.hosts.into_iter().map(|(host, address)| (address, host)).collect()
+    }
+}
+
+pub(super) fn address(text: &str) -> Option<IpAddr> {
+    text.parse().ok().or_else(|| text.parse().ok().map(|socket: SocketAddr| socket.ip()))
+}
+
+pub(super) fn moment(time: Timestamp) -> Option<Nanos> {
+    Nanos::try_from(time.as_nanosecond()).ok().filter(|time| *time < END_OF_TIME)
+}
+
+pub(super) fn method(text: &[u8]) -> Result<Method, Unreadable> {
+    Method::from_bytes(text).map_err(|_| Unreadable::Request)
+}
+
+/// Servers write 0 where the client left before any response, and no limit refunds on that.
+pub(super) fn status(code: u16) -> StatusCode {
+    const NO_RESPONSE: u16 = 999;
+    StatusCode::from_u16(code).or(StatusCode::from_u16(NO_RESPONSE)).unwrap_or_default()
+}
+
+/// The path in a request's target. Bytes that are not UTF-8 are percent-encoded.
+pub(super) fn path(target: &[u8]) -> Box<str> {
+    let mut path = &target[..memchr::memchr3(b'?', b'#', b' ', target).unwrap_or(target.len())];
+    if !path.starts_with(b"/") && path != b"*" {
+        // A whole URL, or the host of a CONNECT.
+        path = memchr::memchr_iter(b'/', path).nth(2).map_or(b"/", |start| &path[start..]);
+    }
+    if let Ok(text) = str::from_utf8(path) {
+        return text.into();
+    }
+    let mut text = String::new();
+    for chunk in path.utf8_chunks() {
+        text += chunk.valid();
+        for byte in chunk.invalid() {
+            let _ = write!(text, "%{byte:02X}");
+        }
+    }
+    text.into()
+}

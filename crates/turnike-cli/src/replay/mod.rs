@@ -1,0 +1,178 @@
+//! `turnike replay`: what the limits would have done to logged traffic.
+
+mod clients;
+mod findings;
+mod log;
+mod notes;
+mod order;
+mod peaks;
+mod report;
+mod simulation;
+mod tally;
+mod text;
+
+use std::{
+    fs,
+    io::{self, IsTerminal},
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use turnike::{Config, Limit, Turnike, file::Rate};
+
+use self::{
+    log::{Log, Nanos, Reader},
+    order::Merge,
+    report::Report,
+    simulation::Simulation,
+};
+use crate::{
+    error::{Context, Error, Result},
+    pages, terminal,
+};
+
+const DEFAULT_REORDER: Duration = Duration::from_mins(5);
+
+const EXAMPLES: &str = "\
+Examples:
+  turnike replay --limit 100/1m /var/log/nginx/access.log
+  turnike replay --config turnike.toml --html report.html access.log access.log.*.gz
+  kubectl logs deploy/traefik | turnike replay --json";
+
+/// The common and combined logs of nginx and Apache and the JSON logs of Caddy and Traefik are
+/// read, plain or in gzip. Nothing is sent anywhere, and Redis is not used.
+#[derive(Debug, clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub(crate) struct Args {
+    /// Access logs, in any order; `-` is standard input
+    #[arg(value_name = "LOG", default_value = "-")]
+    logs: Vec<PathBuf>,
+    /// The rules to try
+    #[arg(long, short, value_name = "FILE", default_value = "turnike.toml")]
+    config: PathBuf,
+    /// Instead of a file: a sliding window for each client, such as 100/1m. May be repeated
+    #[arg(long, value_name = "RATE", conflicts_with = "config")]
+    limit: Vec<Rate>,
+    /// With --limit: an address or range whose X-Forwarded-For is believed. May be repeated
+    #[arg(long, value_name = "RANGE", requires = "limit")]
+    trusted_proxy: Vec<String>,
+    /// Replay each address as a verified caller in this tier, not as anonymous
+    #[arg(long, value_name = "NAME")]
+    tier: Option<String>,
+    /// How far out of order a line may be and still be put back [default: 5m]
+    #[arg(long, value_name = "SPAN", value_parser = humantime::parse_duration)]
+    reorder: Option<Duration>,
+    /// Also write the report, with charts, as one self-contained page
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
+    /// Print the report as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub(crate) fn run(args: &Args) -> Result {
+    let rules = if args.limit.is_empty() {
+        Turnike::from_file(&args.config)?
+    } else {
+        let limits = args.limit.iter().map(|rate| Limit::sliding(rate.count, rate.period));
+        Turnike::builder().global(limits).trusted_proxies(&args.trusted_proxy)
+    };
+    let turnike = rules.in_memory().build()?;
+    args.check(&turnike)?;
+
+    let mut report = replay(args, &turnike)?;
+    // The page comes from the whole report, but a failure to write it must not lose the rest.
+    let page = args.html.as_ref().map(|path| (path, pages::report(&report)));
+    if args.json {
+        report.drop_chart_data();
+        let json = serde_json::to_string_pretty(&report).context(|| "cannot write the report")?;
+        terminal::print(&(json + "\n"))?;
+    } else {
+        terminal::print(&report.to_string())?;
+    }
+    page.map_or(Ok(()), |(path, page)| {
+        fs::write(path, page?).context(|| format!("cannot write {}", path.display()))
+    })
+}
+
+fn replay(args: &Args, turnike: &Turnike) -> Result<Report> {
+    let progress = progress_bar(&args.logs);
+    let logs = args.logs.iter().map(|path| Log::open(path, &progress)).collect::<Result<_>>()?;
+    let span = args.reorder.unwrap_or(DEFAULT_REORDER).as_nanos().try_into().unwrap_or(Nanos::MAX);
+    let mut merge = Merge::new(logs, Reader::new(turnike), span)?;
+    if merge.held().next().is_none() {
+        let names: Vec<_> = merge.finish().0.into_iter().map(|log| log.name).collect();
+        return Err(log::nothing_readable(&names.join(", "), &[]));
+    }
+
+    let has_durations = merge.held().all(|request| request.duration.is_some());
+    let mut simulation = Simulation::new(turnike.config(), args.tier.clone(), has_durations)?;
+    while let Some(requests) = merge.next_second()? {
+        requests.into_iter().for_each(|request| simulation.play(request));
+    }
+    let (mut findings, disorder) = (simulation.finish(), merge.disorder);
+    let (logs, reader) = merge.finish();
+    findings.clients.hosts = reader.into_hosts();
+
+    let mut notes = notes::notes(&findings, &logs, args.tier.as_deref());
+    if findings.late > 0 {
+        let (problem, option) = notes::late_lines(findings.late, disorder);
+        // A few are long requests. Many, played in one instant, would be a burst that never was.
+        let is_unsorted = findings.late > (findings.all.timeline.total().requests / 20).max(20);
+        if is_unsorted && args.reorder.is_none() {
+            return Err(Error::Failed(format!(
+                "{problem}; if logs were joined, name each file on its own, or else give {option}"
+            )));
+        }
+        notes.insert(0, format!("{problem}, and counted as arriving later. {option} covers all."));
+    }
+    Ok(Report::new(&findings, logs, notes))
+}
+
+impl Args {
+    fn check(&self, turnike: &Turnike) -> Result {
+        if let Some(path) = self.html.as_ref().filter(|path| is_log(path, turnike)) {
+            let path = path.display();
+            return Err(Error::Failed(format!("--html would overwrite {path}, which is a log")));
+        }
+        if self.logs == [Path::new("-")] && io::stdin().is_terminal() {
+            return Err(Error::Failed("name an access log, or pipe one in".to_owned()));
+        }
+        let tiers = tier_names(&turnike.config());
+        match &self.tier {
+            Some(tier) if !tiers.contains(&tier.trim().to_lowercase()) => Err(Error::Failed(
+                format!("the rules have no tier {tier:?}; they know {}", tiers.join(", ")),
+            )),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// `--html *.log` is an easy slip.
+fn is_log(path: &Path, turnike: &Turnike) -> bool {
+    let first_request = |mut log: Log| log.next(&mut Reader::new(turnike));
+    path.is_file()
+        && matches!(Log::open(path, &ProgressBar::hidden()).and_then(first_request), Ok(Some(_)))
+}
+
+fn tier_names(config: &Config) -> Vec<String> {
+    let named = config.policies.values().flatten().filter_map(|limit| limit.tier.as_deref());
+    let all = named.chain(config.tiers.keys().map(String::as_str)).chain(["user", "api-key"]);
+    let mut names: Vec<_> = all.map(|name| name.trim().to_lowercase()).collect();
+    names.sort();
+    names.dedup();
+    names
+}
+
+/// Drawn only if standard error is a terminal, and wiped when it is dropped.
+fn progress_bar(logs: &[PathBuf]) -> ProgressBar {
+    let size = |path: &PathBuf| Some(path.metadata().ok().filter(fs::Metadata::is_file)?.len());
+    let (bar, template) = match logs.iter().map(size).sum() {
+        Some(total) => (ProgressBar::new(total), "{wide_bar} {bytes} of {total_bytes}, {eta} left"),
+        None => (ProgressBar::no_length(), "{spinner} {bytes} read"),
+    };
+    let style = ProgressStyle::with_template(template);
+    bar.with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
+        .with_finish(ProgressFinish::AndClear)
+}

@@ -1,0 +1,72 @@
+//! Merging logs into one stream in time order.
+
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BinaryHeap},
+};
+
+use super::log::{Log, Nanos, Reader, Request, SECOND, Summary};
+use crate::error::Result;
+
+/// Holds each request back until every log has moved `span` past it.
+pub(super) struct Merge {
+    logs: Vec<Log>,
+    reader: Reader,
+    span: Nanos,
+    /// The unfinished logs, by the time of the line last read. Going by the latest time so far
+    /// would let one line from the future end all reordering.
+    fronts: BinaryHeap<Reverse<(Nanos, usize)>>,
+    /// By second, in the order read.
+    held: BTreeMap<u64, Vec<Request>>,
+    /// The latest time in each log so far.
+    latest: Vec<Nanos>,
+    /// The furthest that a line was behind an earlier one of its log.
+    pub(super) disorder: Nanos,
+}
+
+impl Merge {
+    /// Reads the first request of each log.
+    pub(super) fn new(logs: Vec<Log>, reader: Reader, span: Nanos) -> Result<Self> {
+        let (count, (fronts, held)) = (logs.len(), Default::default());
+        let mut merge =
+            Self { logs, reader, span, fronts, held, latest: vec![0; count], disorder: 0 };
+        (0..count).try_for_each(|log| merge.read(log))?;
+        Ok(merge)
+    }
+
+    /// The requests that have been read and not handed out.
+    pub(super) fn held(&self) -> impl Iterator<Item = &Request> {
+        self.held.values().flatten()
+    }
+
+    /// The requests of the next second that has any. Those with equal times stay in the order read.
+    pub(super) fn next_second(&mut self) -> Result<Option<Vec<Request>>> {
+        while let Some(&Reverse((front, log))) = self.fronts.peek() {
+            let settled = front.saturating_sub(self.span) / SECOND;
+            if self.held.first_key_value().is_some_and(|(second, _)| *second < settled) {
+                break;
+            }
+            self.fronts.pop();
+            self.read(log)?;
+        }
+        Ok(self.held.pop_first().map(|(_, mut requests)| {
+            requests.sort_by_key(|request| request.time);
+            requests
+        }))
+    }
+
+    fn read(&mut self, log: usize) -> Result {
+        if let Some(request) = self.logs[log].next(&mut self.reader)? {
+            let latest = &mut self.latest[log];
+            *latest = request.time.max(*latest);
+            self.disorder = self.disorder.max(*latest - request.time);
+            self.fronts.push(Reverse((request.time, log)));
+            self.held.entry(request.time / SECOND).or_default().push(request);
+        }
+        Ok(())
+    }
+
+    pub(super) fn finish(self) -> (Vec<Summary>, Reader) {
+        (self.logs.into_iter().map(|log| log.summary).collect(), self.reader)
+    }
+}

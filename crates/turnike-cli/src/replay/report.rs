@@ -1,0 +1,211 @@
+//! The result of a replay as plain data: the JSON report, from which the others are drawn.
+
+use std::{cmp::Reverse, net::IpAddr};
+
+use jiff::Timestamp;
+use serde::Serialize;
+use turnike::{Algorithm, Per, config::describe};
+
+use super::{
+    clients::Clients,
+    findings::{Findings, Watched},
+    log::{SECOND, SHOWN_LINES, Skipped, Summary},
+    tally::{Counts, Tally, Timeline, Trouble},
+};
+use crate::terminal;
+
+const MOST_REFUSED: usize = 10;
+
+#[derive(Debug, Serialize)]
+pub(super) struct Report {
+    #[serde(flatten)]
+    pub(super) all: Outcomes,
+    /// Requests that no limit applied to.
+    pub(super) unlimited: u64,
+    pub(super) skipped_lines: u64,
+    pub(super) late_lines: u64,
+    pub(super) first_request: Timestamp,
+    pub(super) last_request: Timestamp,
+    pub(super) notes: Vec<String>,
+    pub(super) first_skipped: Vec<Skipped>,
+    pub(super) logs: Vec<Summary>,
+    pub(super) policies: Vec<Policy>,
+}
+
+#[derive(Debug, Serialize)]
+pub(super) struct Outcomes {
+    #[serde(flatten)]
+    pub(super) counts: Counts,
+    pub(super) clients: u64,
+    pub(super) clients_refused: u64,
+    /// Refused or made to wait.
+    pub(super) clients_affected: u64,
+    pub(super) most_refused: Vec<RefusedClient>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) timeline: Option<Timeline>,
+}
+
+#[derive(Debug, Serialize)]
+pub(super) struct RefusedClient {
+    pub(super) client: String,
+    pub(super) requests: u64,
+    pub(super) refused: u64,
+    pub(super) first_refused_at: Timestamp,
+    pub(super) first_refused_request: String,
+}
+
+#[derive(Debug, Serialize)]
+pub(super) struct Policy {
+    pub(super) name: String,
+    #[serde(flatten)]
+    pub(super) outcomes: Outcomes,
+    pub(super) limits: Vec<LimitReport>,
+}
+
+#[derive(Debug, Serialize)]
+pub(super) struct LimitReport {
+    pub(super) limit: String,
+    /// The number that the peaks are to be compared with: `limit` or `capacity`.
+    pub(super) setting: &'static str,
+    pub(super) value: u64,
+    /// Whether each client has one budget, and each budget one client.
+    pub(super) is_per_client: bool,
+    /// False where the logs cannot tell what the limit would do.
+    pub(super) is_judged: bool,
+    /// For a shadow limit, the admitted requests that it had no room for.
+    pub(super) shadow_refused: Option<u64>,
+    /// `None` if it is not judged, or no request came under it.
+    pub(super) peaks: Option<PeakReport>,
+}
+
+#[derive(Debug, Serialize)]
+pub(super) struct PeakReport {
+    pub(super) budgets: u64,
+    /// Those whose peak is above the setting.
+    pub(super) over: u64,
+    pub(super) median: u64,
+    /// The smallest setting that leaves 99% of the budgets untouched.
+    pub(super) p99: u64,
+    pub(super) p99_9: u64,
+    pub(super) max: u64,
+    /// Each peak, with the number of budgets that had it.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(super) spread: Vec<(u64, u64)>,
+}
+
+impl Report {
+    pub(super) fn new(findings: &Findings, logs: Vec<Summary>, notes: Vec<String>) -> Self {
+        let (config, statistics) = (findings.turnike.config(), findings.turnike.statistics());
+        let mut policies: Vec<_> = (findings.policies.iter())
+            .map(|(name, tally)| Policy {
+                name: name.clone(),
+                outcomes: Outcomes::new(tally, &findings.clients),
+                limits: Vec::new(),
+            })
+            .collect();
+        for (watched, it) in findings.limits.iter().zip(&statistics.limits) {
+            policies[watched.policy]
+                .limits
+                .push(LimitReport::new(watched, it.stats.shadow_refused));
+        }
+        // The built-in preflight policy is news only if something came under it.
+        policies.retain(|it| it.outcomes.clients > 0 || config.policies.contains_key(&it.name));
+        policies
+            .sort_by_key(|it| Reverse((it.outcomes.counts.refused, it.outcomes.counts.requests)));
+        let (first, last) = findings.span.unwrap_or_default();
+        let skipped = logs.iter().flat_map(|log| &log.first_skipped);
+        Self {
+            all: Outcomes::new(&findings.all, &findings.clients),
+            unlimited: findings.unlimited,
+            skipped_lines: logs.iter().map(|log| log.skipped_lines).sum(),
+            late_lines: findings.late,
+            first_request: timestamp(first / SECOND),
+            last_request: timestamp(last / SECOND),
+            notes,
+            first_skipped: skipped.take(SHOWN_LINES).cloned().collect(),
+            logs,
+            policies,
+        }
+    }
+
+    /// Leaves out the series that only charts need.
+    pub(super) fn drop_chart_data(&mut self) {
+        self.all.timeline = None;
+        for policy in &mut self.policies {
+            policy.outcomes.timeline = None;
+            let peaks = policy.limits.iter_mut().filter_map(|limit| limit.peaks.as_mut());
+            peaks.for_each(|peaks| peaks.spread.clear());
+        }
+    }
+}
+
+impl Outcomes {
+    fn new(tally: &Tally, clients: &Clients) -> Self {
+        let affected = (tally.clients.iter()).filter_map(|(client, standing)| {
+            Some((*client, standing.requests, standing.trouble.as_deref()?))
+        });
+        let mut refused: Vec<_> = affected.clone().filter(|(.., it)| it.refused > 0).collect();
+        refused.sort_unstable_by_key(|(client, _, trouble)| (Reverse(trouble.refused), *client));
+        let listed = |&(client, requests, trouble): &(IpAddr, u64, &Trouble)| {
+            let (second, request) = trouble.first_refused.as_ref()?;
+            Some(RefusedClient {
+                client: clients.name(client),
+                requests,
+                refused: trouble.refused,
+                first_refused_at: timestamp(*second),
+                first_refused_request: terminal::safe(request).into_owned(),
+            })
+        };
+        Self {
+            counts: tally.timeline.total(),
+            clients: tally.clients.len() as u64,
+            clients_refused: refused.len() as u64,
+            clients_affected: affected.count() as u64,
+            most_refused: refused.iter().take(MOST_REFUSED).filter_map(listed).collect(),
+            timeline: Some(tally.timeline.clone()),
+        }
+    }
+}
+
+impl LimitReport {
+    fn new(Watched { limit, peaks, .. }: &Watched, shadow_refused: u64) -> Self {
+        let value = limit.capacity.unwrap_or(limit.count);
+        Self {
+            limit: describe(limit),
+            setting: if limit.algorithm == Some(Algorithm::Bucket) { "capacity" } else { "limit" },
+            value,
+            is_per_client: limit.per.iter().all(|per| matches!(per, Per::Caller | Per::Ip)),
+            is_judged: peaks.is_some(),
+            shadow_refused: (limit.shadow && peaks.is_some()).then_some(shadow_refused),
+            peaks: peaks.as_ref().and_then(|peaks| PeakReport::new(peaks.spread(), value)),
+        }
+    }
+}
+
+impl PeakReport {
+    fn new(spread: Vec<(u64, u64)>, setting: u64) -> Option<Self> {
+        let above = |level| spread.iter().filter(move |it| it.0 > level).map(|it| it.1).sum();
+        let budgets: u64 = above(0);
+        let covering = |per_mille: u64| {
+            let mut covered = 0;
+            let enough = spread.iter().find(|(_, count)| {
+                covered += count;
+                covered * 1000 >= budgets * per_mille
+            });
+            enough.map(|(peak, _)| *peak)
+        };
+        Some(Self {
+            budgets,
+            over: above(setting),
+            median: covering(500)?,
+            p99: covering(990)?,
+            p99_9: covering(999)?,
+            max: covering(1000)?,
+            spread,
+        })
+    }
+}
+
+fn timestamp(second: u64) -> Timestamp {
+    Timestamp::from_second(second as i64).unwrap_or_default()
+}

@@ -1,0 +1,134 @@
+//! What became of the requests: in all, over time, and for each policy and client.
+
+use std::net::IpAddr;
+
+use hashbrown::HashMap;
+use serde::Serialize;
+
+use super::log::{Request, SECOND};
+
+/// The most points that a chart has.
+const MAX_BINS: u64 = 180;
+
+/// Widths in seconds. Each divides the next, so bins merge without loss; past a day they double.
+const WIDTHS: [u64; 13] = [1, 5, 10, 30, 60, 300, 600, 1800, 3600, 10_800, 21_600, 43_200, 86_400];
+
+/// The most of a path that is shown.
+const MAX_PATH: usize = 100;
+
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub(super) struct Counts {
+    pub(super) requests: u64,
+    /// At once or after a wait.
+    pub(super) admitted: u64,
+    /// Those that waited, whatever became of them.
+    pub(super) queued: u64,
+    pub(super) refused: u64,
+}
+
+impl Counts {
+    fn add(&mut self, other: Self) {
+        self.requests += other.requests;
+        self.admitted += other.admitted;
+        self.queued += other.queued;
+        self.refused += other.refused;
+    }
+}
+
+/// One client under one policy.
+#[derive(Debug, Default)]
+pub(super) struct Standing {
+    pub(super) requests: u64,
+    /// Boxed, because most clients have none.
+    pub(super) trouble: Option<Box<Trouble>>,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Trouble {
+    pub(super) queued: u64,
+    pub(super) refused: u64,
+    /// The Unix second, and the method and path.
+    pub(super) first_refused: Option<(u64, String)>,
+}
+
+/// The requests that one policy applied to, or all requests.
+#[derive(Debug, Default)]
+pub(super) struct Tally {
+    pub(super) clients: HashMap<IpAddr, Standing>,
+    pub(super) timeline: Timeline,
+}
+
+impl Tally {
+    pub(super) fn count(&mut self, client: IpAddr, request: &Request, outcome: Counts) {
+        let second = request.time / SECOND;
+        self.timeline.add(second, outcome);
+        let standing = self.clients.entry(client).or_default();
+        standing.requests += 1;
+        if outcome.queued + outcome.refused == 0 {
+            return;
+        }
+        let trouble = standing.trouble.get_or_insert_default();
+        trouble.queued += outcome.queued;
+        trouble.refused += outcome.refused;
+        if outcome.refused > 0 && trouble.first_refused.is_none() {
+            // Some servers keep a session id in `;parameters`.
+            let path = request.path.split(';').next().unwrap_or_default();
+            let mut line = format!("{} {path}", request.method);
+            line.truncate(line.floor_char_boundary(MAX_PATH));
+            trouble.first_refused = Some((second, line));
+        }
+    }
+}
+
+/// Counts by time of arrival, in bins that widen as the log goes on.
+#[derive(Clone, Debug, Serialize)]
+pub(super) struct Timeline {
+    /// The Unix second at which the first bin starts.
+    start: u64,
+    bin_seconds: u64,
+    bins: Vec<Counts>,
+}
+
+impl Default for Timeline {
+    fn default() -> Self {
+        Self { start: 0, bin_seconds: 1, bins: Vec::new() }
+    }
+}
+
+impl Timeline {
+    /// Makes the bins reach `second`. The first call sets their start.
+    pub(super) fn reach(&mut self, second: u64) -> &mut Counts {
+        if self.bins.is_empty() {
+            self.start = second;
+        }
+        while second.saturating_sub(self.start) >= self.bin_seconds * MAX_BINS {
+            self.widen();
+        }
+        let bin = (second.saturating_sub(self.start) / self.bin_seconds) as usize;
+        if bin >= self.bins.len() {
+            self.bins.resize(bin + 1, Counts::default());
+        }
+        &mut self.bins[bin]
+    }
+
+    fn add(&mut self, second: u64, outcome: Counts) {
+        self.reach(second).add(outcome);
+    }
+
+    fn widen(&mut self) {
+        let width = WIDTHS.into_iter().find(|width| *width > self.bin_seconds);
+        let width = width.unwrap_or(2 * self.bin_seconds);
+        let start = self.start - self.start % width;
+        let mut wider = Self { start, bin_seconds: width, bins: vec![Counts::default()] };
+        for (index, counts) in self.bins.iter().enumerate() {
+            wider.add(self.start + index as u64 * self.bin_seconds, *counts);
+        }
+        *self = wider;
+    }
+
+    pub(super) fn total(&self) -> Counts {
+        let mut total = Counts::default();
+        self.bins.iter().for_each(|counts| total.add(*counts));
+        total
+    }
+}
