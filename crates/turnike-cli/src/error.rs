@@ -15,6 +15,9 @@ pub(crate) enum Error {
     /// The command could not do its job: status 1.
     #[error("{0}")]
     Failed(String),
+    /// A secret is missing from the environment: status 1.
+    #[error("the environment variable {name} is not set, for {setting}")]
+    Unset { setting: &'static str, name: String },
     /// The rules are invalid: status 1.
     #[error(transparent)]
     Rules(#[from] turnike::ConfigError),

@@ -1,19 +1,54 @@
 //! The `turnike` binary: rate limits in front of an API in any language.
 
+mod admin;
+mod commands;
+mod cors;
+mod endpoint;
 mod error;
+mod forward_auth;
+mod identity;
+mod log;
 mod pages;
+mod problem;
+mod proxy;
 mod replay;
+mod serve;
+mod server;
+mod settings;
 mod terminal;
+mod tls;
+mod watched;
 
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::error::Result;
+use crate::{
+    commands::{check, explain, key, schema, usage},
+    error::{Context, Result},
+};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+const EXAMPLES: &str = "\
+Examples:
+  turnike serve --upstream http://127.0.0.1:3000 --limit 100/1m
+  turnike serve --config turnike.toml
+  turnike check
+  turnike explain POST /api/auth/login
+  turnike inspect 203.0.113.7
+
+Exit status: 0 done, 1 failed or invalid, 2 wrong usage.";
+
+const COMPLETION_EXAMPLES: &str = "\
+Examples:
+  turnike completions bash > ~/.local/share/bash-completion/completions/turnike
+  turnike completions fish > ~/.config/fish/completions/turnike.fish";
 
 /// Exact rate limits in front of an API in any language.
 #[derive(Debug, Parser)]
-#[command(name = "turnike", version)]
+#[command(name = "turnike", version, after_help = EXAMPLES)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -21,9 +56,25 @@ struct Cli {
 
 #[derive(Debug, Subcommand)]
 enum Command {
+    /// Limit an API, as a reverse proxy or for another proxy
+    Serve(serve::Args),
+    /// Validate the file, list its routes and limits, and audit them
+    Check(check::Args),
+    /// Show which rules win for a request, and why
+    Explain(explain::Args),
     /// Show what the limits would have done to the traffic in access logs
     Replay(replay::Args),
+    /// Show what a client has used, on a running server
+    Inspect(usage::Args),
+    /// Give a client its whole quota back, on a running server
+    Reset(usage::Args),
+    /// Manage API keys
+    #[command(subcommand)]
+    Key(key::Command),
+    /// Print the file's JSON Schema, for your editor
+    Schema,
     /// Print a completion script for your shell
+    #[command(after_help = COMPLETION_EXAMPLES)]
     Completions {
         /// The shell that will read it
         shell: clap_complete::Shell,
@@ -40,11 +91,27 @@ fn main() -> ExitCode {
 
 fn run(command: &Command) -> Result {
     match command {
+        Command::Serve(args) => block_on(serve::run(args)),
+        Command::Check(args) => check::run(args),
+        Command::Explain(args) => explain::run(args),
         Command::Replay(args) => replay::run(args),
+        Command::Inspect(args) => block_on(usage::inspect(args)),
+        Command::Reset(args) => block_on(usage::reset(args)),
+        Command::Key(command) => key::run(command),
+        Command::Schema => schema::run(),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(*shell, &mut Cli::command(), "turnike", &mut script);
             terminal::print(&String::from_utf8_lossy(&script))
         }
     }
+}
+
+fn block_on(command: impl Future<Output = Result>) -> Result {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let runtime = runtime.context(|| "cannot start a runtime")?;
+    let result = runtime.block_on(command);
+    // Dropping it would wait for a name lookup that hangs.
+    runtime.shutdown_background();
+    result
 }

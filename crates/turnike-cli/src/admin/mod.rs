@@ -1,0 +1,153 @@
+//! The admin listener: health, metrics, and the JSON calls for the commands and the dashboard.
+
+mod access;
+pub(crate) mod views;
+
+use std::{io, net::TcpListener, sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use http::{HeaderValue, Method, Request, Response, StatusCode, header};
+use http_body_util::{BodyExt, Full, Limited};
+use hyper::body::Incoming;
+use serde::Serialize;
+use tokio::time::timeout;
+use turnike::Client;
+
+use self::views::{ClientUsage, ResetRequest};
+use crate::{
+    problem::{Problem, content},
+    serve::Instance,
+    server::{Activity, Handler, Server, Terms, Workers},
+    settings::Timeouts,
+};
+
+const MAX_CONNECTIONS: u32 = 100;
+const MAX_BODY_BYTES: usize = 64 * 1024;
+
+struct Admin(Arc<Instance>);
+
+/// Serves on the calling thread, which no client's request keeps busy.
+pub(crate) fn start(instance: &Arc<Instance>, listener: TcpListener) -> io::Result<()> {
+    let listener = tokio::net::TcpListener::from_std(listener)?;
+    let instance = Arc::clone(instance);
+    tokio::spawn(Server::new(MAX_CONNECTIONS).run(listener, Workers::here(), move |_, _| {
+        let terms = Terms { timeouts: Timeouts::default(), max_header_bytes: 32 * 1024, tls: None };
+        (terms, Admin(Arc::clone(&instance)))
+    }));
+    Ok(())
+}
+
+impl Handler for Admin {
+    type Body = Full<Bytes>;
+
+    async fn handle(
+        &self,
+        mut request: Request<Incoming>,
+        _: &Arc<Activity>,
+    ) -> Response<Full<Bytes>> {
+        // HTTP/2 has the host in the target.
+        if let Some(host) = request.uri().authority().and_then(|host| host.as_str().try_into().ok())
+        {
+            request.headers_mut().insert(header::HOST, host);
+        }
+        let mut response = self.route(request).await.unwrap_or_else(Problem::whole);
+        let mut set =
+            |name, value| response.headers_mut().insert(name, HeaderValue::from_static(value));
+        set("cache-control", "no-store");
+        set("x-content-type-options", "nosniff");
+        set("x-frame-options", "DENY");
+        set("cross-origin-resource-policy", "same-origin");
+        if response.status() == StatusCode::UNAUTHORIZED {
+            response
+                .headers_mut()
+                .insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+        }
+        response.map(Full::new)
+    }
+}
+
+impl Admin {
+    async fn route(&self, request: Request<Incoming>) -> Result<Response<Bytes>, Problem> {
+        let Instance { turnike, live, server, .. } = &*self.0;
+        let token = live.load().admin_token;
+        let (head, body) = request.into_parts();
+        let is_read = head.method == Method::GET || head.method == Method::HEAD;
+        let query = |name: &str| {
+            let mut pairs = form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes());
+            pairs.find(|(key, _)| key == name).map(|(_, value)| value.into_owned())
+        };
+
+        // What holds no data comes first: a browser cannot send a token for a page.
+        if is_read && head.uri.path() == "/healthz" {
+            return match server.is_draining() {
+                false => Ok(content("text/plain; charset=utf-8", "ok\n")),
+                true => {
+                    Err(Problem::new(StatusCode::SERVICE_UNAVAILABLE, "The server is stopping."))
+                }
+            };
+        }
+
+        access::require_operator(&head.headers, token.as_ref())?;
+        match head.uri.path() {
+            "/metrics" if is_read => Ok(turnike.metrics_response().map(Bytes::from)),
+            "/api/statistics" if is_read => json(&views::statistics(&self.0)),
+            "/api/rules" if is_read => json(&views::Rules::of(&turnike.config())),
+            "/api/most-refused" if is_read => {
+                let count = query("count").map_or(Ok(20), |count| count.parse());
+                let count =
+                    count.map_err(|_| Problem::bad_request("count must be a whole number."))?;
+                json(&views::most_refused(turnike, count))
+            }
+            "/api/inspect" if is_read => {
+                let client = client(&query("client").unwrap_or_default())?;
+                json(&ClientUsage::of(
+                    &client,
+                    turnike.inspect(&client).await.map_err(unavailable)?,
+                ))
+            }
+            "/api/reset" if head.method == Method::POST => {
+                // A form cannot send this type, and a script on another origin needs our consent.
+                let content_type = head.headers.get(header::CONTENT_TYPE);
+                if !content_type.is_some_and(|it| it.as_bytes().starts_with(b"application/json")) {
+                    return Err(Problem::new(
+                        StatusCode::UNSUPPORTED_MEDIA_TYPE,
+                        "Send application/json.",
+                    ));
+                }
+                let client = client(&read_reset(body).await?.client)?;
+                let before = turnike.reset(&client).await.map_err(unavailable)?;
+                // Other kinds of client are named by a value that may be a secret.
+                let is_shown = !matches!(client, Client::Value(..) | Client::Text(_));
+                tracing::info!(
+                    client = is_shown.then(|| tracing::field::debug(client.to_string())),
+                    limits = before.len(),
+                    "reset a client's usage"
+                );
+                json(&ClientUsage::of(&client, before))
+            }
+            "/api/reset" => Err(Problem::new(StatusCode::METHOD_NOT_ALLOWED, "A reset is a POST.")),
+            _ => Err(Problem::new(StatusCode::NOT_FOUND, "The admin listener has no such call.")),
+        }
+    }
+}
+
+async fn read_reset(body: Incoming) -> Result<ResetRequest, Problem> {
+    let body = timeout(Duration::from_secs(10), Limited::new(body, MAX_BODY_BYTES).collect()).await;
+    let request = body
+        .ok()
+        .and_then(Result::ok)
+        .and_then(|body| serde_json::from_slice(&body.to_bytes()).ok());
+    request.ok_or_else(|| Problem::bad_request(r#"Send {"client": "203.0.113.7"}."#))
+}
+
+fn client(text: &str) -> Result<Client, Problem> {
+    text.parse::<Client>().map_err(|error| Problem::bad_request(error.to_string()))
+}
+
+fn unavailable(error: impl std::fmt::Display) -> Problem {
+    Problem::new(StatusCode::SERVICE_UNAVAILABLE, error.to_string())
+}
+
+fn json(view: &impl Serialize) -> Result<Response<Bytes>, Problem> {
+    Ok(content("application/json", serde_json::to_vec(view).map_err(unavailable)?))
+}

@@ -1,0 +1,184 @@
+//! `turnike check`: validates the file, lists its rules and audits them.
+
+mod audit;
+
+use serde::Serialize;
+use turnike::config::GLOBAL;
+
+use self::audit::Finding;
+use super::{print_json, print_lines, table};
+use crate::{
+    admin::views::{Route, Rules},
+    error::{Error, Result},
+    identity::{Tokens, api_keys::ApiKeys},
+    proxy::Upstream,
+    serve::admin_token,
+    settings::{ConfigArg, Serve, Setup},
+    tls,
+};
+
+const EXAMPLES: &str = "\
+Examples:
+  turnike check
+  turnike check --config deploy/turnike.toml --strict --json";
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub(crate) struct Args {
+    #[command(flatten)]
+    config: ConfigArg,
+    /// Fail on a warning too
+    #[arg(long)]
+    strict: bool,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Debug, Serialize)]
+struct Report {
+    valid: bool,
+    #[serde(flatten)]
+    rules: Option<Rules>,
+    errors: Vec<Mistake>,
+    warnings: Vec<Finding>,
+    /// What could not be checked here.
+    notes: Vec<String>,
+}
+
+#[derive(Debug, Default, Serialize)]
+struct Mistake {
+    setting: Option<String>,
+    message: String,
+    help: Option<String>,
+    file: Option<String>,
+    line: Option<usize>,
+}
+
+pub(crate) fn run(args: &Args) -> Result {
+    let report = match examine(args) {
+        Ok(report) => report,
+        Err(error) if args.json => return print_json(&Report::invalid(&error)).and(Err(error)),
+        Err(error) => return Err(error),
+    };
+    if args.json {
+        print_json(&report)
+    } else {
+        print_lines(&report.lines(&args.config.path.display().to_string()))
+    }?;
+    if args.strict && !report.warnings.is_empty() {
+        return Err(Error::Failed("there are warnings, and --strict was given".into()));
+    }
+    Ok(())
+}
+
+fn examine(args: &Args) -> Result<Report> {
+    let setup = Setup::read(&args.config.path)?;
+    let turnike = match (setup.builder().in_memory().build(), setup.validate()) {
+        (Err(rules), Err(Error::Rules(settings))) => return Err(rules.and(settings).into()),
+        (turnike, settings) => settings.and(Ok(turnike?))?,
+    };
+    let notes = load_files(&setup.serve)?;
+    let warnings = audit::audit(&setup, &turnike);
+    Ok(Report {
+        valid: true,
+        rules: Some(Rules::of(&setup.config)),
+        errors: Vec::new(),
+        warnings,
+        notes,
+    })
+}
+
+/// Reads what `serve` would, and connects to nothing. A secret may well be missing where a file is
+/// checked, so that is only noted.
+fn load_files(serve: &Serve) -> Result<Vec<String>> {
+    let results = [
+        serve.api_keys.as_ref().map(|keys| ApiKeys::read(&keys.file).map(drop)),
+        serve.jwt.as_ref().map(|jwt| Tokens::new(jwt).map(drop)),
+        serve.tls.as_ref().map(|files| tls::acceptor(files).map(drop)),
+        serve.upstream.as_ref().map(|url| Upstream::new(url, serve).map(drop)),
+        Some(admin_token(serve).map(drop)),
+    ];
+    let errors = results.into_iter().flatten().filter_map(Result::err);
+    errors
+        .map(
+            |error| {
+                if matches!(error, Error::Unset { .. }) {
+                    Ok(error.to_string())
+                } else {
+                    Err(error)
+                }
+            },
+        )
+        .collect()
+}
+
+impl Report {
+    fn invalid(error: &Error) -> Self {
+        let errors = match error {
+            Error::Rules(error) => Vec::from_iter(error.problems().iter().map(|problem| Mistake {
+                setting: Some(problem.setting()).filter(|it| !it.is_empty()),
+                message: problem.message().to_owned(),
+                help: problem.help().map(str::to_owned),
+                file: problem.location().map(|it| it.file.to_string()),
+                line: problem.location().map(|it| it.line),
+            })),
+            other => vec![Mistake { message: other.to_string(), ..Mistake::default() }],
+        };
+        Self { valid: false, rules: None, errors, warnings: Vec::new(), notes: Vec::new() }
+    }
+
+    fn lines(&self, file: &str) -> Vec<String> {
+        let mut lines = self.rules.as_ref().map(listing).unwrap_or_default();
+        for Finding { code, message, help, line } in &self.warnings {
+            let line = line.map(|line| format!(":{line}")).unwrap_or_default();
+            lines.extend([
+                format!("warning[{code}]: {file}{line}: {message}"),
+                format!("  help: {help}"),
+                String::new(),
+            ]);
+        }
+        lines.extend(self.notes.iter().map(|note| format!("note: {note}")));
+        lines.push(match self.warnings.len() {
+            0 => format!("{file} is valid."),
+            1 => format!("{file} is valid, with 1 warning."),
+            count => format!("{file} is valid, with {count} warnings."),
+        });
+        lines
+    }
+}
+
+/// Each route with its limits, and then the global ones.
+fn listing(rules: &Rules) -> Vec<String> {
+    let limits_of = |name: &str| {
+        let found = rules.policies.binary_search_by(|policy| policy.name.as_str().cmp(name));
+        found.map_or(&[][..], |index| &rules.policies[index].limits)
+    };
+    let has_global = !limits_of(GLOBAL).is_empty();
+    let rows_of = |route: &Route| {
+        let limits = route.policies.iter().flat_map(|name| {
+            limits_of(name).iter().map(move |limit| [name.clone(), limit.clone()])
+        });
+        let remarks = [
+            route.exempt.then(|| "exempt".to_owned()),
+            (route.cost != 1).then(|| format!("cost {}", route.cost)),
+            (has_global && !route.global && !route.exempt).then(|| "no global".to_owned()),
+            (route.policies.is_empty() && route.global).then(|| "only global".to_owned()),
+        ];
+        let rows =
+            limits.chain(remarks.into_iter().flatten().map(|remark| [remark, String::new()]));
+        let patterns =
+            std::iter::once(route.pattern.clone()).chain(std::iter::repeat(String::new()));
+        Vec::from_iter(
+            patterns.zip(rows).map(|(pattern, [policy, limit])| [pattern, policy, limit]),
+        )
+    };
+    let sections = [
+        ("Every request", table(limits_of(GLOBAL).iter().map(|limit| [limit.clone()]))),
+        ("Routes", table(rules.routes.iter().flat_map(rows_of))),
+    ];
+    let sections = sections.into_iter().filter(|(_, rows)| !rows.is_empty());
+    sections
+        .flat_map(|(heading, rows)| [vec![heading.to_owned()], rows, vec![String::new()]].concat())
+        .collect()
+}

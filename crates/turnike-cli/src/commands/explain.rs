@@ -1,0 +1,264 @@
+//! `turnike explain`: which rules win for a request, and why.
+
+use std::net::IpAddr;
+
+use http::{Extensions, HeaderMap, HeaderName, HeaderValue, Method, Uri};
+use serde::Serialize;
+use turnike::{
+    Builder, Caller, Config, RequestHead, Turnike,
+    config::{GLOBAL, PREFLIGHT, describe},
+    decide::Explanation,
+};
+
+use super::{attribute, print_json, print_lines, table};
+use crate::{
+    error::{Context, Error, Result},
+    settings::{ConfigArg, Setup},
+};
+
+const EXAMPLES: &str = "\
+Examples:
+  turnike explain POST /api/auth/login
+  turnike explain GET /api/products/7 --caller 42 --tier premium
+  turnike explain GET /api/search --ip 10.0.0.5";
+
+/// An address set aside for documentation, which no rule should name.
+pub(super) const STRANGER: &str = "192.0.2.1";
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub(crate) struct Args {
+    /// Such as GET
+    method: String,
+    /// Such as /api/products/7
+    path: String,
+    /// The address that the request comes from
+    #[arg(long, default_value = STRANGER)]
+    ip: IpAddr,
+    /// The verified caller: a user's ID, or api-key:ID
+    #[arg(long, value_name = "ID")]
+    caller: Option<String>,
+    /// The caller's tier. May be repeated, as a list of roles
+    #[arg(long)]
+    tier: Vec<String>,
+    /// An attribute of the caller. May be repeated
+    #[arg(long, value_name = "NAME=VALUE", value_parser = attribute)]
+    attr: Vec<(String, String)>,
+    /// A request header. May be repeated
+    #[arg(short = 'H', long, value_name = "NAME: VALUE", value_parser = header)]
+    header: Vec<(HeaderName, HeaderValue)>,
+    #[command(flatten)]
+    config: ConfigArg,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Debug, Serialize)]
+struct Report {
+    method: String,
+    address: Option<IpAddr>,
+    caller: Option<String>,
+    tier: String,
+    allowed: bool,
+    preflight: bool,
+    readings: Vec<Reading>,
+    /// The less specific routes that also match, the most specific first.
+    replaced: Vec<String>,
+    limits: Vec<Applied>,
+}
+
+#[derive(Debug, Serialize)]
+struct Reading {
+    path: String,
+    route: Option<String>,
+    line: Option<usize>,
+    exempt: bool,
+    global: bool,
+}
+
+#[derive(Debug, Serialize)]
+struct Applied {
+    policy: String,
+    description: String,
+    cost: u64,
+    line: Option<usize>,
+}
+
+pub(crate) fn run(args: &Args) -> Result {
+    let setup = Setup::read(&args.config.path)?;
+    let turnike = setup.builder().in_memory().build()?;
+    let method = args
+        .method
+        .to_ascii_uppercase()
+        .parse::<Method>()
+        .context(|| format!("cannot read {:?}", args.method))?;
+    let (path, headers, extensions) =
+        (args.path()?, HeaderMap::from_iter(args.header.clone()), args.extensions());
+    let head = RequestHead::new(&method, &path, &headers, &extensions, Some(args.ip));
+    let report = Report::new(&setup, &turnike, &head);
+    if args.json { print_json(&report) } else { print_lines(&report.lines(head.path())) }
+}
+
+impl Args {
+    fn path(&self) -> Result<String> {
+        if self.path.starts_with('/') {
+            return Ok(self.path.clone());
+        }
+        let url = self.path.parse::<Uri>().ok().filter(|url| url.scheme().is_some());
+        url.map(|url| url.path().to_owned())
+            .ok_or_else(|| Error::Failed("a path starts with a slash, as in /api/search".into()))
+    }
+
+    fn extensions(&self) -> Extensions {
+        let mut extensions = Extensions::new();
+        let has_tier = self.tier.iter().any(|tier| !tier.eq_ignore_ascii_case("anonymous"));
+        let Some(id) =
+            self.caller.as_deref().or((has_tier || !self.attr.is_empty()).then_some("someone"))
+        else {
+            return extensions;
+        };
+        let caller = match id.split_once(':') {
+            Some(("api-key", id)) => Caller::api_key(id.to_owned()),
+            Some(("user" | "caller", id)) => Caller::new(id.to_owned()),
+            _ => Caller::new(id.to_owned()),
+        };
+        let caller = self.tier.iter().cloned().fold(caller, Caller::tier);
+        extensions.insert(
+            self.attr
+                .iter()
+                .cloned()
+                .fold(caller, |caller, (name, value)| caller.attr(name, value)),
+        );
+        extensions
+    }
+}
+
+impl Report {
+    fn new(setup: &Setup, turnike: &Turnike, head: &RequestHead<'_>) -> Self {
+        let Explanation {
+            address, caller, tier, is_allowed, is_preflight, readings, limits, ..
+        } = turnike.explain(head);
+        let line = |section, key: &str| setup.file.as_ref()?.line_of(&[section, key]);
+        let mut readings: Vec<_> = readings
+            .into_iter()
+            .map(|reading| {
+                let route = reading.route.and_then(|index| setup.config.routes.get(index));
+                Reading {
+                    path: reading.path,
+                    route: route.map(|(pattern, _)| pattern.clone()),
+                    line: route.and_then(|(pattern, _)| line("routes", pattern)),
+                    exempt: route.is_some_and(|(_, route)| route.is_exempt()),
+                    global: route.is_none_or(|(_, route)| route.global && !route.is_exempt()),
+                }
+            })
+            .collect();
+        readings.dedup_by(|next, first| next.route == first.route);
+        let limits = limits.into_iter().map(|it| Applied {
+            line: line("policies", &it.policy),
+            policy: it.policy,
+            description: describe(&it.limit),
+            cost: it.cost,
+        });
+        let mut replaced = matching_routes(&setup.config, head);
+        replaced.retain(|pattern| {
+            !is_allowed && readings.iter().all(|it| it.route.as_ref() != Some(pattern))
+        });
+        Self {
+            method: head.method().to_string(),
+            address,
+            caller: caller.map(|caller| caller.to_string()),
+            tier,
+            allowed: is_allowed,
+            preflight: is_preflight,
+            readings,
+            replaced,
+            limits: limits.collect(),
+        }
+    }
+
+    fn lines(&self, path: &str) -> Vec<String> {
+        let address = self.address.map(|address| address.to_string()).unwrap_or_default();
+        let caller = self.caller.as_ref().map(|caller| format!(" as {caller}")).unwrap_or_default();
+        let tier = if self.tier == "*" {
+            "a tier that no rule names".into()
+        } else {
+            format!("tier {}", self.tier)
+        };
+        let mut lines = vec![
+            format!("{} {path} from {address}{caller}, in {tier}", self.method),
+            String::new(),
+        ];
+        if self.allowed {
+            lines.push(format!("No limit applies: {address} is in [clients] allow."));
+            return lines;
+        }
+        let at =
+            |line: Option<usize>| line.map(|line| format!("(line {line})")).unwrap_or_default();
+        if self.readings.len() > 1 {
+            lines.push(
+                "Servers read this path in different ways, so the rules of each reading apply."
+                    .into(),
+            );
+        }
+        for reading in &self.readings {
+            let effect = match (reading.exempt, reading.global) {
+                (true, _) => ", and is exempt",
+                (false, false) => ", and leaves out the global policy",
+                (false, true) => "",
+            };
+            lines.push(match &reading.route {
+                Some(route) => format!(
+                    "The most specific route for {} is \"{route}\" {}{effect}.",
+                    reading.path,
+                    at(reading.line)
+                ),
+                None => format!("No route matches {}.", reading.path),
+            });
+        }
+        lines.extend(
+            self.replaced
+                .iter()
+                .map(|route| format!("It replaces \"{route}\", which also matches.")),
+        );
+        if self.preflight {
+            lines.push(format!(
+                "It is a CORS preflight, which pays the policy {PREFLIGHT} in place of {GLOBAL}."
+            ));
+        }
+        lines.push(String::new());
+        lines.push(
+            if self.limits.is_empty() {
+                "No limit applies."
+            } else {
+                "It is charged to all of these, or to none:"
+            }
+            .into(),
+        );
+        lines.extend(table(self.limits.iter().map(|it| {
+            let cost = if it.cost == 1 { String::new() } else { format!("cost {}", it.cost) };
+            [it.policy.clone(), it.description.clone(), cost, at(it.line)]
+        })));
+        lines
+    }
+}
+
+/// Asks the route table again and again, each time without the route that won.
+fn matching_routes(config: &Config, head: &RequestHead<'_>) -> Vec<String> {
+    let mut bare = Config::default();
+    bare.routes =
+        config.routes.iter().map(|(pattern, _)| (pattern.clone(), "exempt".into())).collect();
+    let next = || {
+        let explanation = Builder::from(bare.clone()).build().ok()?.explain(head);
+        let winner = explanation.readings.iter().find_map(|reading| reading.route)?;
+        Some(bare.routes.remove(winner).0)
+    };
+    std::iter::from_fn(next).take(16).collect()
+}
+
+fn header(text: &str) -> Result<(HeaderName, HeaderValue), &'static str> {
+    let parsed = text
+        .split_once(':')
+        .and_then(|(name, value)| Some((name.trim().parse().ok()?, value.trim().parse().ok()?)));
+    parsed.ok_or("write NAME: VALUE")
+}

@@ -1,0 +1,152 @@
+//! Decisions for another proxy, which describes each request in headers.
+
+use std::{net::IpAddr, sync::Arc};
+
+use bytes::Bytes;
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Response, StatusCode, Uri};
+use http_body_util::Full;
+use hyper::body::Incoming;
+use turnike::{
+    RequestHead,
+    decide::{Verdict, no_peer_response},
+};
+
+use crate::{
+    cors::Reader,
+    problem::Problem,
+    serve::{Instance, Live},
+    server::{Activity, Handler},
+};
+
+const METHOD: HeaderName = HeaderName::from_static("x-forwarded-method");
+const URI: HeaderName = HeaderName::from_static("x-forwarded-uri");
+
+/// The forward-auth endpoints for one connection.
+pub(crate) struct ForwardAuth {
+    pub(crate) instance: Arc<Instance>,
+    pub(crate) peer: IpAddr,
+}
+
+impl Handler for ForwardAuth {
+    type Body = Full<Bytes>;
+
+    async fn handle(&self, request: Request<Incoming>, _: &Arc<Activity>) -> Response<Full<Bytes>> {
+        let live = self.instance.live.load_full();
+        // The query is never read: Caddy appends the client's.
+        let is_nginx = match request.uri().path() {
+            "/check" => false,
+            "/check/nginx" => true,
+            _ => {
+                return Problem::new(
+                    StatusCode::NOT_FOUND,
+                    "Ask /check, or /check/nginx from nginx.",
+                )
+                .response();
+            }
+        };
+        let (method, target) = match self.described(request.headers()) {
+            Ok(described) => described,
+            Err(problem) => {
+                if let Some(times) = self.instance.bad_checks.count() {
+                    tracing::error!(peer = %self.peer, error = problem.detail(), times, "cannot answer a forward-auth request");
+                }
+                return problem.response();
+            }
+        };
+        let (request, _) = request.into_parts();
+        let reader = Reader::of(&request.headers, &live.serve.cors_origins);
+        let mut response = self.decide(&method, &target, request, &live).await;
+        if response.status() != StatusCode::OK {
+            if let Some(reader) = reader {
+                reader.allow(response.headers_mut());
+            }
+            if is_nginx {
+                disguise_for_nginx(&mut response);
+            }
+        }
+        response.map(Full::new)
+    }
+}
+
+impl ForwardAuth {
+    /// The method and target of the client's request.
+    fn described(&self, headers: &HeaderMap) -> Result<(Method, String), Problem> {
+        if !self.instance.turnike.trusts(self.peer) {
+            let detail = format!(
+                "{} is not in trusted_proxies, so it may not ask for decisions.",
+                self.peer.to_canonical()
+            );
+            return Err(Problem::new(StatusCode::FORBIDDEN, detail));
+        }
+        let invalid =
+            |name| Problem::bad_request(format!("The proxy must send one valid {name} header."));
+        let only = |name| {
+            let mut values = headers.get_all(&name).into_iter();
+            values.next().filter(|_| values.next().is_none()).ok_or_else(|| invalid(name))
+        };
+        let method = Method::from_bytes(only(METHOD)?.as_bytes()).map_err(|_| invalid(METHOD))?;
+        let target = String::from_utf8_lossy(only(URI)?.as_bytes());
+        if target.starts_with('/') || target == "*" {
+            return Ok((method, target.into_owned()));
+        }
+        let url = target.parse::<Uri>().ok().filter(|url| url.scheme().is_some());
+        Ok((method, url.ok_or_else(|| invalid(URI))?.path().to_owned()))
+    }
+
+    async fn decide(
+        &self,
+        method: &Method,
+        target: &str,
+        mut request: http::request::Parts,
+        live: &Live,
+    ) -> Response<Bytes> {
+        // The other proxy passes the request on as it is, so an ambiguous one must stop here.
+        let imitation = request.headers.keys().find(|name| live.watched.is_imitated_by(name));
+        let screened = match imitation {
+            Some(name) => Err(Problem::bad_request(format!("The header {name} imitates another."))),
+            None => live.watched.require_one_credential(&request.headers),
+        };
+        if let Err(problem) = screened {
+            return problem.whole();
+        }
+        if let Some(caller) = live.identity.verify(&request.headers).await {
+            request.extensions.insert(caller);
+        }
+        let turnike = &self.instance.turnike;
+        let head = RequestHead::new(
+            method,
+            target,
+            &request.headers,
+            &request.extensions,
+            Some(self.peer),
+        );
+        let mut verdict = turnike.decide(&head);
+        loop {
+            match verdict {
+                Verdict::Wait(waiting) => verdict = turnike.resume(&head, waiting.await),
+                Verdict::Admit(admission) => {
+                    let mut response = Response::default();
+                    // There is nothing to hold or refund: such limits are refused at start-up.
+                    drop(admission.finish(StatusCode::OK, response.headers_mut()));
+                    return response;
+                }
+                // Never the gRPC form: that is a 200, which a proxy takes for permission.
+                Verdict::Refuse(rejection) => return rejection.response(),
+                Verdict::NoPeer => return no_peer_response(),
+            }
+        }
+    }
+}
+
+/// nginx turns every status but 2xx, 401 and 403 into 500, and drops the body. So the refusal goes
+/// as a 403, with its status and body in headers for the configuration to restore.
+fn disguise_for_nginx(response: &mut Response<Bytes>) {
+    let status = std::mem::replace(response.status_mut(), StatusCode::FORBIDDEN);
+    let problem = HeaderValue::from_maybe_shared(std::mem::take(response.body_mut()));
+    let headers = response.headers_mut();
+    headers.remove(http::header::CONTENT_TYPE);
+    headers.insert("x-turnike-status", status.as_u16().into());
+    headers.extend(
+        problem.ok().map(|problem| (HeaderName::from_static("x-turnike-problem"), problem)),
+    );
+}

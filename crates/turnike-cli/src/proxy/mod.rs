@@ -1,0 +1,183 @@
+//! The reverse proxy. A request is screened, identified, decided by the layer, and forwarded.
+
+mod body;
+mod headers;
+mod pool;
+mod tunnel;
+mod upstream;
+
+use std::{convert::Infallible, net::SocketAddr, sync::Arc};
+
+use bytes::Bytes;
+use http::{HeaderValue, Request, Response, StatusCode, Version, header};
+use http_body::Body;
+use http_body_util::{Either, Full};
+use hyper::{body::Incoming, upgrade::OnUpgrade};
+use tower::{Layer, Service, service_fn};
+use turnike::{TurnikeLayer, layer::ResponseBody};
+
+pub(crate) use self::upstream::Upstream;
+use self::{
+    body::{Download, Patience, Upload},
+    headers::{Peer, Wishes},
+    upstream::{Answer, Failure},
+};
+use crate::{
+    cors::Reader,
+    endpoint::Protocol,
+    problem::Problem,
+    serve::{Instance, Live},
+    server::{Activity, Handler},
+    settings::UpstreamProtocol,
+};
+
+/// The proxy for one connection.
+pub(crate) struct Proxy {
+    instance: Arc<Instance>,
+    layer: TurnikeLayer,
+    peer: Peer,
+    worker: usize,
+}
+
+/// Marks a response that the upstream made, where it matters.
+#[derive(Clone, Copy)]
+struct FromUpstream;
+
+type OrOwn<B> = Either<B, Full<Bytes>>;
+
+impl Handler for Proxy {
+    type Body = OrOwn<ResponseBody<OrOwn<Download>>>;
+
+    async fn handle(
+        &self,
+        mut request: Request<Incoming>,
+        activity: &Arc<Activity>,
+    ) -> Response<Self::Body> {
+        let live = &*self.instance.live.load_full();
+        let reader = Reader::of(request.headers(), &live.serve.cors_origins);
+        let is_marked = reader.is_some();
+        let mut response = match headers::screen(&mut request, &live.watched) {
+            Err(problem) => problem.response().map(Either::Right),
+            Ok(wishes) => {
+                if let Some(caller) = live.identity.verify(request.headers()).await {
+                    request.extensions_mut().insert(caller);
+                }
+                // Boxed, so that a refused request does not carry its size.
+                let forward = service_fn(move |request| {
+                    Box::pin(async move {
+                        Ok::<_, Infallible>(
+                            match self.forward(request, wishes, live, activity).await {
+                                Ok(mut response) => {
+                                    if is_marked {
+                                        response.extensions_mut().insert(FromUpstream);
+                                    }
+                                    response.map(Either::Left)
+                                }
+                                Err(problem) => problem.response().map(Either::Right),
+                            },
+                        )
+                    })
+                });
+                let Ok(response) = self.layer.layer(forward).call(request).await;
+                response.map(Either::Left)
+            }
+        };
+        if let Some(reader) = reader {
+            match response.extensions().get() {
+                Some(FromUpstream) => Reader::expose_quota(response.headers_mut()),
+                None => reader.allow(response.headers_mut()),
+            }
+        }
+        response
+    }
+}
+
+impl Proxy {
+    pub(crate) fn new(
+        instance: &Arc<Instance>,
+        layer: &TurnikeLayer,
+        peer: SocketAddr,
+        is_tls: bool,
+        worker: usize,
+    ) -> Self {
+        Self {
+            instance: Arc::clone(instance),
+            layer: layer.with_peer(peer),
+            peer: Peer::new(peer.ip(), is_tls),
+            worker,
+        }
+    }
+
+    async fn forward(
+        &self,
+        request: Request<Incoming>,
+        wishes: Wishes,
+        live: &Live,
+        activity: &Arc<Activity>,
+    ) -> Result<Response<Download>, Problem> {
+        let upstream = live
+            .upstream
+            .as_ref()
+            .ok_or_else(|| Problem::new(StatusCode::BAD_GATEWAY, "There is no upstream."))?;
+        let timeouts = &live.serve.timeouts;
+        let (mut head, body) = request.into_parts();
+        let upgrade = head.extensions.remove::<OnUpgrade>().filter(|_| wishes.websocket);
+        let is_http2 = std::mem::take(&mut head.version) == Version::HTTP_2;
+        let is_grpc = is_http2 && headers::has_content_type(&head.headers, "application/grpc");
+        let protocol = match live.serve.upstream_protocol {
+            UpstreamProtocol::Auto if is_grpc => Protocol::Http2,
+            UpstreamProtocol::Http2 if upgrade.is_none() => Protocol::Http2,
+            _ => Protocol::Http1,
+        };
+
+        let fields = &mut head.headers;
+        let is_trusted = self.instance.turnike.trusts(self.peer.address);
+        headers::add_forwarded(fields, &self.peer, is_trusted, &live.watched);
+        if !upstream.preserves_host || !fields.contains_key(header::HOST) {
+            fields.insert(header::HOST, upstream.host.clone());
+        }
+        if wishes.trailers {
+            fields.insert(header::TE, HeaderValue::from_static("trailers"));
+        }
+        if upgrade.is_some() {
+            headers::ask_for_websocket(fields);
+        }
+        if protocol == Protocol::Http1 {
+            if is_http2 {
+                headers::join_cookies(fields);
+            }
+            // Without this, hyper would drop the body of a GET.
+            if !body.is_end_stream() && body.size_hint().exact().is_none() {
+                fields.insert(header::TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
+            }
+        }
+        let body = match (body.is_end_stream(), is_grpc && protocol == Protocol::Http2) {
+            (true, _) => Upload::default(),
+            (_, true) => {
+                Upload::new(body, Patience::for_silence(*timeouts.stream), activity.begin())
+            }
+            (_, false) => Upload::new(body, Patience::for_pace(*timeouts.client), activity.begin()),
+        };
+
+        let sent = upstream.send(self.worker, protocol, Request::from_parts(head, body)).await;
+        let Answer { mut response, stream } = sent.map_err(|failure| upstream.report(failure))?;
+        let is_switching = response.status() == StatusCode::SWITCHING_PROTOCOLS;
+        let upgrade = upgrade.filter(|_| is_switching && headers::is_websocket(response.headers()));
+        *response.version_mut() = Version::HTTP_11;
+        headers::remove_hop_by_hop(response.headers_mut(), |_| false);
+        if let Some(client) = upgrade {
+            headers::ask_for_websocket(response.headers_mut());
+            let server = hyper::upgrade::on(&mut response);
+            tokio::spawn(tunnel::carry(client, server, Arc::clone(activity), *timeouts));
+        } else if is_switching {
+            return Err(upstream.report(Failure::Broken(
+                "it switched to a protocol that was not asked for".into(),
+            )));
+        }
+        let is_stream =
+            is_grpc || headers::has_content_type(response.headers(), "text/event-stream");
+        let patience =
+            Patience::for_silence(if is_stream { *timeouts.stream } else { *timeouts.upstream });
+        Ok(response.map(|body| Download { body, patience, _stream: stream }))
+    }
+}

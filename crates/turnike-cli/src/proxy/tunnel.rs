@@ -1,0 +1,42 @@
+//! Carrying a WebSocket.
+
+use std::{pin::pin, sync::Arc, time::Duration};
+
+use hyper::upgrade::OnUpgrade;
+use hyper_util::rt::TokioIo;
+use tokio::{
+    io::{self, AsyncRead, AsyncWrite, AsyncWriteExt},
+    time::timeout,
+};
+
+use crate::{
+    server::{Activity, expiry},
+    settings::Timeouts,
+};
+
+/// How long one side may go on after the other has closed.
+const LAST_WORDS: Duration = Duration::from_secs(2);
+
+pub(super) async fn carry(
+    client: OnUpgrade,
+    upstream: OnUpgrade,
+    activity: Arc<Activity>,
+    timeouts: Timeouts,
+) {
+    let (Ok(client), Ok(upstream)) = (client.await, upstream.await) else { return };
+    let (from_client, to_client) = io::split(TokioIo::new(client));
+    let (from_upstream, to_upstream) = io::split(TokioIo::new(upstream));
+    let mut up = pin!(pour(from_client, to_upstream));
+    let mut down = pin!(pour(from_upstream, to_client));
+    let shortest = (*timeouts.client).min(*timeouts.stream);
+    tokio::select! {
+        _ = &mut up => drop(timeout(LAST_WORDS, down).await),
+        _ = &mut down => drop(timeout(LAST_WORDS, up).await),
+        () = expiry(shortest, || Some(activity.tunnel_deadline(&timeouts))) => {}
+    }
+}
+
+async fn pour(mut from: impl AsyncRead + Unpin, mut to: impl AsyncWrite + Unpin) -> io::Result<()> {
+    io::copy(&mut from, &mut to).await?;
+    to.shutdown().await
+}

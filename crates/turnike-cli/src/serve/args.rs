@@ -1,0 +1,103 @@
+//! The command line of `turnike serve`.
+
+use turnike::{
+    Limit, Turnike,
+    file::{Rate, Watcher},
+};
+
+use crate::{
+    error::{Context, Error, Result},
+    settings::{ConfigArg, LogFormat, Serve, Setup},
+};
+
+const EXAMPLES: &str = "\
+Examples:
+  turnike serve --upstream http://127.0.0.1:3000 --limit 100/1m
+  turnike serve --upstream http://app:3000 --limit 10/1s --limit 1000/1h --listen 0.0.0.0:8080
+  turnike serve --config turnike.toml
+
+The file is reloaded when it changes and on SIGHUP. SIGTERM lets requests finish.";
+
+/// Options override the file's `[serve]` table.
+#[derive(Clone, Debug, clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub(crate) struct Args {
+    #[command(flatten)]
+    config: ConfigArg,
+    /// Instead of a file: a sliding window for each client, such as 100/1m. May be repeated
+    #[arg(long, value_name = "RATE", conflicts_with = "config", requires = "upstream")]
+    limit: Vec<String>,
+    /// With --limit: an address or range whose X-Forwarded-For is believed. May be repeated
+    #[arg(long, value_name = "RANGE", requires = "limit")]
+    trusted_proxy: Vec<String>,
+    /// The API that requests go to
+    #[arg(long, value_name = "URL")]
+    upstream: Option<String>,
+    /// Where to listen [default: 127.0.0.1:8080]
+    #[arg(long, value_name = "HOST:PORT")]
+    listen: Option<String>,
+    /// Where to serve /metrics, /healthz and the dashboard
+    #[arg(long, value_name = "HOST:PORT")]
+    admin: Option<String>,
+    /// The threads that serve [default: one for each core]
+    #[arg(long, value_name = "COUNT")]
+    workers: Option<u16>,
+    /// How log lines are written [default: text]
+    #[arg(long, value_name = "FORMAT")]
+    log_format: Option<LogFormat>,
+}
+
+impl Args {
+    /// Reads the file, if there is one, as it is now, and has it and those that it names watched.
+    pub(super) fn setup(&self, watcher: &mut Watcher) -> Result<Setup> {
+        let mut setup =
+            if self.limit.is_empty() { self.read(watcher)? } else { self.without_file()? };
+        let serve = &mut setup.serve;
+        serve.upstream = parse("--upstream", self.upstream.as_ref())?.or(serve.upstream.take());
+        serve.listen = parse("--listen", self.listen.as_ref())?.or(serve.listen.take());
+        serve.admin = parse("--admin", self.admin.as_ref())?.or(serve.admin.take());
+        serve.workers = self.workers.or(serve.workers);
+        serve.log_format = self.log_format.unwrap_or(serve.log_format);
+        if serve.upstream.is_none() && serve.forward_auth.is_none() {
+            let fix = "give --upstream, or set upstream or forward_auth under [serve]";
+            return Err(Error::Failed(format!(
+                "{} names nothing to serve: {fix}",
+                self.config.path.display()
+            )));
+        }
+        setup.validate()?;
+        Ok(setup)
+    }
+
+    fn read(&self, watcher: &mut Watcher) -> Result<Setup> {
+        let path = &self.config.path;
+        if self.upstream.is_some() && !path.exists() {
+            let fix = "give a limit, as in --limit 100/1m, or a file with --config";
+            return Err(Error::Failed(format!("{} does not exist: {fix}", path.display())));
+        }
+        watcher.add(path);
+        let mut setup = Setup::read(path)?;
+        setup.serve.files().for_each(|path| watcher.add(path));
+        Ok(setup)
+    }
+
+    fn without_file(&self) -> Result<Setup> {
+        let limit = |text: &String| {
+            let Rate { count, period } = text.parse::<Rate>().context(|| "--limit")?;
+            Ok(Limit::sliding(count, period))
+        };
+        let limits = self.limit.iter().map(limit).collect::<Result<Vec<_>>>()?;
+        let config =
+            Turnike::builder().global(limits).trusted_proxies(&self.trusted_proxy).into_config();
+        Ok(Setup { file: None, config, serve: Serve::default() })
+    }
+}
+
+/// Not left to clap: a bad value is invalid (status 1), not wrong usage, and a URL must not be
+/// repeated with its password.
+pub(crate) fn parse<T: TryFrom<String, Error = String>>(
+    option: &str,
+    text: Option<&String>,
+) -> Result<Option<T>> {
+    text.cloned().map(T::try_from).transpose().context(|| option)
+}

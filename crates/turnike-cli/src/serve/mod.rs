@@ -1,0 +1,188 @@
+//! `turnike serve`: starting, reloading and stopping.
+
+mod args;
+mod live;
+mod reload;
+mod signals;
+
+use std::{
+    net::{SocketAddr, TcpListener},
+    sync::Arc,
+};
+
+use arc_swap::ArcSwap;
+use tokio::{
+    sync::mpsc,
+    task::{JoinHandle, spawn_blocking},
+    time::sleep,
+};
+use turnike::file::Watcher;
+
+pub(crate) use self::{
+    args::{Args, parse},
+    live::{Instance, Live, admin_token},
+};
+use self::{
+    reload::Reading,
+    signals::{Signal, Signals},
+};
+use crate::{
+    admin,
+    error::{Context, Error, Result},
+    forward_auth::ForwardAuth,
+    log,
+    proxy::Proxy,
+    server::{self, Server, Workers},
+    settings::{Serve, Url},
+};
+
+pub(crate) async fn run(args: &Args) -> Result {
+    let mut watcher = Watcher::new();
+    let setup = args.setup(&mut watcher)?;
+    let serve = &setup.serve;
+    log::start(serve.log_format, serve.log_level);
+    let mut signals = Signals::new().context(|| "cannot listen for signals")?;
+    let turnike = setup.builder().build()?;
+    let live = Live::load(serve.clone(), &setup.config, None)?;
+    let listener = server::bind(&serve.address())?;
+    let admin = serve.admin.as_ref().map(server::bind).transpose()?;
+    let address = local_address(&listener)?;
+    let admin_address = admin.as_ref().map(local_address).transpose()?;
+    refuse_loop(serve.upstream.as_ref(), address)?;
+    live.identity.start().await;
+
+    let instance = Arc::new(Instance {
+        turnike,
+        live: ArcSwap::from_pointee(live),
+        server: Server::new(connection_capacity(serve)),
+        awaiting_restart: Default::default(),
+        bad_checks: Default::default(),
+    });
+    let serving = start(&instance, listener, serve).context(|| "cannot start the workers")?;
+    if let Some(listener) = admin {
+        admin::start(&instance, listener).context(|| "cannot start the admin listener")?;
+    }
+    tracing::info!(
+        %address,
+        mode = if serve.upstream.is_some() { "proxy" } else { "forward-auth" },
+        upstream = serve.upstream.as_ref().map(tracing::field::display),
+        admin = admin_address.map(tracing::field::display),
+        workers = serve.workers(),
+        "listening"
+    );
+
+    reload_until_stopped(args, &instance, watcher, &mut signals).await?;
+    drain(&instance, serving, signals).await;
+    Ok(())
+}
+
+async fn reload_until_stopped(
+    args: &Args,
+    instance: &Arc<Instance>,
+    watcher: Watcher,
+    signals: &mut Signals,
+) -> Result {
+    let shared = (args.clone(), Arc::clone(instance));
+    let read = move |watcher: &mut Watcher| Reading::take(&shared.0, &shared.1, watcher);
+    let (changes, mut changed) = mpsc::channel(1);
+    let _watching = watcher
+        .start(read.clone(), move |reading| _ = changes.blocking_send(reading))
+        .context(|| "cannot watch the files")?;
+    loop {
+        let reading = tokio::select! {
+            Some(reading) = changed.recv() => reading,
+            signal = signals.next() => {
+                if signal == Signal::Stop {
+                    return Ok(());
+                }
+                let read = read.clone();
+                spawn_blocking(move || read(&mut Watcher::new())).await.context(|| "cannot reload")?
+            }
+        };
+        reading.apply(instance).await;
+    }
+}
+
+fn start(
+    instance: &Arc<Instance>,
+    listener: TcpListener,
+    serve: &Serve,
+) -> std::io::Result<JoinHandle<()>> {
+    let workers = Workers::start(serve.workers())?;
+    let runtime = workers.first().clone();
+    let _entered = runtime.enter();
+    let listener = tokio::net::TcpListener::from_std(listener)?;
+    let (server, instance) = (Arc::clone(&instance.server), Arc::clone(instance));
+    if serve.forward_auth.is_some() {
+        return Ok(runtime.spawn(server.run(listener, workers, move |peer, _| {
+            (
+                instance.live.load().terms(),
+                ForwardAuth { instance: Arc::clone(&instance), peer: peer.ip() },
+            )
+        })));
+    }
+    let layer = instance.turnike.layer();
+    Ok(runtime.spawn(server.run(listener, workers, move |peer, worker| {
+        let terms = instance.live.load().terms();
+        let proxy = Proxy::new(&instance, &layer, peer, terms.tls.is_some(), worker);
+        (terms, proxy)
+    })))
+}
+
+/// Lets requests finish, until the time for that is up or a second signal comes.
+async fn drain(instance: &Instance, serving: JoinHandle<()>, mut signals: Signals) {
+    let server = &instance.server;
+    server.drain();
+    tracing::info!(connections = server.connections(), "draining");
+    let is_drained = tokio::select! {
+        _ = serving => true,
+        () = sleep(*instance.live.load().serve.timeouts.drain) => false,
+        () = async { while signals.next().await != Signal::Stop {} } => false,
+    };
+    instance.turnike.flush_log();
+    if is_drained {
+        tracing::info!("stopped");
+    } else {
+        tracing::warn!(connections = server.connections(), "stopped with connections still open");
+    }
+}
+
+fn local_address(listener: &TcpListener) -> Result<SocketAddr> {
+    listener.local_addr().context(|| "cannot read the listener's address")
+}
+
+/// Catches the upstream that is this server, which the default port makes easy to write.
+fn refuse_loop(upstream: Option<&Url>, own: SocketAddr) -> Result {
+    let Some(url) = upstream.filter(|url| url.port() == own.port()) else { return Ok(()) };
+    let host = if url.host() == "localhost" {
+        Ok([127, 0, 0, 1].into())
+    } else {
+        url.host().parse::<std::net::IpAddr>()
+    };
+    if host.is_ok_and(|host| host == own.ip() || (own.ip().is_unspecified() && host.is_loopback()))
+    {
+        return Err(Error::Failed(format!(
+            "the upstream {url} is Turnike's own address: listen on another port"
+        )));
+    }
+    Ok(())
+}
+
+/// As many connections as asked for, if each can have a descriptor and another for the upstream.
+fn connection_capacity(serve: &Serve) -> u32 {
+    let reserve = 128 + 4 * serve.workers() as u64;
+    let wanted = 2 * u64::from(serve.max_connections) + reserve;
+    // HTTP/2 clients can take more than one upstream connection each, so ask for all there are.
+    let open_files = rlimit::increase_nofile_limit(u64::MAX).unwrap_or(wanted);
+    if open_files >= wanted {
+        return serve.max_connections;
+    }
+    let connections =
+        u32::try_from(open_files.saturating_sub(reserve) / 2).unwrap_or(u32::MAX).max(1);
+    tracing::info!(
+        open_files,
+        connections,
+        "the limit on open files allows fewer connections than max_connections"
+    );
+    connections
+}

@@ -1,0 +1,127 @@
+//! What a connection is doing, and so when it has waited long enough for its client.
+//!
+//! hyper's own header timeout also runs between requests, so it cannot be short for a slow header
+//! and long for keep-alive, and it has none for a client that stops reading.
+
+use std::{sync::Arc, time::Duration};
+
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use crate::settings::Timeouts;
+
+/// How long a connection may rest while the server is full or stopping. Closing it sooner would
+/// lose the request that a busy client has already sent.
+pub(super) const GRACE: Duration = Duration::from_secs(1);
+
+#[derive(Debug)]
+pub(crate) struct Activity(Mutex<State>);
+
+#[derive(Debug)]
+struct State {
+    requests: usize,
+    is_http2: bool,
+    /// When the head that is now arriving began.
+    head_since: Option<Instant>,
+    /// When the client stopped taking what is written.
+    blocked_since: Option<Instant>,
+    /// When a request last ended or a write succeeded.
+    quiet_since: Instant,
+    last_read: Instant,
+}
+
+/// Marks a connection as serving a request, until it is dropped.
+#[derive(Debug)]
+pub(crate) struct Busy(Arc<Activity>);
+
+impl Activity {
+    pub(super) fn new() -> Arc<Self> {
+        let now = Instant::now();
+        Arc::new(Self(Mutex::new(State {
+            requests: 0,
+            is_http2: false,
+            head_since: Some(now),
+            blocked_since: None,
+            quiet_since: now,
+            last_read: now,
+        })))
+    }
+
+    pub(crate) fn begin(self: &Arc<Self>) -> Busy {
+        let mut state = self.0.lock();
+        state.requests += 1;
+        state.head_since = None;
+        Busy(Arc::clone(self))
+    }
+
+    /// Such a client may connect long before its first request.
+    pub(super) fn note_http2(&self) {
+        let mut state = self.0.lock();
+        state.is_http2 = true;
+        state.head_since = None;
+    }
+
+    pub(super) fn note_read(&self) {
+        let now = Instant::now();
+        let mut state = self.0.lock();
+        state.last_read = now;
+        if state.requests == 0 && !state.is_http2 {
+            state.head_since.get_or_insert(now);
+        }
+    }
+
+    pub(super) fn note_written(&self) {
+        let mut state = self.0.lock();
+        state.blocked_since = None;
+        state.quiet_since = Instant::now();
+    }
+
+    pub(super) fn note_blocked(&self) {
+        self.0.lock().blocked_since.get_or_insert_with(Instant::now);
+    }
+
+    /// When to give up on the client, if nothing more happens. `None` while it is being served.
+    pub(super) fn deadline(&self, timeouts: &Timeouts, is_hurried: bool) -> Option<Instant> {
+        let state = self.0.lock();
+        if let Some(since) = state.blocked_since {
+            return Some(since + *timeouts.client);
+        }
+        let (since, patience) = match state.head_since {
+            Some(since) => (since, *timeouts.header),
+            None => (state.quiet_since, *timeouts.idle),
+        };
+        let patience = if is_hurried { patience.min(GRACE) } else { patience };
+        (state.requests == 0).then(|| since + patience)
+    }
+
+    /// The same for a connection that has been upgraded.
+    pub(crate) fn tunnel_deadline(&self, timeouts: &Timeouts) -> Instant {
+        let state = self.0.lock();
+        match state.blocked_since {
+            Some(since) => since + *timeouts.client,
+            None => state.quiet_since.max(state.last_read) + *timeouts.stream,
+        }
+    }
+}
+
+impl Drop for Busy {
+    fn drop(&mut self) {
+        let mut state = self.0.0.lock();
+        state.requests -= 1;
+        state.quiet_since = Instant::now();
+    }
+}
+
+/// Returns once `deadline` has passed. It is asked every `shortest` at least, and whatever moves it
+/// sets it no less than that ahead, so nobody has to wake this future or reset a timer.
+pub(crate) async fn expiry(shortest: Duration, deadline: impl Fn() -> Option<Instant>) {
+    loop {
+        let now = Instant::now();
+        let next_look = match deadline() {
+            Some(deadline) if deadline <= now => return,
+            Some(deadline) => deadline.min(now + shortest),
+            None => now + shortest,
+        };
+        tokio::time::sleep_until(next_look).await;
+    }
+}

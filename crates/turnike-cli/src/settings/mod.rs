@@ -1,0 +1,269 @@
+//! The `[serve]` table. The comments on its keys are what editors show from the schema.
+
+mod setup;
+mod values;
+
+use std::{collections::BTreeMap, num::NonZero, path::PathBuf, thread};
+
+use http::HeaderName;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+pub(crate) use self::{
+    setup::{ConfigArg, Setup},
+    values::{Address, Header, Origin, Span, Url, Variable},
+};
+use crate::error::Result;
+
+/// The settings of `turnike serve`.
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Serve {
+    /// Where the reverse proxy listens. Default: "127.0.0.1:8080".
+    pub(crate) listen: Option<Address>,
+    /// The API that requests go to.
+    pub(crate) upstream: Option<Url>,
+    /// Instead of `listen` and `upstream`: where to answer another proxy's forward-auth requests.
+    pub(crate) forward_auth: Option<Address>,
+    /// Where /metrics, /healthz and the dashboard are served. Off unless given.
+    pub(crate) admin: Option<Address>,
+    /// The environment variable that holds the admin token. Default: TURNIKE_ADMIN_TOKEN, if it is set.
+    pub(crate) admin_token_env: Option<Variable>,
+    /// The threads that serve. Default: one for each core.
+    pub(crate) workers: Option<u16>,
+    /// The most client connections at once.
+    pub(crate) max_connections: u32,
+    /// The largest request line and headers, together.
+    pub(crate) max_header_bytes: usize,
+    /// The HTTP version that the upstream is spoken to in.
+    pub(crate) upstream_protocol: UpstreamProtocol,
+    /// The authorities that an https upstream is checked against, as PEM. Default: the system's.
+    pub(crate) upstream_ca_file: Option<PathBuf>,
+    /// Whether the upstream gets the client's Host header, or its own name. Default: true for http, false for https.
+    pub(crate) preserve_host: Option<bool>,
+    /// The web pages that may read refusals and quota headers.
+    pub(crate) cors_origins: Vec<Origin>,
+    /// How log lines are written.
+    pub(crate) log_format: LogFormat,
+    /// The least severe events that are logged. Refusals are warnings.
+    pub(crate) log_level: LogLevel,
+    /// Serves clients over TLS.
+    pub(crate) tls: Option<Tls>,
+    /// How long clients and the upstream may take.
+    pub(crate) timeouts: Timeouts,
+    /// Identifies callers by API key.
+    pub(crate) api_keys: Option<ApiKeys>,
+    /// Identifies callers by a JWT in `Authorization: Bearer`.
+    pub(crate) jwt: Option<Jwt>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum UpstreamProtocol {
+    /// HTTP/2 for gRPC calls, and HTTP/1.1 for the rest.
+    Auto,
+    /// HTTP/1.1 for everything.
+    Http1,
+    /// HTTP/2 for everything but WebSockets.
+    Http2,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum LogFormat {
+    Text,
+    Json,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum LogLevel {
+    Error,
+    Warn,
+    Info,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Tls {
+    /// The certificate and its chain, as PEM.
+    pub(crate) cert_file: PathBuf,
+    /// Its private key, as PEM.
+    pub(crate) key_file: PathBuf,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Timeouts {
+    /// For a client to send a request's headers. Default: "10s".
+    pub(crate) header: Span,
+    /// For a client that stalls in its request's body, or stops reading. Default: "30s".
+    pub(crate) client: Span,
+    /// For a connection between requests. Keep it above your load balancer's. Default: "75s".
+    pub(crate) idle: Span,
+    /// For connecting to the upstream. Default: "5s".
+    pub(crate) connect: Span,
+    /// For the upstream to answer, and to send each further piece. Default: "60s".
+    pub(crate) upstream: Span,
+    /// For silence on a WebSocket, an event stream or a gRPC stream. Default: "1h".
+    pub(crate) stream: Span,
+    /// For requests to finish after SIGTERM. Default: "25s".
+    pub(crate) drain: Span,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct ApiKeys {
+    /// The header that carries the key. Default: "x-api-key".
+    #[serde(default = "ApiKeys::default_header")]
+    pub(crate) header: Header,
+    /// The keys' hashes, which `turnike key new` writes.
+    pub(crate) file: PathBuf,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Jwt {
+    /// The environment variable that holds a shared secret.
+    pub(crate) secret_env: Option<Variable>,
+    /// Or an RSA, EC or Ed25519 public key, as PEM.
+    pub(crate) public_key_file: Option<PathBuf>,
+    /// Or where the issuer publishes its keys.
+    pub(crate) jwks_url: Option<Url>,
+    /// How often those are fetched, besides when a token names a new one. Default: "5m".
+    pub(crate) jwks_refresh: Span,
+    /// The one algorithm that is accepted. Default: HS256, RS256, the EC key's own, or EdDSA, by the key.
+    #[schemars(with = "Option<String>")]
+    pub(crate) algorithm: Option<jsonwebtoken::Algorithm>,
+    /// What `iss` must be.
+    pub(crate) issuer: Option<String>,
+    /// What `aud` must include.
+    pub(crate) audience: Option<String>,
+    /// The claim that identifies the caller.
+    pub(crate) id_claim: String,
+    /// The claim that holds a tier, or a list of roles of which the first that a policy names counts.
+    pub(crate) tier_claim: Option<String>,
+    /// The caller's attributes, and the claim that each comes from.
+    pub(crate) attrs: BTreeMap<String, String>,
+}
+
+impl Default for Serve {
+    fn default() -> Self {
+        Self {
+            listen: None,
+            upstream: None,
+            forward_auth: None,
+            admin: None,
+            admin_token_env: None,
+            workers: None,
+            max_connections: 10_000,
+            max_header_bytes: 32 * 1024,
+            upstream_protocol: UpstreamProtocol::Auto,
+            upstream_ca_file: None,
+            preserve_host: None,
+            cors_origins: Vec::new(),
+            log_format: LogFormat::Text,
+            log_level: LogLevel::Info,
+            tls: None,
+            timeouts: Timeouts::default(),
+            api_keys: None,
+            jwt: None,
+        }
+    }
+}
+
+impl Default for Timeouts {
+    fn default() -> Self {
+        Self {
+            header: Span::seconds(10),
+            client: Span::seconds(30),
+            // Past the 60 s of common load balancers, which must be the ones to close.
+            idle: Span::seconds(75),
+            connect: Span::seconds(5),
+            upstream: Span::seconds(60),
+            stream: Span::seconds(3600),
+            // Kubernetes kills after 30 s.
+            drain: Span::seconds(25),
+        }
+    }
+}
+
+impl Default for Jwt {
+    fn default() -> Self {
+        Self {
+            secret_env: None,
+            public_key_file: None,
+            jwks_url: None,
+            jwks_refresh: Span::seconds(300),
+            algorithm: None,
+            issuer: None,
+            audience: None,
+            id_claim: "sub".into(),
+            tier_claim: None,
+            attrs: BTreeMap::new(),
+        }
+    }
+}
+
+impl ApiKeys {
+    fn default_header() -> Header {
+        Header(HeaderName::from_static("x-api-key"))
+    }
+}
+
+impl Serve {
+    /// Where clients, or the other proxy, connect.
+    pub(crate) fn address(&self) -> Address {
+        self.forward_auth
+            .clone()
+            .or_else(|| self.listen.clone())
+            .unwrap_or_else(Address::default_listen)
+    }
+
+    pub(crate) fn workers(&self) -> usize {
+        self.workers
+            .map_or_else(|| thread::available_parallelism().map_or(1, NonZero::get), usize::from)
+    }
+
+    pub(crate) fn admin_token(&self) -> Result<Option<String>> {
+        const SETTING: &str = "serve.admin_token_env";
+        let token = match &self.admin_token_env {
+            Some(variable) => Some(variable.read(SETTING)?),
+            None => Variable("TURNIKE_ADMIN_TOKEN".into()).read(SETTING).ok(),
+        };
+        Ok(token.map(|token| token.trim().to_owned()).filter(|token| !token.is_empty()))
+    }
+
+    /// The other files that these settings name.
+    pub(crate) fn files(&mut self) -> impl Iterator<Item = &mut PathBuf> {
+        let tls = self.tls.iter_mut().flat_map(|tls| [&mut tls.cert_file, &mut tls.key_file]);
+        tls.chain(&mut self.upstream_ca_file)
+            .chain(self.api_keys.iter_mut().map(|keys| &mut keys.file))
+            .chain(self.jwt.iter_mut().flat_map(|jwt| &mut jwt.public_key_file))
+    }
+
+    /// Takes from `running` the settings that only a restart can change, and names those that
+    /// differed.
+    pub(crate) fn keep_fixed(&mut self, running: &Self) -> Vec<&'static str> {
+        fn keep<T: Clone + PartialEq>(
+            name: &'static str,
+            new: &mut T,
+            old: &T,
+        ) -> Option<&'static str> {
+            (std::mem::replace(new, old.clone()) != *old).then_some(name)
+        }
+        if self.forward_auth.is_some() != running.forward_auth.is_some() {
+            self.upstream.clone_from(&running.upstream);
+        }
+        let changes = [
+            keep("serve.listen", &mut self.listen, &running.listen),
+            keep("serve.forward_auth", &mut self.forward_auth, &running.forward_auth),
+            keep("serve.admin", &mut self.admin, &running.admin),
+            keep("serve.workers", &mut self.workers, &running.workers),
+            keep("serve.max_connections", &mut self.max_connections, &running.max_connections),
+            keep("serve.log_format", &mut self.log_format, &running.log_format),
+            keep("serve.log_level", &mut self.log_level, &running.log_level),
+        ];
+        changes.into_iter().flatten().collect()
+    }
+}
