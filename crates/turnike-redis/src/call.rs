@@ -46,7 +46,7 @@ impl Answers {
 }
 
 /// An operation of the script.
-enum Step<'a> {
+enum Operation<'a> {
     Ask(Asking<'a>),
     Amend(&'a Charge, Amendment),
 }
@@ -65,13 +65,21 @@ async fn exchange(
     connection: &mut MultiplexedConnection,
 ) -> Result<Vec<Vec<Reading>>, Fault> {
     let asked_at = shared.refusals.now();
-    let (steps, turns) = merge(shared, &load.works);
-    let mut batch = Batch::new(shared.header(load.number), load.totals.len() + steps.len());
-    load.totals.iter().for_each(|total| batch.amend(total, Amendment::Add));
-    for step in &steps {
-        match step {
-            Step::Ask(asking) => batch.ask(asking.question, asking.times),
-            Step::Amend(charge, amendment) => batch.amend(charge, *amendment),
+    let (operations, turns) = merge(shared, &load.works);
+    let mut batch = Batch::new(shared.header(load.number), load.totals.len() + operations.len());
+    let totals = |are_held| load.totals.iter().filter(move |total| (total.cost > 0) == are_held);
+    totals(true).for_each(|total| batch.amend(total, Amendment::Add));
+    for operation in &operations {
+        match operation {
+            Operation::Ask(asking) => batch.ask(asking.question, asking.times),
+            Operation::Amend(charge, amendment) => batch.amend(charge, *amendment),
+        }
+    }
+
+    // Any step on a key drops the lease that it had.
+    for total in totals(false) {
+        if !batch.touches(total) {
+            batch.amend(total, Amendment::Add);
         }
     }
 
@@ -89,9 +97,9 @@ async fn exchange(
     if corrupt > 0 {
         shared.log.found_corrupt(address, corrupt);
     }
-    let mut outcomes: Vec<Option<(&Question, Outcome)>> = Vec::with_capacity(steps.len());
-    for step in &steps {
-        let &Step::Ask(Asking { question, times, version }) = step else {
+    let mut outcomes: Vec<Option<(&Question, Outcome)>> = Vec::with_capacity(operations.len());
+    for operation in &operations {
+        let &Operation::Ask(Asking { question, times, version }) = operation else {
             outcomes.push(None);
             continue;
         };
@@ -103,16 +111,16 @@ async fn exchange(
         }
         outcomes.push(Some((question, outcome)));
     }
-    let readings = |(step, turn): (usize, u16)| match &outcomes[step] {
+    let readings = |(place, turn): (usize, u16)| match &outcomes[place] {
         Some((question, outcome)) => outcome.readings(question, turn.into()),
         None => Vec::new(),
     };
     Ok(turns.into_iter().map(readings).collect())
 }
 
-/// The steps, and for each piece of work its step and its turn in it.
-fn merge<'a>(shared: &Shared, works: &'a [Work]) -> (Vec<Step<'a>>, Vec<(usize, u16)>) {
-    let mut steps = Vec::with_capacity(works.len());
+/// The operations, and for each piece of work its operation and its turn in it.
+fn merge<'a>(shared: &Shared, works: &'a [Work]) -> (Vec<Operation<'a>>, Vec<(usize, u16)>) {
+    let mut operations = Vec::with_capacity(works.len());
     let mut turns = Vec::with_capacity(works.len());
     let mut places = HashMap::with_capacity(if works.len() > 1 { works.len() } else { 0 });
     for work in works {
@@ -121,26 +129,26 @@ fn merge<'a>(shared: &Shared, works: &'a [Work]) -> (Vec<Step<'a>>, Vec<(usize, 
             Work::Amend(amendment) => {
                 // A question that came after it must not join one that came before.
                 places.clear();
-                turns.push((steps.len(), 0));
-                steps.push(Step::Amend(&amendment.0, amendment.1));
+                turns.push((operations.len(), 0));
+                operations.push(Operation::Amend(&amendment.0, amendment.1));
                 continue;
             }
         };
         let place =
-            if works.len() > 1 { *places.entry(question).or_insert(steps.len()) } else { 0 };
-        if let Some(Step::Ask(asking)) = steps.get_mut(place) {
+            if works.len() > 1 { *places.entry(question).or_insert(operations.len()) } else { 0 };
+        if let Some(Operation::Ask(asking)) = operations.get_mut(place) {
             turns.push((place, asking.times));
             asking.times += 1;
         } else {
             turns.push((place, 0));
-            steps.push(Step::Ask(Asking {
+            operations.push(Operation::Ask(Asking {
                 question,
                 times: 1,
                 version: shared.refusals.version(question),
             }));
         }
     }
-    (steps, turns)
+    (operations, turns)
 }
 
 async fn run(

@@ -176,7 +176,8 @@ impl Lane {
             found = link.shortcuts.find(shared, link);
             state.offer = found.as_ref().and_then(|found| found.offer());
         }
-        let is_for_background = state.offer.is_none() && (is_first || was_offered);
+        let is_for_background =
+            state.offer.is_none() && (was_offered || state.queue.len() == state.worth_a_call());
         drop(guard);
         if let Some(found) = found {
             found.wake(self.index);

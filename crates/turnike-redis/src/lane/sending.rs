@@ -38,7 +38,7 @@ impl Lane {
         let is_migrating = state.migrating_until.is_some();
         let max_calls = if is_migrating { MAX_CALLS_WHILE_MIGRATING } else { MAX_CALLS };
         let own_calls = state.calls.iter().filter(|call| call.shortcut.is_none()).count();
-        let has_work = !state.queue.is_empty() && state.offer.is_none();
+        let has_work = state.queue.len() >= state.worth_a_call() && state.offer.is_none();
         let wants_heartbeat = state.wants_heartbeat && own_calls == 0;
         if !(has_work || wants_heartbeat || state.leases.is_any_due())
             || own_calls >= max_calls
@@ -115,6 +115,17 @@ impl Lane {
 }
 
 impl State {
+    /// The shortest queue that is sent. Beside a call under way it must be about as large, or load
+    /// would settle into one large call and one tiny one.
+    pub(super) fn worth_a_call(&self) -> usize {
+        match &self.calls[..] {
+            [only] if only.shortcut.is_none() && self.migrating_until.is_none() => {
+                only.waiters.len().clamp(1, MAX_CHARGES / 8)
+            }
+            _ => 1,
+        }
+    }
+
     /// How many items from the front go in one call.
     fn fitting(&self) -> usize {
         let mut charges = 0;

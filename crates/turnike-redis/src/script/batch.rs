@@ -1,4 +1,7 @@
 //! Many operations as one script call.
+//!
+//! The script takes steps, each on one key. A question with several charges first checks all but
+//! one, and then decides each, starting with the one that was not checked.
 
 use std::time::Duration;
 
@@ -12,7 +15,10 @@ use turnike_core::{
 use super::{HASH, SOURCE, push_number, terms::Terms};
 use crate::names::{LimitName, Names};
 
-/// What the script needs beside the operations.
+const HEADER_BYTES: usize = 32;
+const STEP_BYTES: usize = 12;
+
+/// What the script needs beside the steps.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Header {
     /// Microseconds since the Unix epoch, to stand in for the server's clock.
@@ -24,15 +30,26 @@ pub(crate) struct Header {
     pub(crate) lease: Duration,
 }
 
-/// A script call in the making. Keys and terms are numbered from 1, as Lua has it.
+#[derive(Clone, Copy)]
+enum Step {
+    Check = 0,
+    Decide = 1,
+    Refund = 2,
+    Add = 3,
+    Reset = 4,
+}
+
+/// A script call in the making. Indices and positions count from 1, as Lua has it.
 #[derive(Debug)]
 pub(crate) struct Batch<'a> {
     header: Header,
-    keys: Vec<(&'a str, Key)>,
-    key_numbers: HashMap<(&'a str, Key), u16>,
-    term_numbers: HashMap<Terms, u16>,
+    /// Each with the offset of the last step on it, after which the script saves it.
+    keys: Vec<(&'a str, Key, usize)>,
+    key_indices: HashMap<(&'a str, Key), usize>,
     terms: Vec<u8>,
-    operations: Vec<u8>,
+    term_positions: HashMap<Terms, u32>,
+    last_terms: Option<(Terms, u32)>,
+    steps: Vec<u8>,
 }
 
 impl<'a> Batch<'a> {
@@ -40,48 +57,70 @@ impl<'a> Batch<'a> {
         Self {
             header,
             keys: Vec::with_capacity(charges),
-            key_numbers: HashMap::with_capacity(charges),
-            term_numbers: HashMap::new(),
+            key_indices: HashMap::with_capacity(charges),
             terms: Vec::with_capacity(128),
-            operations: Vec::with_capacity(charges * 9),
+            term_positions: HashMap::new(),
+            last_terms: None,
+            steps: Vec::with_capacity(charges * STEP_BYTES),
         }
     }
 
-    /// Adds `times` askings of a question that has charges.
+    /// Adds `times` askings of a question. The reply has its charges in order.
     pub(crate) fn ask(&mut self, question: &'a Question, times: u16) {
-        self.begin(question.commit.into(), times, question.charges.len() as u16);
-        question.charges.iter().for_each(|charge| self.push_charge(charge, 0));
+        let checked =
+            question.charges.iter().skip(1).filter(|charge| question.commit && !charge.shadow);
+        let checks = checked.map(|charge| (Step::Check, charge));
+        let decisions = question.charges.iter().map(|charge| (Step::Decide, charge));
+        // The first step says how many may be granted, and the others go on from there.
+        let mut grant = if question.commit { times as i16 } else { 0 };
+        for (step, charge) in checks.chain(decisions) {
+            self.push(step, charge, 0, times, grant);
+            grant = -1;
+        }
     }
 
     pub(crate) fn amend(&mut self, charge: &'a Charge, amendment: Amendment) {
-        let (kind, stamp) = match amendment {
-            Amendment::Refund { stamp } => (2, stamp),
-            Amendment::Add => (3, 0),
-            Amendment::Reset => (4, 0),
+        let (step, stamp) = match amendment {
+            Amendment::Refund { stamp } => (Step::Refund, stamp),
+            Amendment::Add => (Step::Add, 0),
+            Amendment::Reset => (Step::Reset, 0),
         };
-        self.begin(kind, 1, 1);
-        self.push_charge(charge, stamp);
+        self.push(step, charge, stamp, 1, -1);
     }
 
-    fn begin(&mut self, kind: u8, times: u16, charges: u16) {
-        self.operations.push(kind);
-        self.operations.extend(times.to_le_bytes());
-        self.operations.extend(charges.to_le_bytes());
+    /// Whether a step is on the key of `charge`.
+    pub(crate) fn touches(&self, charge: &Charge) -> bool {
+        self.key_indices.contains_key(&(&*charge.limit, charge.key))
     }
 
-    fn push_charge(&mut self, charge: &'a Charge, stamp: u64) {
+    fn push(&mut self, step: Step, charge: &'a Charge, stamp: u64, times: u16, grant: i16) {
         let Charge { ref limit, key, rule, cost, shadow, .. } = *charge;
-        let key_number = *self.key_numbers.entry((limit, key)).or_insert_with(|| {
-            self.keys.push((limit, key));
-            self.keys.len() as u16
-        });
-        let (terms, next) = (Terms { rule, cost, shadow, stamp }, self.term_numbers.len() + 1);
-        let term_number = *self.term_numbers.entry(terms).or_insert_with(|| {
+        let offset = self.steps.len();
+        let index = *self.key_indices.entry((limit, key)).or_insert(self.keys.len());
+        match self.keys.get_mut(index) {
+            Some((.., last_use)) => self.steps[std::mem::replace(last_use, offset) + 1] = 0,
+            None => self.keys.push((limit, key, offset)),
+        }
+        let position = self.position(Terms { rule, cost, shadow, stamp });
+        self.steps.extend([step as u8, 1]);
+        self.steps.extend(times.to_le_bytes());
+        self.steps.extend(grant.to_le_bytes());
+        self.steps.extend((index as u16 + 1).to_le_bytes());
+        self.steps.extend(position.to_le_bytes());
+    }
+
+    /// Where in the input the terms are.
+    fn position(&mut self, terms: Terms) -> u32 {
+        if let Some((_, position)) = self.last_terms.filter(|(last, _)| *last == terms) {
+            return position;
+        }
+        let position = *self.term_positions.entry(terms).or_insert_with(|| {
+            let position = HEADER_BYTES + self.terms.len() + 1;
             terms.encode(self.header.lease, &mut self.terms);
-            next as u16
+            position as u32
         });
-        self.operations.extend(key_number.to_le_bytes());
-        self.operations.extend(term_number.to_le_bytes());
+        self.last_terms = Some((terms, position));
+        position
     }
 
     /// The call by the script's hash, or `with_source` for a server that does not have it.
@@ -97,7 +136,7 @@ impl<'a> Batch<'a> {
         command.arg(self.keys.len().max(1));
         let mut limits = HashMap::new();
         let mut name = Vec::with_capacity(96);
-        for &(limit, key) in &self.keys {
+        for &(limit, key, _) in &self.keys {
             names.write(
                 lane,
                 *limits.entry(limit).or_insert_with(|| LimitName::of(limit)),
@@ -116,13 +155,13 @@ impl<'a> Batch<'a> {
 
     fn input(&self) -> Vec<u8> {
         let Header { time, holder, sequence, .. } = self.header;
-        let mut input = Vec::with_capacity(26 + self.terms.len() + self.operations.len());
-        for number in [time.unwrap_or(0), holder, sequence] {
+        let before_steps = HEADER_BYTES + self.terms.len();
+        let mut input = Vec::with_capacity(before_steps + self.steps.len());
+        for number in [time.unwrap_or(0), holder, sequence, before_steps as u64 + 1] {
             push_number(number, &mut input);
         }
-        input.extend((self.term_numbers.len() as u16).to_le_bytes());
         input.extend_from_slice(&self.terms);
-        input.extend_from_slice(&self.operations);
+        input.extend_from_slice(&self.steps);
         input
     }
 }

@@ -10,253 +10,237 @@
 --   sliding        permits               newest segment returns  its permits        older segments
 --   bucket         parts beyond `ends`   full again              the rule's count
 --   leases         permits               last lease ends         the writer's own   leases
+--
+-- The usual path is one loop over local variables: tables and calls would double its cost.
 
 local FIXED, SLIDING, BUCKET, LEASES = 0, 1, 2, 3
-local COMMIT, REFUND, ADD = 1, 2, 3 -- 0 only looks, and 4 resets
-local pack, read, floor = struct.pack, struct.unpack, math.floor
+local CHECK, DECIDE, REFUND, RESET = 0, 1, 2, 4 -- 3 adds
+local HEAD, SEGMENT, LEASE = 48, 16, 32
+local call, pack, read, sub = redis.call, struct.pack, struct.unpack, string.sub
+
+-- A debt in parts of 1/`count` instead of 1/`old`. The product can pass 2^53, so it is multiplied
+-- out bit by bit.
+local function convert(bits, parts, old, count)
+  local debt, part = math.floor(parts / count), parts % count
+  local step, step_part = math.floor(old / count), old % count
+  while bits >= 1 do
+    if bits % 2 == 1 then debt, part = debt + step, part + step_part end
+    if part >= count then debt, part = debt + 1, part - count end
+    bits, step, step_part = math.floor(bits / 2), step * 2, step_part * 2
+    if step_part >= count then step, step_part = step + 1, step_part - count end
+  end
+  return debt, part
+end
 
 local input = ARGV[1]
-local clock, holder, sequence, term_count, at = read('<dddH', input)
+local clock, holder, sequence, first_step = read('<dddd', input)
 if clock == 0 then
-  local time = redis.call('TIME')
+  local time = call('TIME')
   clock = time[1] * 1e6 + time[2]
 end
 
--- The numbers of each distinct charge. `span` is a window's period, a lease's length or a bucket's
--- count; `allowed` is the most that may be in use for the cost to fit; `ceiling` bounds the usage.
-local terms = {}
-for index = 1, term_count do
-  local algorithm, shadow, span, segment, cost, cost_part, allowed, allowed_part, ceiling,
-    ceiling_part, stamp, after = read('<BBddddddddd', input, at)
-  terms[index], at = {
-    algorithm = algorithm, shadow = shadow == 1, span = span, segment = segment, cost = cost,
-    cost_part = cost_part, allowed = allowed, allowed_part = allowed_part, ceiling = ceiling,
-    ceiling_part = ceiling_part, stamp = stamp,
-  }, after
-end
+local values = call('MGET', unpack(KEYS))
+local reply, replies, corrupt, unsaved = {}, 0, 0, {}
+-- `span` is a window's period, a lease's length or a bucket's count. `allowed` is the most that may
+-- be in use for the cost to fit, and `ceiling` the most that can ever be.
+local terms_at, algorithm, shadow, span, segment, cost, cost_part, allowed, allowed_part, ceiling,
+  ceiling_part, stamp
+-- How many of a question's askings no charge has refused so far.
+local granted
 
-local values = redis.call('MGET', unpack(KEYS))
--- The first number of the reply counts the values that were not ours.
-local states, reply, length = {}, { 0 }, 1
-
-local function set_debt(s, t, debt, part)
-  if part >= t.span then debt, part = debt + 1, part - t.span end
-  if part < 0 then debt, part = debt - 1, part + t.span end
-  if debt < 0 then debt, part = 0, 0 end
-  if debt > t.ceiling or (debt == t.ceiling and part > t.ceiling_part) then
-    debt, part = t.ceiling, t.ceiling_part
-  end
-  s.ends, s.used = s.now + debt, part
-end
-
--- Reads a key, and lets go of what time has returned. `expiry` is what the key has now, or false
--- once more than the head must be written.
-local function load(index, t)
-  local value, algorithm = values[index], t.algorithm
-  local s = { now = clock, skew = 0, used = 0, ends = clock, extra = 0, tail = '', expiry = false, changed = false }
-  states[index] = s
-  if not value then return s end
-
-  local size, written, skew, used, ends, extra = #value - 40, -1
-  if size == 0 or (size > 0 and algorithm ~= FIXED and algorithm ~= BUCKET and size % (algorithm == SLIDING and 16 or 32) == 0) then
-    written, skew, used, ends, extra = read('<ddddd', value)
-  end
-  if not (written >= 0 and written < 5.5e15 and skew >= 0 and skew <= written and used >= 0
-    and used <= 1e15 and extra >= (algorithm == BUCKET and used + 1 or 0) and extra <= 1e15
-    and ends >= written and ends <= written + (algorithm < BUCKET and t.span or 3.2e15)) then
-    reply[1], s.changed = reply[1] + 1, true
-    return s
+for at = first_step, #input, 12 do
+  local kind, is_last_use, times, grant, key, terms = read('<BBHhHI4', input, at)
+  if grant >= 0 then granted = grant end
+  if terms ~= terms_at then
+    terms_at, algorithm, shadow, span, segment, cost, cost_part, allowed, allowed_part, ceiling,
+      ceiling_part, stamp = terms, read('<BBddddddddd', input, terms)
   end
 
-  s.expiry = floor((ends - skew) / 1e6) + 1
-  -- When the server's clock has gone back, the key's time goes on from where it was.
-  local now = clock + skew
-  if now < written then now, skew, s.changed = written, written - clock, true end
-  s.now, s.skew, s.ends = now, skew, now
-  if ends < now or (ends == now and algorithm ~= BUCKET) then
-    if size > 0 then s.expiry = false end
-    return s
-  end
-  s.used, s.ends, s.extra = used, ends, extra
-
-  if algorithm == SLIDING then
-    local from = 41
-    while from < #value do
-      local count, returns = read('<dd', value, from)
-      if returns > now then
-        s.tail = value:sub(from)
-        break
-      end
-      s.used, s.expiry, from = s.used - count, false, from + 16
+  -- Read the key, and let go of what time has returned. An `expiry` of 0 has it written whole.
+  local value, is_changed = values[key], false
+  local now, skew, expiry, used, ends, extra, tail = clock, 0, 0, 0, clock, 0, ''
+  if value then
+    local size, written = #value - HEAD, -1
+    if size == 0 or (size > 0 and ((algorithm == SLIDING and size % SEGMENT == 0)
+      or (algorithm == LEASES and size % LEASE == 0))) then
+      written, skew, expiry, used, ends, extra = read('<dddddd', value)
     end
-    if not (s.used >= extra and s.used <= used) then s.used, s.tail, s.expiry = extra, '', false end
-  elseif algorithm == LEASES then
-    -- The caller's own lease is left out: the call goes on to add what it holds now. A lease from a
-    -- later call than this one, which has been overtaken, stays.
-    s.used, s.ends, s.extra, s.expiry = 0, now, 0, false
-    for from = 41, #value, 32 do
-      local owner, number, held, lapses = read('<dddd', value, from)
-      if owner == holder and number <= sequence then
-        s.changed = true
-      elseif lapses > now and lapses <= ends and held > 0 and held <= 1e15 then
-        s.used, s.ends = s.used + held, math.max(s.ends, lapses)
-        s.tail = s.tail .. value:sub(from, from + 31)
-      end
-    end
-  elseif algorithm == BUCKET and extra ~= t.span then
-    -- A new rate keeps the tokens that are missing. Their product with the old count can pass 2^53,
-    -- so it is multiplied out bit by bit.
-    local count, bits = t.span, ends - now
-    local debt, part, step, step_part = floor(used / count), used % count, floor(extra / count), extra % count
-    while bits >= 1 do
-      if bits % 2 == 1 then debt, part = debt + step, part + step_part end
-      if part >= count then debt, part = debt + 1, part - count end
-      bits, step, step_part = floor(bits / 2), step * 2, step_part * 2
-      if step_part >= count then step, step_part = step + 1, step_part - count end
-    end
-    set_debt(s, t, debt, part)
-    s.extra, s.changed = count, true
-  end
-  return s
-end
-
--- How many of `times` charges fit, one after the other.
-local function fits(s, t, times)
-  if t.algorithm ~= BUCKET then
-    if s.used > t.allowed then return 0 end
-    if times == 1 or t.cost == 0 then return times end
-    return math.min(times, floor((t.allowed - s.used) / t.cost) + 1)
-  end
-  local debt, part = s.ends - s.now, s.used
-  for done = 0, times - 1 do
-    if debt > t.allowed or (debt == t.allowed and part > t.allowed_part) then return done end
-    debt, part = debt + t.cost, part + t.cost_part
-    if part >= t.span then debt, part = debt + 1, part - t.span end
-  end
-  return times
-end
-
--- Charges with or without room.
-local function charge(s, t, times)
-  local algorithm, now = t.algorithm, s.now
-  if algorithm == BUCKET then
-    if t.cost + t.cost_part == 0 then return end
-    local parts = s.used + times * t.cost_part
-    set_debt(s, t, s.ends - now + times * t.cost + floor(parts / t.span), parts % t.span)
-    s.extra, s.changed = t.span, true
-    return
-  end
-  local count = times * t.cost
-  if count > t.ceiling - s.used then count = t.ceiling - s.used end
-  if count <= 0 then return end
-  local ends = now + t.span
-  if algorithm == FIXED then
-    if s.used == 0 then s.ends = ends end
-  elseif algorithm == SLIDING then
-    if s.used > 0 and ends - s.ends > now % t.segment then
-      s.tail, s.extra, s.expiry = s.tail .. pack('<dd', s.extra, s.ends), 0, false
-    end
-    s.ends, s.extra = ends, s.extra + count
-  else
-    s.ends, s.extra, s.expiry, s.lapses = math.max(s.ends, ends), s.extra + count, false, ends
-  end
-  s.used, s.changed = s.used + count, true
-end
-
-local function refund(s, t)
-  s.changed = true
-  if t.algorithm == BUCKET then
-    -- Only what has not been refilled since.
-    local amount, part, left = t.cost, t.cost_part, math.max(t.stamp - s.now, 0)
-    if amount >= left then amount, part = left, 0 end
-    return set_debt(s, t, s.ends - s.now - amount, s.used - part)
-  end
-  local due = t.stamp + t.span
-  if t.stamp > s.now then return end
-  if t.algorithm == FIXED then
-    if s.ends <= due then s.used = math.max(s.used - t.cost, 0) end
-  elseif s.used > 0 then
-    local all = s.tail .. pack('<dd', s.extra, s.ends)
-    for from = 1, #all, 16 do
-      local count, returns = read('<dd', all, from)
-      if returns >= due then
-        if returns - due > (returns - t.span) % t.segment then return end
-        local rest = math.max(count - t.cost, 0)
-        all = all:sub(1, from - 1) .. (rest > 0 and pack('<dd', rest, returns) or '') .. all:sub(from + 16)
-        s.used, s.extra, s.tail, s.expiry = s.used - count + rest, 0, all:sub(1, -17), false
-        if all ~= '' then s.extra, s.ends = read('<dd', all, #all - 15) end
-        break
-      end
-    end
-  end
-  if s.used == 0 then s.ends = s.now end
-end
-
--- An operation is a kind, a number of repeats and its charges, each a key and its terms.
-local last = #input
-while at <= last do
-  local kind, times, charges, key, term, after = read('<BHHHH', input, at)
-  local t = terms[term]
-  local s = states[key] or load(key, t)
-  if kind <= COMMIT then
-    local first_state, first_terms, granted = s, t, kind * times
-    for offset = 0, charges - 1 do
-      if offset > 0 then
-        key, term = read('<HH', input, after + offset * 4 - 4)
-        t = terms[term]
-        s = states[key] or load(key, t)
-      end
-      local fit = fits(s, t, times)
-      if fit < granted and not t.shadow then granted = fit end
-      local base = length + offset * 5
-      reply[base + 1], reply[base + 2], reply[base + 3], reply[base + 4], reply[base + 5] = fit, 0, 0, 0, s.now
-    end
-    s, t = first_state, first_terms
-    for offset = 0, charges - 1 do
-      if offset > 0 then
-        key, term, after = read('<HH', input, after)
-        s, t = states[key], terms[term]
-      end
-      local fit = reply[length + 1]
-      if granted > 0 and fit > 0 then charge(s, t, fit < granted and fit or granted) end
-      local room_at = s.ends
-      if fit < times and t.algorithm == SLIDING then
-        local used = s.used
-        for from = 1, #s.tail, 16 do
-          local count, returns = read('<dd', s.tail, from)
-          used = used - count
-          if used <= t.allowed then
-            room_at = returns
+    if not (written >= 0 and written < 5.5e15 and skew >= 0 and skew <= written and expiry < 9e9
+      and used >= 0 and used <= 1e15 and extra >= 0 and extra <= 1e15 and ends >= written
+      and ends <= written + (algorithm < BUCKET and span or 3.2e15)
+      and (algorithm ~= BUCKET or used < extra or ends + used == written)) then
+      corrupt, is_changed, skew, expiry, used, ends, extra = corrupt + 1, true, 0, 0, 0, clock, 0
+    else
+      now = clock + skew
+      -- When the server's clock has gone back, the key's time goes on from where it was.
+      if now < written then now, skew, is_changed = written, written - clock, true end
+      if ends < now or (ends == now and (algorithm ~= BUCKET or used == 0)) then
+        used, ends, extra = 0, now, 0
+        -- Also mends a key that has lost its expiry.
+        if size > 0 or now - written > 1e6 then expiry = 0 end
+      elseif algorithm == SLIDING then
+        local total = used
+        for from = HEAD + 1, #value, SEGMENT do
+          local count, returns = read('<dd', value, from)
+          if returns > now then
+            tail = sub(value, from)
             break
           end
+          used, expiry = used - count, 0
+        end
+        if not (used >= extra and used <= total) then used, tail, expiry = extra, '', 0 end
+      elseif algorithm == LEASES then
+        -- The caller's earlier lease is dropped, since each call adds all that it holds. One from a
+        -- later call, which has overtaken this one, stays.
+        local latest = ends
+        used, ends, extra, expiry = 0, now, 0, 0
+        for from = HEAD + 1, #value, LEASE do
+          local owner, number, held, lapses = read('<dddd', value, from)
+          if owner == holder and number < sequence then
+            is_changed = true
+          elseif lapses > now and lapses <= latest and held > 0 and held <= 1e15 then
+            used, ends = used + held, lapses > ends and lapses or ends
+            if owner == holder and number == sequence then
+              extra = held
+            else
+              tail = tail .. sub(value, from, from + LEASE - 1)
+            end
+          end
+        end
+      elseif algorithm == BUCKET and extra ~= span then
+        local debt, part = convert(ends - now, used, extra, span)
+        if debt > ceiling or (debt == ceiling and part > ceiling_part) then
+          debt, part = ceiling, ceiling_part
+        end
+        used, ends, extra, is_changed = part, now + debt, span, true
+      end
+    end
+  end
+
+  -- Find how many askings fit, one after the other, and so how many charges to make.
+  local fit, charges = times, 0
+  if kind <= DECIDE then
+    if algorithm == BUCKET then
+      local debt, part = ends - now, used
+      for done = 0, times - 1 do
+        if debt > allowed or (debt == allowed and part > allowed_part) then
+          fit = done
+          break
+        end
+        debt, part = debt + cost, part + cost_part
+        if part >= span then debt, part = debt + 1, part - span end
+      end
+    elseif used > allowed then
+      fit = 0
+    elseif used + (times - 1) * cost > allowed then
+      fit = math.floor((allowed - used) / cost) + 1
+    end
+    if fit < granted and shadow == 0 then granted = fit end
+    if kind ~= CHECK then charges = fit < granted and fit or granted end
+  elseif kind == RESET then
+    used, ends, extra, tail, expiry, is_changed = 0, now, 0, '', 0, true
+  elseif kind ~= REFUND then
+    charges = 1
+  elseif algorithm == BUCKET then
+    -- Only what has not been refilled since.
+    local amount, part = cost, cost_part
+    if amount >= stamp - now then amount, part = math.max(stamp - now, 0), 0 end
+    ends, used, is_changed = ends - amount, used - part, true
+    if used < 0 then ends, used = ends - 1, used + span end
+    if ends < now then ends, used = now, 0 end
+  elseif used > 0 and stamp <= now then
+    local due = stamp + span
+    if algorithm == FIXED then
+      if ends <= due then used, is_changed = math.max(used - cost, 0), true end
+    else
+      local all = tail .. pack('<dd', extra, ends)
+      for from = 1, #all, SEGMENT do
+        local count, returns = read('<dd', all, from)
+        if returns >= due then
+          if returns - due > (returns - span) % segment then break end
+          local rest = math.max(count - cost, 0)
+          all = sub(all, 1, from - 1) .. (rest > 0 and pack('<dd', rest, returns) or '')
+            .. sub(all, from + SEGMENT)
+          used, extra, tail = used - count + rest, 0, sub(all, 1, -SEGMENT - 1)
+          if all ~= '' then extra, ends = read('<dd', all, #all - SEGMENT + 1) end
+          expiry, is_changed = 0, true
+          break
         end
       end
-      reply[length + 2], reply[length + 3], reply[length + 4] = s.used, s.ends - s.now, room_at - s.now
-      length = length + 5
     end
-  elseif kind == REFUND then
-    refund(s, t)
-  elseif kind == ADD then
-    charge(s, t, 1)
+    if used == 0 then ends = now end
+  end
+
+  -- Charge, with or without room.
+  if charges > 0 and cost + cost_part > 0 then
+    if algorithm == BUCKET then
+      local parts = used + charges * cost_part
+      used = parts % span
+      local debt = ends - now + charges * cost + (parts - used) / span
+      if debt > ceiling or (debt == ceiling and used > ceiling_part) then
+        debt, used = ceiling, ceiling_part
+      end
+      ends, extra, is_changed = now + debt, span, true
+    elseif used < ceiling then
+      local count = charges * cost
+      if count > ceiling - used then count = ceiling - used end
+      if algorithm == FIXED then
+        if used == 0 then ends = now + span end
+      elseif algorithm == SLIDING then
+        if used > 0 and now + span - ends > now % segment then
+          tail, extra, expiry = tail .. pack('<dd', extra, ends), 0, 0
+        end
+        ends, extra = now + span, extra + count
+      else
+        ends, extra, expiry = math.max(ends, now + span), extra + count, 0
+      end
+      used, is_changed = used + count, true
+    end
+  end
+
+  -- Save. A key that is used again keeps some time to spare, so that most writes leave its expiry.
+  local is_saved = is_last_use == 1 and (is_changed or unsaved[key])
+  local is_whole = is_saved and ends - skew >= expiry * 1e6
+  if is_whole then
+    local spare = value and (algorithm == SLIDING or algorithm == BUCKET) and (ends - now) / 2 or 0
+    expiry = (ends - skew + (spare < 3.6e9 and spare or 3.6e9)) / 1e6
+    expiry = expiry - expiry % 1 + 1
+  end
+  local head = (kind == DECIDE or is_changed or is_saved)
+    and pack('<dddddd', now, skew, expiry, used, ends, extra)
+  if algorithm == LEASES and extra > 0 then
+    tail = tail .. pack('<dddd', holder, sequence, extra, now + span)
+  end
+  if not is_saved then
+    if is_changed then values[key], unsaved[key] = head .. tail, true end
+  elseif used == 0 and ends <= now then
+    call('DEL', KEYS[key])
+  elseif is_whole then
+    call('SET', KEYS[key], head .. tail, 'EXAT', string.format('%d', expiry))
   else
-    s.used, s.ends, s.extra, s.tail, s.expiry, s.changed = 0, s.now, 0, '', false, true
+    call('SETRANGE', KEYS[key], '0', head)
   end
-  at = after
-end
 
-for index = 1, #states do
-  local s = states[index]
-  if s.changed then
-    local head, expiry = pack('<ddddd', s.now, s.skew, s.used, s.ends, s.extra), floor((s.ends - s.skew) / 1e6) + 1
-    if s.used == 0 and s.ends <= s.now then
-      redis.call('DEL', KEYS[index])
-    elseif expiry == s.expiry then
-      redis.call('SETRANGE', KEYS[index], '0', head)
-    else
-      local lease = s.lapses and pack('<dddd', holder, sequence, s.extra, s.lapses) or ''
-      redis.call('SET', KEYS[index], head .. s.tail .. lease, 'EXAT', string.format('%d', expiry))
+  -- Reply with the head. If not all askings fit, first say how many did, as a negative number, and
+  -- when a window has room again.
+  if kind == DECIDE then
+    if fit < times then
+      local room_at, left = ends, used
+      for from = 1, algorithm == SLIDING and #tail or 0, SEGMENT do
+        local count, returns = read('<dd', tail, from)
+        left = left - count
+        if left <= allowed then
+          room_at = returns
+          break
+        end
+      end
+      head = pack('<dd', -1 - fit, room_at) .. head
     end
+    replies = replies + 1
+    reply[replies] = head
   end
 end
 
-return pack('<' .. string.rep('d', length), unpack(reply))
+-- The last number counts the values that were not ours.
+reply[replies + 1] = corrupt == 0 and '\0\0\0\0\0\0\0\0' or pack('<d', corrupt)
+return table.concat(reply)

@@ -42,14 +42,27 @@ struct Standing {
 impl<'a> Results<'a> {
     /// The results, and how many keys held something other than a count.
     pub(crate) fn new(reply: &'a [u8]) -> Option<(Self, u64)> {
-        let mut results = Self(reply);
-        results.number().map(|corrupt| (results, corrupt))
+        let (results, corrupt) = reply.split_last_chunk()?;
+        Some((Self(results), f64::from_le_bytes(*corrupt) as u64))
     }
 
-    fn number(&mut self) -> Option<u64> {
-        let (bytes, rest) = self.0.split_first_chunk()?;
+    fn numbers<const N: usize>(&mut self) -> Option<[f64; N]> {
+        let (numbers, rest) = self.0.split_at_checked(N * 8)?;
         self.0 = rest;
-        Some((f64::from_le_bytes(*bytes) as u64).min(1 << 53))
+        let numbers = numbers.as_chunks().0;
+        Some(std::array::from_fn(|index| f64::from_le_bytes(numbers[index])))
+    }
+
+    fn standing(&mut self, times: u16) -> Option<Standing> {
+        let whole = |number: f64| (number as u64).min(1 << 53);
+        let (mut fit, mut room_at) = (times.into(), 0.0);
+        if f64::from_le_bytes(*self.0.first_chunk()?) < 0.0 {
+            let [shortfall, at] = self.numbers()?;
+            (fit, room_at) = (whole(-1.0 - shortfall), at);
+        }
+        let [now, _skew, _expiry, used, ends, _extra] = self.numbers()?;
+        let [used, ends_in, room_in, now] = [used, ends - now, room_at - now, now].map(whole);
+        Some(Standing { fit, used, ends_in, room_in, now })
     }
 
     /// The outcome of the next question, which was asked `times` times.
@@ -57,13 +70,7 @@ impl<'a> Results<'a> {
         let mut granted = if question.commit { times.into() } else { 0 };
         let mut standings = SmallVec::new();
         for charge in &question.charges {
-            let standing = Standing {
-                fit: self.number()?,
-                used: self.number()?,
-                ends_in: self.number()?,
-                room_in: self.number()?,
-                now: self.number()?,
-            };
+            let standing = self.standing(times)?;
             if !charge.shadow {
                 granted = standing.fit.min(granted);
             }

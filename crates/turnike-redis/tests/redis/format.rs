@@ -8,8 +8,9 @@ use turnike_redis::{RedisSettings, RedisStore};
 
 use crate::support::{Log, Server, Traffic, eventually, future_clock, remaining, store, strict};
 
-/// The time of [`future_clock`], in microseconds.
+/// The time of [`future_clock`], in microseconds and in seconds.
 const T: f64 = 4e15;
+const S: f64 = 4e9;
 
 /// The first 15 bytes of the SHA-256 of the key `alice`.
 const ALICE: &str = "f9bec15e5d945b5d9447ebaa7024c3";
@@ -23,13 +24,13 @@ fn limits() -> [Limit; 4] {
     ]
 }
 
-/// For each of the limits: its part of the name, the numbers of its value, and its expiry, after
+/// For each of the limits: its part of the name and the numbers of its value, after
 /// 2 permits at `T` and 3 more 5 s later. A lease follows the last.
-const GOLDEN: [(&str, &[f64], u64); 4] = [
-    ("7d4fa9fc5bd9", &[T + 5e6, 0.0, 5.0, T + 60e6, 0.0], 4_000_000_061),
-    ("52a13214a82d", &[T + 5e6, 0.0, 5.0, T + 65e6, 3.0, 2.0, T + 60e6], 4_000_000_066),
-    ("edc04f52267c", &[T + 5e6, 0.0, 6.0, T + 42_857_142.0, 7.0], 4_000_000_043),
-    ("bdd4c3dfeaab", &[T + 5e6, 0.0, 5.0, T + 15e6, 5.0], 4_000_000_016),
+const GOLDEN: [(&str, &[f64]); 4] = [
+    ("7d4fa9fc5bd9", &[T + 5e6, 0.0, S + 61.0, 5.0, T + 60e6, 0.0]),
+    ("52a13214a82d", &[T + 5e6, 0.0, S + 96.0, 5.0, T + 65e6, 3.0, 2.0, T + 60e6]),
+    ("edc04f52267c", &[T + 5e6, 0.0, S + 62.0, 6.0, T + 42_857_142.0, 7.0]),
+    ("bdd4c3dfeaab", &[T + 5e6, 0.0, S + 16.0, 5.0, T + 15e6, 5.0]),
 ];
 
 fn bytes(numbers: &[f64]) -> Vec<u8> {
@@ -58,12 +59,12 @@ async fn version_1_is_written() {
 
         let mut connection = server.connection().unwrap();
         assert_eq!(server.keys().len(), 4);
-        for (limit, numbers, expiry) in GOLDEN {
+        for (limit, numbers) in GOLDEN {
             let name = format!("{stem}{limit}:{ALICE}");
             let value: Vec<u8> = connection.get(&name).unwrap();
             let (head, lease) = value.split_at_checked(numbers.len() * 8).expect(&name);
             assert_eq!(head, bytes(numbers), "{name}");
-            assert_eq!(server.run::<u64>(&format!("EXPIRETIME {name}")), expiry);
+            assert_eq!(server.run::<u64>(&format!("EXPIRETIME {name}")), numbers[2] as u64);
             // The holder's number and that of its call are anything.
             let expected = if limit == GOLDEN[3].0 { bytes(&[5.0, T + 15e6]) } else { Vec::new() };
             assert_eq!(lease.get(16..).unwrap_or(lease), expected);
@@ -75,7 +76,7 @@ async fn version_1_is_written() {
 #[ignore = "needs redis-server"]
 async fn version_1_is_read() {
     let (server, clock) = (Server::start(), future_clock());
-    for (limit, numbers, _) in GOLDEN {
+    for (limit, numbers) in GOLDEN {
         let lease: &[f64] = if limit == GOLDEN[3].0 { &[77.0, 2.0, 5.0, T + 15e6] } else { &[] };
         let name = format!("turnike:1:{limit}:{ALICE}");
         let () = server.connection().unwrap().set(name, bytes(&[numbers, lease].concat())).unwrap();
@@ -100,14 +101,14 @@ async fn a_corrupt_value_starts_afresh_and_harms_no_other() {
     let mut junk = vec![
         Vec::new(),
         b"17".to_vec(),
-        vec![b'x'; 40],
-        vec![0xff; 72],
-        bytes(&[f64::INFINITY; 5]),
-        bytes(&[now, 0.0, -1.0, now + 1e6, 0.0]),
-        bytes(&[now, 0.0, f64::NAN, now + 1e6, 1.0]),
-        bytes(&[now, 0.0, 10.0, 9e15, 10.0]),
+        vec![b'x'; 48],
+        vec![0xff; 80],
+        bytes(&[f64::INFINITY; 6]),
+        bytes(&[now, 0.0, 0.0, -1.0, now + 1e6, 0.0]),
+        bytes(&[now, 0.0, 0.0, f64::NAN, now + 1e6, 1.0]),
+        bytes(&[now, 0.0, 0.0, 10.0, 9e15, 10.0]),
     ];
-    junk.extend((0..40).map(|round| (0..40 + round % 3 * 16).map(|_| rng.u8(..)).collect()));
+    junk.extend((0..40).map(|round| (0..48 + round % 3 * 16).map(|_| rng.u8(..)).collect()));
     let (mut connection, names) = (
         server.connection().unwrap(),
         GOLDEN.map(|(limit, ..)| format!("turnike:1:{limit}:{ALICE}")),

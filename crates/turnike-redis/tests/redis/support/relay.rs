@@ -52,7 +52,7 @@ async fn pass(mut client: TcpStream, port: u16, drops_next: Arc<AtomicBool>) -> 
             let length = from_server.read(&mut buffer).await?;
             // Shorter replies are for probes and heartbeats.
             let has_decisions =
-                length > 48 && !buffer[..length].windows(6).any(|word| word == b"Memory");
+                length > 56 && !buffer[..length].windows(6).any(|word| word == b"Memory");
             if length == 0 || (has_decisions && buffer[0] == b'$' && drops_next.swap(false, SeqCst))
             {
                 return Ok(());
