@@ -10,6 +10,8 @@ mod decide;
 mod layer;
 #[cfg(feature = "memory")]
 mod memory;
+#[cfg(feature = "redis")]
+mod redis;
 
 type Suite = fn(&mut Report) -> Result;
 
@@ -21,6 +23,8 @@ const SUITES: &[(&str, Suite)] = &[
     ("layer", layer::run),
     #[cfg(feature = "memory")]
     ("memory", memory::run),
+    #[cfg(feature = "redis")]
+    ("redis", redis::run),
 ];
 
 const USAGE: &str = "usage: scripts/bench [SUITE] [--json] [--only TEXT]";

@@ -20,8 +20,9 @@ use turnike_core::{
 
 const MAX_AGE: Nanos = 500_000_000;
 
-/// The size of both tables. Keys that share a slot only cost each other a trip to Redis.
-const SLOTS: usize = 16_384;
+// Whatever shares a place in these tables only costs the other a trip to Redis.
+const MEMORIES: usize = 16_384;
+const WORDS: usize = 4096;
 
 /// A key's word counts its amendments under way below this bit, and its changes from it up.
 const CHANGE: u64 = 1 << 24;
@@ -31,6 +32,8 @@ pub(crate) struct Refusals {
     hasher: RandomState,
     words: Arc<[AtomicU64]>,
     memories: Box<[Mutex<Option<Box<Memory>>>]>,
+    /// A bit for each memory, small enough to stay in the cache for the questions that have none.
+    occupied: Box<[AtomicU64]>,
 }
 
 struct Memory {
@@ -62,8 +65,9 @@ impl Refusals {
         Self {
             clock,
             hasher: RandomState::default(),
-            words: (0..SLOTS).map(|_| AtomicU64::new(0)).collect(),
-            memories: (0..SLOTS).map(|_| Mutex::new(None)).collect(),
+            occupied: (0..MEMORIES / 64).map(|_| AtomicU64::new(0)).collect(),
+            words: (0..WORDS).map(|_| AtomicU64::new(0)).collect(),
+            memories: (0..MEMORIES).map(|_| Mutex::new(None)).collect(),
         }
     }
 
@@ -72,12 +76,13 @@ impl Refusals {
     }
 
     fn slot(&self, charge: &Charge) -> usize {
-        self.hasher.hash_one((&charge.limit, charge.key)) as usize % SLOTS
+        self.hasher.hash_one(charge.key) as usize % WORDS
     }
 
-    fn memory(&self, question: &Question) -> &Mutex<Option<Box<Memory>>> {
-        let slots = question.charges.iter().map(|charge| self.slot(charge));
-        &self.memories[slots.sum::<usize>() % SLOTS]
+    /// The question's place, and the word and the bit that say whether it is taken.
+    fn memory(&self, question: &Question) -> (&Mutex<Option<Box<Memory>>>, &AtomicU64, u64) {
+        let place = self.hasher.hash_one(question) as usize % MEMORIES;
+        (&self.memories[place], &self.occupied[place / 64], 1 << (place % 64))
     }
 
     /// To be taken before a question is sent. `None` while one of its keys is being amended.
@@ -125,18 +130,26 @@ impl Refusals {
             let (until, heard_at) = (asked_at + lasts, self.now());
             let (asked, readings) = (question.clone(), readings.to_vec());
             let memory = Box::new(Memory { question: asked, readings, version, heard_at, until });
-            *self.memory(question).lock() = Some(memory);
+            let (place, occupied, bit) = self.memory(question);
+            let mut place = place.lock();
+            *place = Some(memory);
+            occupied.fetch_or(bit, SeqCst);
         }
     }
 
     pub(crate) fn recall(&self, question: &Question) -> Option<Vec<Reading>> {
-        let mut slot = self.memory(question).lock();
-        let memory = slot.as_ref().filter(|memory| memory.question == *question)?;
-        let now = self.now();
-        if now >= memory.until || self.version(question) != Some(memory.version) {
-            *slot = None;
+        let (place, occupied, bit) = self.memory(question);
+        if occupied.load(SeqCst) & bit == 0 {
             return None;
         }
+        let (mut place, now) = (place.lock(), self.now());
+        let is_stale = |memory: &mut Box<Memory>| {
+            now >= memory.until || self.version(&memory.question) != Some(memory.version)
+        };
+        if place.take_if(is_stale).is_some() {
+            occupied.fetch_and(!bit, SeqCst);
+        }
+        let memory = place.as_ref().filter(|memory| memory.question == *question)?;
         let age = now.saturating_sub(memory.heard_at);
         let aged = |reading: &Reading| Reading {
             room: match reading.room {

@@ -5,7 +5,11 @@
 
 mod memory;
 
-use std::{fmt, sync::Arc};
+use std::{
+    fmt,
+    hash::{Hash, Hasher},
+    sync::Arc,
+};
 
 pub use memory::MemoryStore;
 
@@ -25,7 +29,7 @@ pub enum OnError {
 }
 
 /// A cost against one key of one limit.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Charge {
     /// The limit's identity, the same in every process. It may hold any text.
@@ -44,6 +48,13 @@ impl Charge {
     /// An enforced charge.
     pub fn new(limit: Arc<str>, rule: Rule, key: Key, cost: u64) -> Self {
         Self { limit, rule, key, cost, shadow: false }
+    }
+}
+
+/// Stores hash every question, so the limit's long name is left to the comparison.
+impl Hash for Charge {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (self.key, self.cost, self.rule.capacity, self.rule.period).hash(state);
     }
 }
 

@@ -134,15 +134,15 @@ impl<'a> Batch<'a> {
             command.arg("EVALSHA").arg(HASH.as_str());
         }
         command.arg(self.keys.len().max(1));
-        let mut limits = HashMap::new();
+        let (mut limits, mut last) = (HashMap::new(), None);
         let mut name = Vec::with_capacity(96);
         for &(limit, key, _) in &self.keys {
-            names.write(
-                lane,
-                *limits.entry(limit).or_insert_with(|| LimitName::of(limit)),
-                key,
-                &mut name,
-            );
+            let limit_name = match last {
+                Some((last_limit, limit_name)) if std::ptr::eq(last_limit, limit) => limit_name,
+                _ => *limits.entry(limit).or_insert_with(|| LimitName::of(limit)),
+            };
+            last = Some((limit, limit_name));
+            names.write(lane, limit_name, key, &mut name);
             command.arg(name.as_slice());
         }
         // A heartbeat too needs a key, by which a Cluster knows whether it came to the right node.

@@ -202,7 +202,7 @@ for at = first_step, #input, 12 do
   local is_saved = is_last_use == 1 and (is_changed or unsaved[key])
   local is_whole = is_saved and ends - skew >= expiry * 1e6
   if is_whole then
-    local spare = value and (algorithm == SLIDING or algorithm == BUCKET) and (ends - now) / 2 or 0
+    local spare = not value and 0 or algorithm == BUCKET and ends - now + 1e7 or segment
     expiry = (ends - skew + (spare < 3.6e9 and spare or 3.6e9)) / 1e6
     expiry = expiry - expiry % 1 + 1
   end

@@ -29,7 +29,8 @@ impl Terms {
         };
         input.extend([algorithm, shadow.into()]);
         push_number(span, input);
-        push_number(rule.segment / MICROSECOND, input);
+        let segment = if rule.algorithm == Algorithm::Sliding { rule.segment } else { 0 };
+        push_number(segment / MICROSECOND, input);
         push_permits(&rule, cost, input);
         match rule.capacity.checked_sub(cost.max(1)) {
             Some(allowed) => push_permits(&rule, allowed, input),
