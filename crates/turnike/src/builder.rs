@@ -38,9 +38,18 @@ pub struct Builder {
     pub(crate) config: Config,
     pub(crate) hooks: Hooks,
     pub(crate) clock: Clock,
-    pub(crate) store: Option<Arc<dyn Store>>,
+    pub(crate) store: StoreChoice,
     #[cfg(feature = "file")]
     pub(crate) source: Option<crate::file::Source>,
+}
+
+#[derive(Debug, Default)]
+pub(crate) enum StoreChoice {
+    /// Redis if the config names one, else memory.
+    #[default]
+    Configured,
+    Memory,
+    Given(Arc<dyn Store>),
 }
 
 impl From<Config> for Builder {
@@ -146,7 +155,7 @@ impl Builder {
 
     /// Counts in a store that several instances share.
     pub fn store(mut self, store: impl Store) -> Self {
-        self.store = Some(Arc::new(store));
+        self.store = StoreChoice::Given(Arc::new(store));
         self
     }
 
@@ -155,9 +164,9 @@ impl Builder {
         self.edit(move |config| config.store.on_error = on_error)
     }
 
-    /// Counts in memory, whichever store was set.
+    /// Counts in memory, whichever store was set here or in the file, now and after reloads.
     pub fn in_memory(mut self) -> Self {
-        self.store = None;
+        self.store = StoreChoice::Memory;
         self
     }
 
@@ -269,7 +278,7 @@ impl Builder {
     }
 
     /// A change on top of a file is made again on each later version of the file.
-    fn edit(mut self, edit: impl Fn(&mut Config) + Send + Sync + 'static) -> Self {
+    pub(crate) fn edit(mut self, edit: impl Fn(&mut Config) + Send + Sync + 'static) -> Self {
         edit(&mut self.config);
         #[cfg(feature = "file")]
         if let Some(source) = &mut self.source {

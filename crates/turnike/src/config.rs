@@ -155,11 +155,19 @@ pub struct Store {
     pub max_keys: usize,
     /// What happens while a shared store is unavailable.
     pub on_error: OnError,
+    /// The Redis that the instances share, if any. Changing it takes a restart.
+    #[cfg(feature = "redis")]
+    pub redis: crate::redis::Redis,
 }
 
 impl Default for Store {
     fn default() -> Self {
-        Self { max_keys: DEFAULT_MAX_KEYS, on_error: OnError::default() }
+        Self {
+            max_keys: DEFAULT_MAX_KEYS,
+            on_error: OnError::default(),
+            #[cfg(feature = "redis")]
+            redis: crate::redis::Redis::default(),
+        }
     }
 }
 

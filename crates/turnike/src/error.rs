@@ -18,7 +18,7 @@ pub struct ConfigError {
 }
 
 /// One mistake in a configuration.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq)]
 pub struct Problem {
     pub(crate) at: At,
     pub(crate) message: String,
@@ -128,7 +128,7 @@ pub(crate) fn is_unprintable(c: char) -> bool {
 }
 
 /// `text` at a bounded length, without a URL's credentials or anything that a terminal acts on.
-fn printable(text: &str) -> String {
+pub(crate) fn printable(text: &str) -> String {
     let around_credentials =
         text.split_once("://").and_then(|(scheme, rest)| Some((scheme, rest.rsplit_once('@')?.1)));
     let text = around_credentials
@@ -207,6 +207,13 @@ impl fmt::Display for ConfigError {
 
 /// Reads as its `Display` does, since `main` and `unwrap` print this one.
 impl fmt::Debug for ConfigError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+/// Reads as its `Display` does, which hides what must not be shown.
+impl fmt::Debug for Problem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Display::fmt(self, f)
     }

@@ -14,7 +14,7 @@ use turnike_core::engine::{DEFAULT_MAX_KEYS, Engine, Options, check_max_keys};
 
 use crate::{
     Builder, Config, ConfigError, PolicyLimiter, TurnikeLayer,
-    builder::Hooks,
+    builder::{Hooks, StoreChoice},
     error::At,
     observe::{Reloads, Watch},
     rules::{Context, Rules},
@@ -58,6 +58,8 @@ pub(crate) struct Shared {
     pub(crate) reloads: Mutex<Reloads>,
     /// With more than one, a request may pass several, and they must tell each other of it.
     pub(crate) layers: AtomicUsize,
+    #[cfg(feature = "redis")]
+    pub(crate) redis: crate::redis::Link,
     #[cfg(feature = "file")]
     pub(crate) source: Mutex<Option<crate::file::Source>>,
     #[cfg(feature = "watch")]
@@ -72,6 +74,13 @@ impl Turnike {
 
     pub(crate) fn start(builder: Builder) -> Result<Self, ConfigError> {
         let Builder { config, hooks, clock, store, .. } = builder;
+        #[cfg(feature = "redis")]
+        let mut config = config;
+        #[cfg(feature = "redis")]
+        let (redis, store, store_check) = crate::redis::Link::open(&mut config, store);
+        #[cfg(not(feature = "redis"))]
+        let store_check = Ok(());
+        let store = if let StoreChoice::Given(store) = store { Some(store) } else { None };
         // A bad value is reported with the other mistakes, below.
         let max_keys = check_max_keys(config.store.max_keys)
             .map_or(DEFAULT_MAX_KEYS, |()| config.store.max_keys);
@@ -83,8 +92,8 @@ impl Turnike {
             on_error: config.store.on_error,
             ..Options::default()
         });
-        let rules =
-            Rules::compile(config, &Context { engine: &engine, hooks: &hooks, previous: None })?;
+        let context = Context { engine: &engine, hooks: &hooks, previous: None };
+        let rules = with_check(Rules::compile(config, &context), store_check)?;
         watch.expect_callers(hooks.identify.is_some() || rules.tiers.expect_callers());
         let rules = ArcSwap::from_pointee(rules);
         Ok(Self(Arc::new(Shared {
@@ -94,6 +103,8 @@ impl Turnike {
             watch,
             reloads: Mutex::default(),
             layers: AtomicUsize::new(0),
+            #[cfg(feature = "redis")]
+            redis,
             #[cfg(feature = "file")]
             source: Mutex::new(builder.source),
             #[cfg(feature = "watch")]
@@ -175,10 +186,14 @@ impl Turnike {
         let Shared { engine, rules, hooks, reloads, .. } = &*self.0;
         let mut reloads = reloads.lock();
         let previous = rules.load_full();
-        let next = Arc::new(Rules::compile(
-            config,
-            &Context { engine, hooks, previous: Some(&previous) },
-        )?);
+        #[cfg(feature = "redis")]
+        let mut config = config;
+        #[cfg(feature = "redis")]
+        let store_check = self.0.redis.check_unchanged(&previous.config, &mut config);
+        #[cfg(not(feature = "redis"))]
+        let store_check = Ok(());
+        let context = Context { engine, hooks, previous: Some(&previous) };
+        let next = Arc::new(with_check(Rules::compile(config, &context), store_check)?);
         engine.reconfigure(next.config.store.max_keys, next.config.store.on_error);
         next.activate();
         rules.store(Arc::clone(&next));
@@ -186,5 +201,16 @@ impl Turnike {
         reloads.record_success();
         tracing::info!(target: "turnike", policies = next.config.policies.len(), routes = next.routes.len(), "the rules were reloaded");
         Ok(())
+    }
+}
+
+/// The rules, or their mistakes together with the store's.
+fn with_check(
+    rules: Result<Rules, ConfigError>,
+    store_check: Result<(), ConfigError>,
+) -> Result<Rules, ConfigError> {
+    match (rules, store_check) {
+        (Err(rules), Err(store)) => Err(rules.and(store)),
+        (rules, store_check) => store_check.and(rules),
     }
 }

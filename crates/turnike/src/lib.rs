@@ -34,6 +34,8 @@ mod instance;
 pub mod layer;
 pub mod observe;
 mod policy_limiter;
+#[cfg(feature = "redis")]
+pub mod redis;
 mod request;
 mod response;
 mod routes;

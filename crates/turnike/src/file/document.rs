@@ -15,7 +15,7 @@ use super::{
     de, excerpt,
     tree::{Node, Value},
 };
-use crate::error::{At, ConfigError, Location, MAX_SHOWN, Problem, Step};
+use crate::error::{At, ConfigError, Location, MAX_SHOWN, Problem, Step, printable};
 
 /// The size of the largest config file: 1 MiB.
 pub const MAX_BYTES: usize = 1 << 20;
@@ -149,8 +149,9 @@ impl Document {
         &self.0.root
     }
 
-    /// Points at the mistakes that are the file's, and not in rules that the program added.
-    pub(crate) fn locate(&self, error: ConfigError) -> ConfigError {
+    /// Gives each mistake its place in this file, unless it is in rules that the program added.
+    #[must_use]
+    pub fn locate(&self, error: ConfigError) -> ConfigError {
         let is_in_file = |problem: &Problem| {
             let steps = &problem.at.0;
             let taken = self.0.root.follow(steps).1;
@@ -163,9 +164,12 @@ impl Document {
     pub(super) fn error(&self, mut problems: Vec<Problem>) -> ConfigError {
         problems.sort_by_cached_key(|problem| self.0.root.follow(&problem.at.0).0.offset);
         // Finding a column takes as long as the line, which may be the whole file.
-        for problem in problems.iter_mut().take(10 * MAX_SHOWN) {
+        problems.truncate(10 * MAX_SHOWN);
+        for problem in &mut problems {
             let (node, taken) = self.0.root.follow(&problem.at.0);
             let is_secret = excerpt::withhold(problem, node);
+            problem.message = printable(&problem.message);
+            problem.help = problem.help.as_deref().map(printable);
             problem.location = Some(self.location(node.offset, |line, before| {
                 excerpt::of(line, before, is_secret).filter(|_| taken > 0)
             }));

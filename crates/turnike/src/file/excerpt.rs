@@ -1,5 +1,7 @@
 //! What an error may show of a file. Errors go to logs and terminals, and files hold passwords.
 
+use std::slice;
+
 use super::tree::{Node, Value};
 use crate::error::{Problem, Step, is_unprintable};
 
@@ -16,6 +18,11 @@ fn is_secret_name(key: &str) -> bool {
     !key.contains('/') && (is_key || MARKS.iter().any(|mark| key.contains(mark)))
 }
 
+/// Tells the name of a variable from the secret that someone wrote in its place.
+fn is_variable_name(text: &str) -> bool {
+    text.chars().all(|c| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_')
+}
+
 /// Where the part of a URL that may hold a password starts.
 fn credentials(text: &str) -> Option<usize> {
     text.find("://").map(|start| start + 3).filter(|start| text[*start..].contains(['@', '?']))
@@ -28,22 +35,30 @@ pub(super) fn withhold(problem: &mut Problem, node: &Node) -> bool {
         Step::Index(_) => None,
     });
     let is_rule = keys.clone().next().is_some_and(|section| RULE_SECTIONS.contains(&section));
-    let is_named_so = keys.next_back().is_some_and(is_secret_name);
-    if let Value::Text(text) = &node.value
-        && (is_named_so || credentials(text).is_some())
-    {
+    let is_pointer = |key: &str| match &node.value {
+        Value::Text(text) if key.ends_with("_env") => is_variable_name(text),
+        _ => key.ends_with("_file"),
+    };
+    let is_named_so = keys.next_back().is_some_and(|key| is_secret_name(key) && !is_pointer(key));
+    let values = if let Value::List(items) = &node.value { items } else { slice::from_ref(node) };
+    let texts = values.iter().filter_map(|node| match &node.value {
+        Value::Text(text) if is_named_so || credentials(text).is_some() => Some(text),
+        _ => None,
+    });
+    let mut is_secret = false;
+    for text in texts {
         let quoted = [format!("{text:?}"), format!("{:?}", text.trim())];
         for words in problem.help.iter_mut().chain([&mut problem.message]) {
             *words = quoted.iter().fold(words.clone(), |words, it| words.replace(it, "\"…\""));
             // A short value would also be found inside ordinary words.
-            if text.len() >= 8 {
+            if text.len() >= 6 {
                 *words = words.replace(text, "…");
             }
         }
-        return true;
+        is_secret = true;
     }
     // Nothing is known of the value of an unknown key.
-    !is_rule && (is_named_so || problem.message == "unknown key")
+    is_secret || (!is_rule && (is_named_so || problem.message == "unknown key"))
 }
 
 /// Whether the table that is open at the end of `text` is one that holds no secrets.
@@ -98,10 +113,18 @@ fn first_secret(line: &str) -> usize {
 }
 
 fn without_comment(line: &str) -> &str {
-    let is_comment = |(start, _): &(usize, _)| {
-        line[..*start].chars().next_back().is_none_or(|c| c.is_whitespace() || "\"'}]".contains(c))
-    };
-    line.match_indices('#').find(is_comment).map_or(line, |(start, _)| &line[..start])
+    let (mut quote, mut is_escaped) = (None, false);
+    for (offset, c) in line.char_indices() {
+        match (quote, c) {
+            _ if is_escaped => is_escaped = false,
+            (None, '#') => return &line[..offset],
+            (None, '"' | '\'') => quote = Some(c),
+            (Some('"'), '\\') => is_escaped = true,
+            (Some(open), _) if c == open => quote = None,
+            _ => {}
+        }
+    }
+    line
 }
 
 /// The likely cause of a syntax error on `line`, where the parser's words do not give it.

@@ -1,8 +1,8 @@
 //! From the file's keys to a [`Config`].
 
-use turnike_core::{Limit, OnError, Order, Per};
+use turnike_core::{Limit, Order, Per};
 
-use super::{Document, de, document::about, spec, tree::Node};
+use super::{Document, de, document::about, spec, store, tree::Node};
 use crate::{
     Builder, Config, ConfigError, Headers, Route, config,
     error::{At, Problem, Step},
@@ -18,7 +18,7 @@ pub(super) fn config(document: &Document) -> Result<Config, ConfigError> {
     let Some(file) = de::read(root, &At::default(), &mut problems) else {
         return Err(document.error(problems));
     };
-    let config = lower(file, root, &mut problems);
+    let config = lower(file, document, &mut problems);
     if problems.is_empty() {
         return Ok(config);
     }
@@ -48,9 +48,10 @@ fn further_problems(config: Config, known: &[Problem]) -> Vec<Problem> {
 }
 
 /// What could not be read gets a harmless stand-in, so that it causes no second mistake.
-fn lower(mut file: spec::File, root: &Node, problems: &mut Vec<Problem>) -> Config {
-    let names =
-        |section| root.get(section).map(Node::entries).into_iter().flatten().map(|(name, _)| name);
+fn lower(mut file: spec::File, document: &Document, problems: &mut Vec<Problem>) -> Config {
+    let names = |section| {
+        document.root().get(section).map(Node::entries).into_iter().flatten().map(|(name, _)| name)
+    };
     let unread: Vec<_> = problems.iter().map(|problem| problem.at.clone()).collect();
     let mut policy = |name: &str| {
         let Some(spec::List(limits)) = file.policies.remove(name) else {
@@ -70,13 +71,14 @@ fn lower(mut file: spec::File, root: &Node, problems: &mut Vec<Problem>) -> Conf
         limits.collect()
     };
     let mut route = |pattern| file.routes.remove(pattern).map(route).unwrap_or_default();
+    let policies = names("policies").map(|name| (name.to_owned(), policy(name))).collect();
     Config {
         clients: clients(file.clients),
-        policies: names("policies").map(|name| (name.to_owned(), policy(name))).collect(),
+        policies,
         routes: names("routes").map(|pattern| (pattern.to_owned(), route(pattern))).collect(),
         tiers: file.tiers.into_iter().map(|(name, members)| (name, members.0)).collect(),
         response: response(file.response),
-        store: store(&file.store),
+        store: store::lower(file.store, document, problems),
     }
 }
 
@@ -147,18 +149,5 @@ fn response(spec: spec::Response) -> config::Response {
         status: spec.status.unwrap_or(default.status),
         title: spec.title,
         detail: spec.detail,
-    }
-}
-
-fn store(spec: &spec::Store) -> config::Store {
-    let default = config::Store::default();
-    config::Store {
-        max_keys: spec.max_keys.unwrap_or(default.max_keys),
-        on_error: match spec.on_error {
-            None => default.on_error,
-            Some(spec::OnError::Local) => OnError::Local,
-            Some(spec::OnError::Allow) => OnError::Allow,
-            Some(spec::OnError::Deny) => OnError::Deny,
-        },
     }
 }

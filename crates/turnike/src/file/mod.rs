@@ -22,6 +22,7 @@ mod document;
 mod excerpt;
 mod lower;
 mod spec;
+mod store;
 mod tree;
 mod values;
 #[cfg(feature = "watch")]

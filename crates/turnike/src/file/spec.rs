@@ -1,6 +1,6 @@
 //! The file's keys. Their comments are the descriptions that editors show from the schema.
 
-use std::{collections::BTreeMap, fmt};
+use std::{collections::BTreeMap, fmt, path::PathBuf};
 
 use serde::{
     Deserialize, Deserializer,
@@ -194,12 +194,42 @@ pub(super) enum Headers {
 #[derive(Default, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
+#[cfg_attr(not(feature = "redis"), allow(dead_code, reason = "its keys are still known"))]
 pub(super) struct Store {
     /// The most keys that each limit tracks in memory (default 1,000,000).
     #[cfg_attr(feature = "schema", schemars(range(min = 1)))]
     pub(super) max_keys: Option<usize>,
     /// While Redis is unavailable: "local" (the default) has each instance enforce the limits alone, "allow" admits everything, and "deny" answers 503.
     pub(super) on_error: Option<OnError>,
+    /// The Redis that the instances share: "redis://[[user]:password@]host[:port][/database]", "rediss://..." for TLS, or "unix:///path". A list for a Cluster or Sentinels.
+    pub(super) redis: Option<List<String>>,
+    /// The environment variable that holds the URL, or several with spaces between.
+    pub(super) redis_env: Option<String>,
+    /// What every Redis key starts with (default "turnike").
+    pub(super) prefix: Option<String>,
+    /// The longest that a request waits for Redis (default "100ms").
+    pub(super) timeout: Option<TimeSpan>,
+    /// How long a dead instance's concurrency permits stay taken (default "10s").
+    pub(super) lease: Option<TimeSpan>,
+    /// The URLs are nodes of a Cluster.
+    pub(super) cluster: bool,
+    /// How many hash slots a Cluster's keys are spread over (default 16).
+    #[cfg_attr(feature = "schema", schemars(range(min = 1, max = 256)))]
+    pub(super) cluster_slots: Option<u16>,
+    /// The URLs are Sentinels that watch the master of this name.
+    pub(super) sentinel: Option<String>,
+    /// The Sentinels' own ACL user.
+    pub(super) sentinel_username: Option<String>,
+    /// The Sentinels' own password.
+    pub(super) sentinel_password: Option<String>,
+    /// The environment variable that holds the Sentinels' own password.
+    pub(super) sentinel_password_env: Option<String>,
+    /// A PEM file of the certificate authorities to trust in place of the system's, relative to this file.
+    pub(super) ca_file: Option<PathBuf>,
+    /// A PEM file with the client certificate, relative to this file.
+    pub(super) cert_file: Option<PathBuf>,
+    /// A PEM file with the client certificate's private key, relative to this file.
+    pub(super) key_file: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, Deserialize)]

@@ -40,8 +40,11 @@ impl FromStr for Rate {
     type Err = ParseError;
 
     fn from_str(text: &str) -> Result<Self, ParseError> {
-        let Some((count, period)) = text.split_once('/').or_else(|| text.split_once(" per "))
-        else {
+        let at_per = || {
+            let start = text.to_ascii_lowercase().find(" per ")?;
+            Some((&text[..start], &text[start + " per ".len()..]))
+        };
+        let Some((count, period)) = text.split_once('/').or_else(at_per) else {
             let count = read_count(text).unwrap_or(100);
             let help = format!(r#"write "{count}/1m" for {count} a minute"#);
             return Err(mistake(text, "is not a count and a period", help));

@@ -1,7 +1,21 @@
 //! What an operator relies on: the file, reloading it, metrics, and Redis from the file.
 
 #![cfg(feature = "file")]
-#![expect(clippy::unwrap_used, reason = "a test fails by panicking")]
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "tests")]
 
+mod bounds;
+mod ietf;
+#[cfg(feature = "prometheus")]
+mod metrics;
+mod mistakes;
+#[cfg(feature = "redis")]
+mod redis;
+#[cfg(feature = "redis")]
+mod redis_settings;
+mod reloads;
+#[cfg(feature = "schema")]
+mod schema;
+mod secrets;
 mod spellings;
 mod support;
+mod tables;

@@ -57,6 +57,8 @@ pub struct Watcher {
     writers: Writers,
     /// When the latest change that has not been acted on was seen.
     changed: Option<Instant>,
+    /// When a writer was last seen at work.
+    busy: Option<Instant>,
     has_warned: bool,
 }
 
@@ -119,14 +121,15 @@ impl Watcher {
             }
         }
         let open = self.writers.unfinished();
-        let Some(quiet) = self.changed.map(|changed| now - changed) else { return false };
+        self.busy = open.map(|_| now).or(self.busy);
+        let Some(changed) = self.changed else { return false };
         if let Some(path) = open
-            && quiet >= PATIENCE
+            && now - changed >= PATIENCE
             && !mem::replace(&mut self.has_warned, true)
         {
             tracing::warn!(target: "turnike", ?path, "the file has changed, and is not reloaded until its writer closes it");
         }
-        quiet >= SETTLE && open.is_none()
+        now - self.busy.map_or(changed, |busy| busy.max(changed)) >= SETTLE
     }
 }
 

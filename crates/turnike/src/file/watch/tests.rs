@@ -137,6 +137,7 @@ mod open_writers {
         writer.write_all(b" and half").unwrap();
         assert_eq!(scene.in_a_minute(), NOTHING);
         drop(writer);
+        assert_eq!(scene.during(SETTLE - TICK), NOTHING);
         assert_eq!(scene.in_a_minute(), ["half and half"]);
     }
 
