@@ -40,6 +40,7 @@ pub(crate) struct Shortcut {
     /// Connected, and neither offered work nor carrying any.
     is_free: AtomicBool,
     is_resting: AtomicBool,
+    has_missed: AtomicBool,
     /// Its runtime has no I/O driver, so another attempt would panic as well.
     is_impossible: AtomicBool,
     idle_rounds: AtomicU32,
@@ -79,6 +80,7 @@ impl Shortcuts {
             closed: link.closed.child_token(),
             is_free: AtomicBool::new(false),
             is_resting: AtomicBool::new(false),
+            has_missed: AtomicBool::new(false),
             is_impossible: AtomicBool::new(false),
             idle_rounds: AtomicU32::new(0),
             lane: AtomicUsize::new(0),
@@ -144,6 +146,13 @@ impl Shortcut {
         self.is_resting.store(true, SeqCst);
     }
 
+    /// It did not pick up an offer in time. Once may be the system's doing.
+    pub(crate) fn missed(&self) {
+        if self.has_missed.swap(true, SeqCst) {
+            self.rest();
+        }
+    }
+
     async fn serve(self: &Arc<Self>, shared: &Shared, link: Arc<Link>) {
         // The link is not kept, since it closes its shortcuts by being dropped.
         let (address, peers) = (link.address.clone(), link.peers.clone());
@@ -159,6 +168,7 @@ impl Shortcut {
             let lane = &shared.lanes[self.lane.load(SeqCst)];
             let mut answers = None;
             if let Some(load) = lane.take_offered(self) {
+                self.has_missed.store(false, SeqCst);
                 let unfinished = Unfinished(lane, load.number);
                 answers = Some(carry(shared, lane, load, &mut connection).await);
                 std::mem::forget(unfinished);

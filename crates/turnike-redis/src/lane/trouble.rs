@@ -113,7 +113,7 @@ impl Lane {
         let (now, timeout) = (Instant::now(), shared.settings.timeout);
         let mut state = self.state.lock();
         state.migrating_until.take_if(|until| *until <= now);
-        if state.doubt_shortcuts(now, tick) {
+        if state.doubt_shortcuts(now, tick, timeout) {
             self.has_work.notify_one();
         }
         let mut overdue = state.take_overdue(now + tick);
@@ -166,15 +166,16 @@ impl State {
         overdue
     }
 
-    /// A shortcut that is slow may be on a runtime that is busy or blocked, so it is rested, and the
-    /// background thread finds out how Redis is. Returns whether that has work to do.
-    fn doubt_shortcuts(&mut self, now: Instant, tick: Duration) -> bool {
+    /// A shortcut that is slow may be on a runtime that is busy or blocked, so the background thread
+    /// takes over and finds out how Redis is. Returns whether that has work to do.
+    fn doubt_shortcuts(&mut self, now: Instant, tick: Duration, timeout: Duration) -> bool {
         let untaken = self.offer.take_if(|offer| mem::replace(&mut offer.has_seen_tick, true));
-        untaken.iter().for_each(|offer| offer.shortcut.rest());
-        for call in self.calls.iter().filter(|call| call.sent_at + tick <= now) {
-            if let Some(shortcut) = &call.shortcut {
+        untaken.iter().for_each(|offer| offer.shortcut.missed());
+        for call in &self.calls {
+            let Some(shortcut) = &call.shortcut else { continue };
+            self.wants_heartbeat |= call.sent_at + tick <= now;
+            if call.sent_at + timeout / 4 <= now {
                 shortcut.rest();
-                self.wants_heartbeat = true;
             }
         }
         untaken.is_some() || self.wants_heartbeat

@@ -32,14 +32,14 @@ local function convert(bits, parts, old, count)
   return debt, part
 end
 
-local input = ARGV[1]
+local keys, input = KEYS, ARGV[1]
 local clock, holder, sequence, first_step = read('<dddd', input)
 if clock == 0 then
   local time = call('TIME')
   clock = time[1] * 1e6 + time[2]
 end
 
-local values = call('MGET', unpack(KEYS))
+local values = call('MGET', unpack(keys))
 local reply, replies, corrupt, unsaved = {}, 0, 0, {}
 -- `span` is a window's period, a lease's length or a bucket's count. `allowed` is the most that may
 -- be in use for the cost to fit, and `ceiling` the most that can ever be.
@@ -57,13 +57,14 @@ for at = first_step, #input, 12 do
   end
 
   -- Read the key, and let go of what time has returned. An `expiry` of 0 has it written whole.
+  -- A `tail` of false stands for the value's own, which is copied only when it must be.
   local value, is_changed = values[key], false
   local now, skew, expiry, used, ends, extra, tail = clock, 0, 0, 0, clock, 0, ''
   if value then
     local size, written = #value - HEAD, -1
     if size == 0 or (size > 0 and ((algorithm == SLIDING and size % SEGMENT == 0)
       or (algorithm == LEASES and size % LEASE == 0))) then
-      written, skew, expiry, used, ends, extra = read('<dddddd', value)
+      written, skew, expiry, used, ends, extra = read('<dddddd', unsaved[key] or value)
     end
     if not (written >= 0 and written < 5.5e15 and skew >= 0 and skew <= written and expiry < 9e9
       and used >= 0 and used <= 1e15 and extra >= 0 and extra <= 1e15 and ends >= written
@@ -83,7 +84,7 @@ for at = first_step, #input, 12 do
         for from = HEAD + 1, #value, SEGMENT do
           local count, returns = read('<dd', value, from)
           if returns > now then
-            tail = sub(value, from)
+            tail = from > HEAD + 1 and sub(value, from)
             break
           end
           used, expiry = used - count, 0
@@ -153,7 +154,7 @@ for at = first_step, #input, 12 do
     if algorithm == FIXED then
       if ends <= due then used, is_changed = math.max(used - cost, 0), true end
     else
-      local all = tail .. pack('<dd', extra, ends)
+      local all = (tail or sub(value, HEAD + 1)) .. pack('<dd', extra, ends)
       for from = 1, #all, SEGMENT do
         local count, returns = read('<dd', all, from)
         if returns >= due then
@@ -188,7 +189,7 @@ for at = first_step, #input, 12 do
         if used == 0 then ends = now + span end
       elseif algorithm == SLIDING then
         if used > 0 and now + span - ends > now % segment then
-          tail, extra, expiry = tail .. pack('<dd', extra, ends), 0, 0
+          tail, extra, expiry = (tail or sub(value, HEAD + 1)) .. pack('<dd', extra, ends), 0, 0
         end
         ends, extra = now + span, extra + count
       else
@@ -212,22 +213,22 @@ for at = first_step, #input, 12 do
     tail = tail .. pack('<dddd', holder, sequence, extra, now + span)
   end
   if not is_saved then
-    if is_changed then values[key], unsaved[key] = head .. tail, true end
+    if is_changed then values[key], unsaved[key] = tail and head .. tail or value, head end
   elseif used == 0 and ends <= now then
-    call('DEL', KEYS[key])
+    call('DEL', keys[key])
   elseif is_whole then
-    call('SET', KEYS[key], head .. tail, 'EXAT', string.format('%d', expiry))
+    call('SET', keys[key], head .. (tail or sub(value, HEAD + 1)), 'EXAT', string.format('%d', expiry))
   else
-    call('SETRANGE', KEYS[key], '0', head)
+    call('SETRANGE', keys[key], '0', head)
   end
 
   -- Reply with the head. If not all askings fit, first say how many did, as a negative number, and
   -- when a window has room again.
   if kind == DECIDE then
     if fit < times then
-      local room_at, left = ends, used
-      for from = 1, algorithm == SLIDING and #tail or 0, SEGMENT do
-        local count, returns = read('<dd', tail, from)
+      local room_at, left, older = ends, used, tail or value
+      for from = tail and 1 or HEAD + 1, algorithm == SLIDING and #older or 0, SEGMENT do
+        local count, returns = read('<dd', older, from)
         left = left - count
         if left <= allowed then
           room_at = returns

@@ -73,18 +73,18 @@ impl Run {
         Self { rng, clock, stores, charges, receipts: Vec::new(), last_wait: 0, rooms_seen: [0; 4] }
     }
 
-    /// Asks `times` times without waiting in between, so that the store merges them.
-    fn ask(&mut self, question: &Question, times: usize) {
+    /// Asks without waiting in between, so that the store batches and merges the questions.
+    fn ask(&mut self, questions: &[Question]) {
         let [expected, found] = self.stores.each_ref().map(|store| {
-            let ask = |_| {
+            let ask = |question: &Question| {
                 let (sender, receiver) = mpsc::channel();
                 store.ask(question.clone(), Reply::new(move |answer| sender.send(answer).unwrap()));
                 receiver
             };
-            let answers: Vec<_> = (0..times).map(ask).collect();
+            let answers: Vec<_> = questions.iter().map(ask).collect();
             answers.iter().map(|answer| answer.recv().unwrap().unwrap()).collect::<Vec<_>>()
         });
-        for (expected, found) in expected.iter().zip(&found) {
+        for (question, (expected, found)) in questions.iter().zip(expected.iter().zip(&found)) {
             let told = |readings: &[Reading]| {
                 Vec::from_iter(readings.iter().map(|it| Reading { stamp: 0, ..*it }))
             };
@@ -111,7 +111,7 @@ impl Run {
         }
     }
 
-    fn ask_at_random(&mut self) {
+    fn question(&mut self) -> Question {
         let mut charges = self.charges.clone();
         self.rng.shuffle(&mut charges);
         charges.truncate(self.rng.usize(1..=charges.len()));
@@ -123,12 +123,23 @@ impl Run {
                 _ => self.rng.u64(1..=capacity.div_ceil(8)),
             };
         }
-        let (commit, times) = (self.rng.u8(..8) > 0, [1, 1, 1, 2, 9][self.rng.usize(..5)]);
-        self.ask(&Question { charges, commit }, times);
+        Question { charges, commit: self.rng.u8(..8) > 0 }
+    }
+
+    fn ask_at_random(&mut self) {
+        let mut questions = Vec::new();
+        for _ in 0..[1, 1, 5][self.rng.usize(..3)] {
+            // An equal question further on would be merged with it, and so be served out of turn.
+            let question = self.question();
+            if !questions.contains(&question) {
+                questions.extend(vec![question; [1, 1, 1, 2, 9][self.rng.usize(..5)]]);
+            }
+        }
+        self.ask(&questions);
     }
 
     fn look(&mut self) {
-        self.ask(&Question { charges: self.charges.clone(), commit: false }, 1);
+        self.ask(&[Question { charges: self.charges.clone(), commit: false }]);
     }
 
     fn amend(&self, charge: &Charge, amendments: [Amendment; 2]) {
@@ -188,7 +199,7 @@ impl Run {
 
 fn compare(algorithms: &[Algorithm], expected_rooms: [bool; 4]) {
     let (server, mut rooms_seen) = (Server::start(), [0; 4]);
-    let seeds = std::env::var("TURNIKE_TEST_SEEDS").map_or(60, |seeds| seeds.parse().unwrap());
+    let seeds = std::env::var("TURNIKE_TEST_SEEDS").map_or(40, |seeds| seeds.parse().unwrap());
     for seed in 0..seeds {
         println!("seed {seed}");
         let mut run = Run::new(&server, seed, algorithms);
