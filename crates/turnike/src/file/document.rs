@@ -185,6 +185,13 @@ impl Document {
             errors.iter().map(|it| (text.floor_char_boundary(start(it)), it.message())).collect();
         errors.sort_by_key(|(offset, _)| self.line_at(*offset));
         errors.dedup_by_key(|(offset, _)| self.line_at(*offset));
+        // After a string or a bracket that is left open, the parser faults sound lines too.
+        let derails = |message: &str| {
+            ["`\"`", "`'`", "`,`", "`]`", "`}`"].iter().any(|it| message.contains(it))
+        };
+        if let Some(last) = errors.iter().position(|(_, message)| derails(message)) {
+            errors.truncate(last + 1);
+        }
         let problems = errors.into_iter().take(MAX_SHOWN + 1).map(|(offset, message)| {
             let is_secret = !excerpt::is_among_rules(&text[..offset]);
             let mut help = None;

@@ -132,6 +132,10 @@ pub(super) fn syntax_help(line: &str) -> Option<String> {
     let key = line.split('=').next().unwrap_or_default().trim();
     let help = if line.contains(['“', '”', '‘', '’']) {
         r#"write straight quotes (") in place of curly ones"#
+    } else if line.contains('\r') {
+        "save the file with LF or CRLF line endings"
+    } else if key.starts_with("```") {
+        "remove this Markdown fence"
     } else if line.contains(|c: char| c != '\t' && is_unprintable(c)) {
         "the line holds an invisible character, such as a no-break space: type it again"
     } else if key.starts_with("//") || key.starts_with(';') {

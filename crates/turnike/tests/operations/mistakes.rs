@@ -53,6 +53,8 @@ fn near_misses_get_the_right_spelling() {
         (route(r#"GET /a = "api""#), "put a route in quotes"),
         (route("\"/a\" = “api”"), "straight quotes"),
         (route("\"/a\" =\u{a0}\"api\""), "invisible character"),
+        ("[policies]\r[routes]\r".to_owned(), "LF or CRLF"),
+        ("```toml".to_owned(), "Markdown fence"),
         ("[policy]\n".to_owned(), r#""policies""#),
         ("[clients]\nallow = [\"10.0.0.1/8\"]".to_owned(), r#""10.0.0.0/8""#),
         ("[response]\nheaders = [\"itef\"]".to_owned(), r#""ietf""#),
@@ -105,6 +107,12 @@ ipv6_prefix = 300
 fn each_line_of_bad_toml_is_reported_once() {
     let error = error("[routes]\n\"/a\" = api\n\"/b\" = \"x\"\n\"/b\" = \"y\"\n");
     assert_eq!(places(&error), ["2 ", "4 "], "{error}");
+}
+
+#[test]
+fn an_open_quote_is_not_blamed_on_the_lines_after_it() {
+    let error = error("[policies]\na = { fixed = \"5/1m }\n[routes]\n\"/a\" = \"a\"\n");
+    assert_eq!(places(&error), ["2 "], "{error}");
 }
 
 #[test]
