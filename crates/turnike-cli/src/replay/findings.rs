@@ -79,7 +79,9 @@ impl Findings {
             Some((_, last)) => *last = request.time,
             None => {
                 self.span = Some((request.time, request.time));
-                self.reach(request.time);
+                for tally in self.tallies() {
+                    tally.timeline.reach(request.time / SECOND);
+                }
             }
         }
         match &request.headers.0 {
@@ -88,10 +90,17 @@ impl Findings {
         }
     }
 
-    /// Gives all timelines the same bins.
-    pub(super) fn reach(&mut self, time: Nanos) {
-        for tally in self.policies.iter_mut().map(|(_, tally)| tally).chain([&mut self.all]) {
-            tally.timeline.reach(time / SECOND);
+    /// Completes the counts, and gives all timelines the same bins.
+    pub(super) fn close(&mut self) {
+        let (_, last) = self.span.unwrap_or_default();
+        for tally in self.tallies() {
+            tally.flush();
+            tally.timeline.reach(last / SECOND);
         }
+        self.limits.iter_mut().filter_map(|limit| limit.peaks.as_mut()).for_each(Peaks::flush);
+    }
+
+    fn tallies(&mut self) -> impl Iterator<Item = &mut Tally> {
+        self.policies.iter_mut().map(|(_, tally)| tally).chain([&mut self.all])
     }
 }

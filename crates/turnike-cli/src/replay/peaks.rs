@@ -8,6 +8,8 @@ use std::collections::BTreeMap;
 use hashbrown::HashMap;
 use turnike::{Algorithm, DAY, Limit, LimitError, Limiter, ManualClock, Reservation, key::Key};
 
+use super::tally::BATCH;
+
 /// The largest count that a limit may have.
 pub(super) const MAX_COUNT: u64 = 1_000_000_000_000;
 
@@ -17,10 +19,11 @@ const MAX_REFILL_DAYS: u128 = 3650;
 pub(super) struct Peaks {
     /// `None` for concurrency.
     twin: Option<Twin>,
-    budgets: HashMap<Key, usize>,
-    peaks: Vec<u64>,
-    /// For concurrency, the permits that each budget holds.
-    held: Vec<u64>,
+    /// For concurrency, the permits that each budget holds now.
+    held: HashMap<Key, u64>,
+    peaks: HashMap<Key, u64>,
+    /// Readings that are not yet among the peaks.
+    batch: Vec<(Key, u64)>,
 }
 
 struct Twin {
@@ -31,7 +34,7 @@ struct Twin {
 /// What to [give back](Peaks::give_back) when a request ends.
 pub(super) enum Loan {
     Refund(Box<Reservation>),
-    Permits { budget: usize, cost: u64 },
+    Permits { key: Key, cost: u64 },
 }
 
 impl Peaks {
@@ -61,48 +64,61 @@ impl Peaks {
             Ok(Twin { limiter, room })
         };
         let twin = twin.map(build).transpose()?;
-        Ok(Self { twin, budgets: HashMap::new(), peaks: Vec::new(), held: Vec::new() })
+        Ok(Self { twin, held: HashMap::new(), peaks: HashMap::new(), batch: Vec::new() })
     }
 
     /// Counts a claim that is made now.
     pub(super) fn claim(&mut self, key: Key, cost: u64, is_refunded: bool) -> Option<Loan> {
-        let budget = *self.budgets.entry(key).or_insert_with(|| {
-            self.peaks.push(0);
-            self.held.extend(self.twin.is_none().then_some(0));
-            self.peaks.len() - 1
-        });
         let (used, loan) = match &self.twin {
             Some(Twin { limiter, room }) => {
                 let (quota, loan) = if is_refunded {
-                    let reservation = limiter.try_reserve(budget, cost).ok();
+                    let reservation = limiter.try_reserve(key.to_bytes(), cost).ok();
                     let quota = reservation.as_ref().and_then(Reservation::quota);
                     (quota, reservation.map(Box::new).map(Loan::Refund))
                 } else {
-                    (limiter.try_acquire_n(budget, cost).ok().and_then(|it| it.quota()), None)
+                    (
+                        limiter.try_acquire_n(key.to_bytes(), cost).ok().and_then(|it| it.quota()),
+                        None,
+                    )
                 };
                 // A refusal means that no valid limit would have been large enough.
                 (quota.map_or(room + 1, |quota| room - quota.remaining()), loan)
             }
             None => {
-                self.held[budget] += cost;
-                (self.held[budget], Some(Loan::Permits { budget, cost }))
+                let held = self.held.entry(key).or_default();
+                *held += cost;
+                (*held, Some(Loan::Permits { key, cost }))
             }
         };
-        self.peaks[budget] = self.peaks[budget].max(used);
+        self.batch.push((key, used));
+        if self.batch.len() == BATCH {
+            self.flush();
+        }
         loan
     }
 
     pub(super) fn give_back(&mut self, loan: Loan) {
         match loan {
             Loan::Refund(reservation) => reservation.refund(),
-            Loan::Permits { budget, cost } => self.held[budget] -= cost,
+            Loan::Permits { key, cost } => {
+                self.held
+                    .entry(key)
+                    .and_replace_entry_with(|_, held| Some(held - cost).filter(|held| *held > 0));
+            }
         }
     }
 
-    /// Each peak, from the lowest, with the number of budgets that had it.
+    pub(super) fn flush(&mut self) {
+        for (key, used) in self.batch.drain(..) {
+            let peak = self.peaks.entry(key).or_default();
+            *peak = used.max(*peak);
+        }
+    }
+
+    /// After a [`flush`](Self::flush): each peak, from the lowest, and how many budgets had it.
     pub(super) fn spread(&self) -> Vec<(u64, u64)> {
         let mut spread = BTreeMap::new();
-        self.peaks.iter().for_each(|peak| *spread.entry(*peak).or_default() += 1);
+        self.peaks.values().for_each(|peak| *spread.entry(*peak).or_default() += 1);
         spread.into_iter().collect()
     }
 }

@@ -147,11 +147,8 @@ impl Simulation {
         while !self.waiters.is_empty() {
             self.run_until(self.now + 3600 * SECOND);
         }
-        let mut findings = self.findings;
-        if let Some((_, last)) = findings.span {
-            findings.reach(last);
-        }
-        findings
+        self.findings.close();
+        self.findings
     }
 
     fn identify(&mut self, client: IpAddr) {

@@ -13,6 +13,9 @@ const MAX_BINS: u64 = 180;
 /// Widths in seconds. Each divides the next, so bins merge without loss; past a day they double.
 const WIDTHS: [u64; 13] = [1, 5, 10, 30, 60, 300, 600, 1800, 3600, 10_800, 21_600, 43_200, 86_400];
 
+/// Large tables are updated this many entries at a time, so that their cache misses overlap.
+pub(super) const BATCH: usize = 256;
+
 /// The most of a path that is shown.
 const MAX_PATH: usize = 100;
 
@@ -56,18 +59,22 @@ pub(super) struct Trouble {
 pub(super) struct Tally {
     pub(super) clients: HashMap<IpAddr, Standing>,
     pub(super) timeline: Timeline,
+    /// The clients of requests that are not yet in their standings.
+    batch: Vec<IpAddr>,
 }
 
 impl Tally {
     pub(super) fn count(&mut self, client: IpAddr, request: &Request, outcome: Counts) {
         let second = request.time / SECOND;
         self.timeline.add(second, outcome);
-        let standing = self.clients.entry(client).or_default();
-        standing.requests += 1;
+        self.batch.push(client);
+        if self.batch.len() == BATCH {
+            self.flush();
+        }
         if outcome.queued + outcome.refused == 0 {
             return;
         }
-        let trouble = standing.trouble.get_or_insert_default();
+        let trouble = self.clients.entry(client).or_default().trouble.get_or_insert_default();
         trouble.queued += outcome.queued;
         trouble.refused += outcome.refused;
         if outcome.refused > 0 && trouble.first_refused.is_none() {
@@ -76,6 +83,12 @@ impl Tally {
             let mut line = format!("{} {path}", request.method);
             line.truncate(line.floor_char_boundary(MAX_PATH));
             trouble.first_refused = Some((second, line));
+        }
+    }
+
+    pub(super) fn flush(&mut self) {
+        for client in self.batch.drain(..) {
+            self.clients.entry(client).or_default().requests += 1;
         }
     }
 }
