@@ -1,6 +1,7 @@
 //! The admin listener: health, metrics, and the JSON calls for the commands and the dashboard.
 
 mod access;
+mod history;
 pub(crate) mod views;
 
 use std::{io, net::TcpListener, sync::Arc, time::Duration};
@@ -9,12 +10,17 @@ use bytes::Bytes;
 use http::{HeaderValue, Method, Request, Response, StatusCode, header};
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::Incoming;
+use parking_lot::Mutex;
 use serde::Serialize;
 use tokio::time::timeout;
 use turnike::Client;
 
-use self::views::{ClientUsage, ResetRequest};
+use self::{
+    history::History,
+    views::{ClientUsage, ResetRequest},
+};
 use crate::{
+    pages,
     problem::{Problem, content},
     serve::Instance,
     server::{Activity, Handler, Server, Terms, Workers},
@@ -24,15 +30,16 @@ use crate::{
 const MAX_CONNECTIONS: u32 = 100;
 const MAX_BODY_BYTES: usize = 64 * 1024;
 
-struct Admin(Arc<Instance>);
+struct Admin(Arc<Instance>, Arc<Mutex<History>>);
 
 /// Serves on the calling thread, which no client's request keeps busy.
 pub(crate) fn start(instance: &Arc<Instance>, listener: TcpListener) -> io::Result<()> {
     let listener = tokio::net::TcpListener::from_std(listener)?;
     let instance = Arc::clone(instance);
+    let history = History::start(instance.turnike.clone());
     tokio::spawn(Server::new(MAX_CONNECTIONS).run(listener, Workers::here(), move |_, _| {
         let terms = Terms { timeouts: Timeouts::default(), max_header_bytes: 32 * 1024, tls: None };
-        (terms, Admin(Arc::clone(&instance)))
+        (terms, Admin(Arc::clone(&instance), Arc::clone(&history)))
     }));
     Ok(())
 }
@@ -86,11 +93,16 @@ impl Admin {
                 }
             };
         }
+        if is_read && head.uri.path() == "/" {
+            access::require_own_host(&head.headers, token.as_ref())?;
+            return Ok(content("text/html; charset=utf-8", pages::dashboard()));
+        }
 
         access::require_operator(&head.headers, token.as_ref())?;
         match head.uri.path() {
             "/metrics" if is_read => Ok(turnike.metrics_response().map(Bytes::from)),
             "/api/statistics" if is_read => json(&views::statistics(&self.0)),
+            "/api/history" if is_read => json(&*self.1.lock()),
             "/api/rules" if is_read => json(&views::Rules::of(&turnike.config())),
             "/api/most-refused" if is_read => {
                 let count = query("count").map_or(Ok(20), |count| count.parse());

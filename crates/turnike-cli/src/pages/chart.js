@@ -147,7 +147,7 @@ class Chart {
     const labels = ticks(Math.max(this.#width / 90, 3)).map((tick) => label(tick, floor + 15));
     this.#canvas.replaceChildren(...grid, ...bars, ...labels, this.#cursor);
     if (marker) {
-      const line = svg("line", { x1: x(marker.at), x2: x(marker.at), y1: 14, y2: floor });
+      const line = svg("line", { x1: x(marker.at), x2: x(marker.at), y1: 16, y2: floor });
       this.#canvas.append(svg("g", { class: "marker" }, line, label(marker, 10)));
     }
   }

@@ -1,6 +1,6 @@
 // What both pages are built from. Strings only ever become text nodes and attribute values, so
 // nothing that a client sent can become markup.
-/* exported h, svg, number, counted, share, span, brand, tile, card, table, when */
+/* exported h, svg, update, number, counted, share, span, brand, tile, card, table, when */
 
 /** @typedef {Node | string | false | null | undefined} Child */
 /** @typedef {Record<string, string | number>} Attributes */
@@ -35,6 +35,27 @@ function h(tag, attributes = {}, ...children) {
  */
 function svg(tag, attributes = {}, ...children) {
   return fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+}
+
+/**
+ * Gives `parent` these children, and hides it if there are none. Whatever is the same stays in
+ * place, so a refresh takes away neither the focus nor a selection.
+ * @param {HTMLElement} parent
+ * @param {Child[]} children
+ */
+function update(parent, children) {
+  /** @type {(old: Node, next: Node) => void} */
+  const merge = (old, next) => {
+    const [olds, nexts] = [[...old.childNodes], [...next.childNodes]];
+    nexts.forEach((node, index) => {
+      if (!olds[index]) old.appendChild(node);
+      else if (olds[index].cloneNode().isEqualNode(node.cloneNode())) merge(olds[index], node);
+      else olds[index].replaceWith(node);
+    });
+    olds.slice(nexts.length).forEach((node) => node.remove());
+  };
+  merge(parent, h("div", {}, ...children));
+  parent.hidden = !parent.hasChildNodes();
 }
 
 const WHOLE = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });

@@ -18,6 +18,13 @@ pub(crate) fn report(report: &impl Serialize) -> Result<String> {
     Ok(page("Turnike replay", &data, include_str!("report.js"), "'none'"))
 }
 
+/// The dashboard. It holds no data, and asks the admin listener for all that it shows.
+pub(crate) fn dashboard() -> String {
+    let script =
+        concat!(include_str!("admin.js"), include_str!("clients.js"), include_str!("dashboard.js"));
+    page("Turnike dashboard", "", script, "'self'")
+}
+
 /// The page's policy lets only its own style and script run, and lets it call only `connect`.
 fn page(title: &str, data: &str, script: &str, connect: &str) -> String {
     let script = format!("{SHARED_SCRIPT}{script}");

@@ -86,7 +86,7 @@ function spreadPlot({ spread, max }, limit, value, noun) {
   };
   return {
     series: [side("over", "refused", true), side("untouched", "admitted", false)],
-    caption: `${noun}s by their peak, log scales`,
+    caption: `${noun}s by peak, under this limit alone`,
     describe(bar) {
       const [from, to] = [(ends[bar - 1] ?? 0) + 1, ends[bar]];
       return `peak of ${from === to ? "" : `${number(from)} to `}${number(to)}`;
@@ -130,11 +130,9 @@ function tryLimit(limit, peaks) {
   }
   input.addEventListener("input", update);
   update();
-  return [
-    chart.element,
-    h("p", { class: "row" }, h("label", { class: "row" }, `A ${limit.setting} of`, input), verdict),
-    h("p", { class: "row" }, h("span", { class: "soft" }, "Smallest that leaves untouched"), ...buttons),
-  ];
+  const trial = h("p", { class: "row" }, h("label", { class: "row" }, `A ${limit.setting} of`, input), verdict);
+  const advice = h("p", { class: "row" }, h("span", { class: "soft" }, `Smallest ${limit.setting} that spares`), h("span", { class: "row" }, ...buttons));
+  return [chart.element, h("div", { class: "row apart" }, trial, advice)];
 }
 
 /** @param {Limit} limit */
@@ -161,7 +159,7 @@ function mostRefused(clients) {
     utc(it.first_refused_at),
     h("code", {}, it.first_refused_request),
   ]);
-  return table(["Most refused", "#Refused", "#Requests", "First refused", "On"], rows);
+  return table(["Client", "#Refused", "#Requests", "First refused", "On"], rows);
 }
 
 /**
@@ -183,7 +181,7 @@ function policyCard(policy, isAlone) {
     facts.join(" · "),
     !isAlone && traffic(`Requests under ${name}`, policy, 110),
     ...[charted, rest].map((it) => it.length > 0 && h("div", { class: "columns part" }, ...it.map(limitPart))),
-    refused.length > 0 && h("div", { class: "part" }, mostRefused(refused.slice(0, isAlone ? 10 : 5))),
+    refused.length > 0 && h("div", { class: "part" }, h("h3", {}, "Most refused"), mostRefused(refused.slice(0, isAlone ? 10 : 5))),
   );
   section.id = `policy-${name}`;
   return section;
@@ -195,7 +193,7 @@ function overview(policies) {
     it.requests > 0 ? h("a", { href: `#policy-${encodeURIComponent(it.name)}` }, it.name) : it.name,
     ...[it.requests, it.admitted, it.queued].map(number),
     h("span", { class: it.refused > 0 ? "bad" : "" }, number(it.refused)),
-    `${number(it.clients_affected)} of ${number(it.clients)}`,
+    it.clients > 0 && `${number(it.clients_affected)} of ${number(it.clients)}`,
   ]);
   const columns = ["Policy", "#Requests", "#Admitted", "#Queued", "#Refused", "#Clients affected"];
   return h("div", { class: "part" }, table(columns, rows));
@@ -234,9 +232,9 @@ function showReport(report) {
   const unlimited = report.unlimited > 0 ? `${number(report.unlimited)} under no limit` : `from ${counted(clients, "client")}`;
   const tiles = [
     tile("Requests", number(requests), unlimited),
-    tile("Admitted", number(admitted), `${share(admitted, requests)}; ${number(queued)} queued`),
+    tile("Admitted", number(admitted), share(admitted, requests) + (queued > 0 ? `; ${number(queued)} queued` : "")),
     tile("Refused", number(refused), share(refused, requests), refused > 0 ? "bad" : ""),
-    tile("Clients affected", number(affected), `${share(affected, clients)} refused or queued`),
+    tile("Clients affected", number(affected), `${share(affected, clients)} of all`),
   ];
   const isAlone = policies.length === 1;
   const content = h(
@@ -244,8 +242,8 @@ function showReport(report) {
     {},
     h("p", { class: "lead" }, headline(report)),
     h("dl", { class: "tiles" }, ...tiles),
+    notes.length > 0 && h("ul", { class: "notes", "aria-label": "Notes" }, ...notes.map((it) => h("li", {}, it))),
     card("Traffic", false, traffic("All requests", report, 190), policies.length > 1 && overview(policies)),
-    notes.length > 0 && card("What the logs cannot tell", false, h("ul", {}, ...notes.map((it) => h("li", {}, it)))),
     ...policies.map((policy) => policy.requests > 0 && policyCard(policy, isAlone)),
     sources(report),
   );
