@@ -33,6 +33,10 @@ pub(crate) fn start(format: LogFormat, level: LogLevel) {
 pub(crate) struct Seldom(Mutex<(Option<Instant>, u64)>);
 
 impl Seldom {
+    pub(crate) const fn new() -> Self {
+        Self(Mutex::new((None, 0)))
+    }
+
     /// Counts the event. If it is to be logged, gives the number of times since the last line.
     pub(crate) fn count(&self) -> Option<u64> {
         let (logged, times) = &mut *self.0.lock();

@@ -131,7 +131,7 @@ impl Admin {
                 // Other kinds of client are named by a value that may be a secret.
                 let is_shown = !matches!(client, Client::Value(..) | Client::Text(_));
                 tracing::info!(
-                    client = is_shown.then(|| tracing::field::debug(client.to_string())),
+                    client = is_shown.then(|| client.to_string()),
                     limits = before.len(),
                     "reset a client's usage"
                 );

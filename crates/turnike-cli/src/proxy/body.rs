@@ -13,7 +13,12 @@ use hyper::body::Incoming;
 use parking_lot::Mutex;
 use tokio::time::{Instant, Sleep, sleep};
 
-use crate::server::{BoxError, Busy};
+use crate::{
+    log::Seldom,
+    server::{BoxError, Busy},
+};
+
+static BROKEN_RESPONSES: Seldom = Seldom::new();
 
 /// What each byte of a request earns its sender, who must therefore average 250 bytes a second.
 const TIME_PER_BYTE: Duration = Duration::from_millis(4);
@@ -70,7 +75,7 @@ impl Patience {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Turn {
     Client,
-    Upstream { since: Instant },
+    Upstream { since: Instant, has_all: bool },
     ClientStalled,
     ClientFailed,
 }
@@ -90,7 +95,7 @@ struct Flow {
 
 impl Upload {
     pub(super) fn new(body: Incoming, patience: Patience, busy: Busy) -> Self {
-        let turn = Arc::new(Mutex::new(Turn::Upstream { since: Instant::now() }));
+        let turn = Arc::new(Mutex::new(Turn::Upstream { since: Instant::now(), has_all: false }));
         Self(Some(Box::new(Flow { body, patience, turn, _busy: busy })))
     }
 
@@ -111,7 +116,11 @@ impl Body for Upload {
             Poll::Pending => Turn::Client,
             Poll::Ready(Some(Err(error))) if error.is::<Stalled>() => Turn::ClientStalled,
             Poll::Ready(Some(Err(_))) => Turn::ClientFailed,
-            Poll::Ready(_) => Turn::Upstream { since: Instant::now() },
+            Poll::Ready(frame) => {
+                let goes_on = matches!(frame, Some(Ok(frame)) if frame.is_data())
+                    && !flow.body.is_end_stream();
+                Turn::Upstream { since: Instant::now(), has_all: !goes_on }
+            }
         };
         next
     }
@@ -141,7 +150,13 @@ impl Body for Download {
 
     fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Next {
         let Self { body, patience, .. } = self.get_mut();
-        patience.poll_frame(body, cx)
+        let next = ready!(patience.poll_frame(body, cx));
+        if let Some(Err(error)) = &next
+            && let Some(times) = BROKEN_RESPONSES.count()
+        {
+            tracing::error!(%error, times, "the upstream's response broke off");
+        }
+        Poll::Ready(next)
     }
 
     fn is_end_stream(&self) -> bool {

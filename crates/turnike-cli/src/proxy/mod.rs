@@ -11,14 +11,15 @@ use std::{convert::Infallible, net::SocketAddr, sync::Arc};
 use bytes::Bytes;
 use http::{HeaderValue, Request, Response, StatusCode, Version, header};
 use http_body::Body;
-use http_body_util::{Either, Full};
+use http_body_util::{BodyExt, Either, Full};
 use hyper::{body::Incoming, upgrade::OnUpgrade};
+use parking_lot::Mutex;
 use tower::{Layer, Service, service_fn};
 use turnike::{TurnikeLayer, layer::ResponseBody};
 
 pub(crate) use self::upstream::Upstream;
 use self::{
-    body::{Download, Patience, Upload},
+    body::{Download, Patience, Turn, Upload},
     headers::{Peer, Wishes},
     upstream::{Answer, Failure},
 };
@@ -28,7 +29,7 @@ use crate::{
     problem::Problem,
     serve::{Instance, Live},
     server::{Activity, Handler},
-    settings::UpstreamProtocol,
+    settings::{Timeouts, UpstreamProtocol},
 };
 
 /// The proxy for one connection.
@@ -39,9 +40,17 @@ pub(crate) struct Proxy {
     worker: usize,
 }
 
-/// Marks a response that the upstream made, where it matters.
-#[derive(Clone, Copy)]
-struct FromUpstream;
+/// What became of a request. Its body stays here, since the layer drops a request that it refuses.
+struct Passage {
+    /// Until it is forwarded.
+    body: Option<Incoming>,
+    /// From then on.
+    turn: Option<Arc<Mutex<Turn>>>,
+    is_answered_by_upstream: bool,
+}
+
+/// The largest refused body that is read to keep its connection.
+const MAX_DISCARDED: u64 = 64 * 1024;
 
 type OrOwn<B> = Either<B, Full<Bytes>>;
 
@@ -50,45 +59,62 @@ impl Handler for Proxy {
 
     async fn handle(
         &self,
-        mut request: Request<Incoming>,
+        request: Request<Incoming>,
         activity: &Arc<Activity>,
     ) -> Response<Self::Body> {
         let live = &*self.instance.live.load_full();
         let reader = Reader::of(request.headers(), &live.serve.cors_origins);
-        let is_marked = reader.is_some();
-        let mut response = match headers::screen(&mut request, &live.watched) {
-            Err(problem) => problem.response().map(Either::Right),
-            Ok(wishes) => {
-                if let Some(caller) = live.identity.verify(request.headers()).await {
-                    request.extensions_mut().insert(caller);
-                }
-                // Boxed, so that a refused request does not carry its size.
-                let forward = service_fn(move |request| {
-                    Box::pin(async move {
-                        Ok::<_, Infallible>(
-                            match self.forward(request, wishes, live, activity).await {
-                                Ok(mut response) => {
-                                    if is_marked {
-                                        response.extensions_mut().insert(FromUpstream);
-                                    }
-                                    response.map(Either::Left)
-                                }
-                                Err(problem) => problem.response().map(Either::Right),
-                            },
-                        )
-                    })
-                });
-                let Ok(response) = self.layer.layer(forward).call(request).await;
-                response.map(Either::Left)
+        let (head, body) = request.into_parts();
+        let body = Some(body).filter(|body| !body.is_end_stream());
+        let has_http1_body = body.is_some() && head.version != Version::HTTP_2;
+        let awaits_consent = has_http1_body && head.headers.contains_key(header::EXPECT);
+        let passage = Mutex::new(Passage { body, turn: None, is_answered_by_upstream: false });
+
+        let limited = self.limit(Request::from_parts(head, ()), &passage, live, activity).await;
+        let passage = passage.into_inner();
+        let mut response = limited.map_or_else(
+            |problem| problem.response().map(Either::Right),
+            |it| it.map(Either::Left),
+        );
+
+        match reader {
+            Some(_) if passage.is_answered_by_upstream => {
+                Reader::expose_quota(response.headers_mut())
             }
-        };
-        if let Some(reader) = reader {
-            match response.extensions().get() {
-                Some(FromUpstream) => Reader::expose_quota(response.headers_mut()),
-                None => reader.allow(response.headers_mut()),
-            }
+            Some(reader) => reader.allow(response.headers_mut()),
+            None => {}
+        }
+        // hyper closes a connection whose request was left unread, without saying so. A load
+        // balancer would then send somebody else's request into it.
+        if has_http1_body && !passage.will_be_read(awaits_consent, &live.serve.timeouts, activity) {
+            response
+                .headers_mut()
+                .entry(header::CONNECTION)
+                .or_insert(HeaderValue::from_static("close"));
         }
         response
+    }
+}
+
+impl Passage {
+    /// Whether the body has been read to its end, or is small and is now read and dropped.
+    fn will_be_read(
+        self,
+        awaits_consent: bool,
+        timeouts: &Timeouts,
+        activity: &Arc<Activity>,
+    ) -> bool {
+        let Some(body) = self.body else {
+            return self
+                .turn
+                .is_some_and(|turn| matches!(*turn.lock(), Turn::Upstream { has_all: true, .. }));
+        };
+        if awaits_consent || body.size_hint().exact().is_none_or(|size| size > MAX_DISCARDED) {
+            return false;
+        }
+        let mut body = Upload::new(body, Patience::for_pace(*timeouts.client), activity.begin());
+        tokio::spawn(async move { while let Some(Ok(_)) = body.frame().await {} });
+        true
     }
 }
 
@@ -108,9 +134,36 @@ impl Proxy {
         }
     }
 
+    async fn limit(
+        &self,
+        mut request: Request<()>,
+        passage: &Mutex<Passage>,
+        live: &Live,
+        activity: &Arc<Activity>,
+    ) -> Result<Response<ResponseBody<OrOwn<Download>>>, Problem> {
+        let wishes = headers::screen(&mut request, &live.watched)?;
+        if let Some(caller) = live.identity.verify(request.headers()).await {
+            request.extensions_mut().insert(caller);
+        }
+        // Boxed, so that a refused request does not carry its size.
+        let forward = service_fn(move |request| {
+            Box::pin(async move {
+                Ok::<_, Infallible>(
+                    match self.forward(request, passage, wishes, live, activity).await {
+                        Ok(response) => response.map(Either::Left),
+                        Err(problem) => problem.response().map(Either::Right),
+                    },
+                )
+            })
+        });
+        let Ok(response) = self.layer.layer(forward).call(request).await;
+        Ok(response)
+    }
+
     async fn forward(
         &self,
-        request: Request<Incoming>,
+        request: Request<()>,
+        passage: &Mutex<Passage>,
         wishes: Wishes,
         live: &Live,
         activity: &Arc<Activity>,
@@ -120,7 +173,8 @@ impl Proxy {
             .as_ref()
             .ok_or_else(|| Problem::new(StatusCode::BAD_GATEWAY, "There is no upstream."))?;
         let timeouts = &live.serve.timeouts;
-        let (mut head, body) = request.into_parts();
+        let (mut head, ()) = request.into_parts();
+        let body = passage.lock().body.take();
         let upgrade = head.extensions.remove::<OnUpgrade>().filter(|_| wishes.websocket);
         let is_http2 = std::mem::take(&mut head.version) == Version::HTTP_2;
         let is_grpc = is_http2 && headers::has_content_type(&head.headers, "application/grpc");
@@ -147,17 +201,17 @@ impl Proxy {
                 headers::join_cookies(fields);
             }
             // Without this, hyper would drop the body of a GET.
-            if !body.is_end_stream() && body.size_hint().exact().is_none() {
+            if body.as_ref().is_some_and(|body| body.size_hint().exact().is_none()) {
                 fields.insert(header::TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
             }
         }
-        let body = match (body.is_end_stream(), is_grpc && protocol == Protocol::Http2) {
-            (true, _) => Upload::default(),
-            (_, true) => {
-                Upload::new(body, Patience::for_silence(*timeouts.stream), activity.begin())
-            }
-            (_, false) => Upload::new(body, Patience::for_pace(*timeouts.client), activity.begin()),
+        let patience = match is_grpc && protocol == Protocol::Http2 {
+            true => Patience::for_silence(*timeouts.stream),
+            false => Patience::for_pace(*timeouts.client),
         };
+        let body =
+            body.map(|body| Upload::new(body, patience, activity.begin())).unwrap_or_default();
+        passage.lock().turn = body.turn();
 
         let sent = upstream.send(self.worker, protocol, Request::from_parts(head, body)).await;
         let Answer { mut response, stream } = sent.map_err(|failure| upstream.report(failure))?;
@@ -174,6 +228,7 @@ impl Proxy {
                 "it switched to a protocol that was not asked for".into(),
             )));
         }
+        passage.lock().is_answered_by_upstream = true;
         let is_stream =
             is_grpc || headers::has_content_type(response.headers(), "text/event-stream");
         let patience =

@@ -160,7 +160,7 @@ impl Upstream {
                     (_, Some(Turn::ClientFailed)) => return Err(Failure::ClientFailed),
                     (Ok(failed), _) => return Ok(failed),
                     (Err(_), Some(Turn::Client)) => Instant::now() + patience,
-                    (Err(_), Some(Turn::Upstream { since })) if since + patience > deadline => {
+                    (Err(_), Some(Turn::Upstream { since, .. })) if since + patience > deadline => {
                         since + patience
                     }
                     (Err(_), _) => return Err(Failure::Timeout),

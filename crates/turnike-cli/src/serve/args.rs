@@ -56,7 +56,8 @@ impl Args {
         serve.upstream = parse("--upstream", self.upstream.as_ref())?.or(serve.upstream.take());
         serve.listen = parse("--listen", self.listen.as_ref())?.or(serve.listen.take());
         serve.admin = parse("--admin", self.admin.as_ref())?.or(serve.admin.take());
-        serve.workers = self.workers.or(serve.workers);
+        // Settled here, since the number of cores can change before a reload.
+        serve.workers = Some(self.workers.unwrap_or_else(|| serve.workers()));
         serve.log_format = self.log_format.unwrap_or(serve.log_format);
         if serve.upstream.is_none() && serve.forward_auth.is_none() {
             let fix = "give --upstream, or set upstream or forward_auth under [serve]";

@@ -32,7 +32,7 @@ use crate::{
     forward_auth::ForwardAuth,
     log,
     proxy::Proxy,
-    server::{self, Server, Workers},
+    server::{self, Server, Stopper, Workers},
     settings::{Serve, Url},
 };
 
@@ -58,7 +58,9 @@ pub(crate) async fn run(args: &Args) -> Result {
         awaiting_restart: Default::default(),
         bad_checks: Default::default(),
     });
-    let serving = start(&instance, listener, serve).context(|| "cannot start the workers")?;
+    let (workers, stopper) =
+        Workers::start(serve.workers().into()).context(|| "cannot start the workers")?;
+    let serving = start(&instance, listener, workers).context(|| "cannot start listening")?;
     if let Some(listener) = admin {
         admin::start(&instance, listener).context(|| "cannot start the admin listener")?;
     }
@@ -72,7 +74,7 @@ pub(crate) async fn run(args: &Args) -> Result {
     );
 
     reload_until_stopped(args, &instance, watcher, &mut signals).await?;
-    drain(&instance, serving, signals).await;
+    drain(&instance, serving, stopper, signals).await;
     Ok(())
 }
 
@@ -106,14 +108,13 @@ async fn reload_until_stopped(
 fn start(
     instance: &Arc<Instance>,
     listener: TcpListener,
-    serve: &Serve,
+    workers: Workers,
 ) -> std::io::Result<JoinHandle<()>> {
-    let workers = Workers::start(serve.workers())?;
     let runtime = workers.first().clone();
     let _entered = runtime.enter();
     let listener = tokio::net::TcpListener::from_std(listener)?;
     let (server, instance) = (Arc::clone(&instance.server), Arc::clone(instance));
-    if serve.forward_auth.is_some() {
+    if instance.live.load().upstream.is_none() {
         return Ok(runtime.spawn(server.run(listener, workers, move |peer, _| {
             (
                 instance.live.load().terms(),
@@ -130,7 +131,12 @@ fn start(
 }
 
 /// Lets requests finish, until the time for that is up or a second signal comes.
-async fn drain(instance: &Instance, serving: JoinHandle<()>, mut signals: Signals) {
+async fn drain(
+    instance: &Instance,
+    serving: JoinHandle<()>,
+    stopper: Stopper,
+    mut signals: Signals,
+) {
     let server = &instance.server;
     server.drain();
     tracing::info!(connections = server.connections(), "draining");
@@ -139,11 +145,16 @@ async fn drain(instance: &Instance, serving: JoinHandle<()>, mut signals: Signal
         () = sleep(*instance.live.load().serve.timeouts.drain) => false,
         () = async { while signals.next().await != Signal::Stop {} } => false,
     };
+    let connections = server.connections();
+    stopper.stop().await;
+    if let Some(redis) = instance.turnike.redis() {
+        redis.flush().await;
+    }
     instance.turnike.flush_log();
     if is_drained {
         tracing::info!("stopped");
     } else {
-        tracing::warn!(connections = server.connections(), "stopped with connections still open");
+        tracing::warn!(connections, "stopped with connections still open");
     }
 }
 
@@ -170,7 +181,7 @@ fn refuse_loop(upstream: Option<&Url>, own: SocketAddr) -> Result {
 
 /// As many connections as asked for, if each can have a descriptor and another for the upstream.
 fn connection_capacity(serve: &Serve) -> u32 {
-    let reserve = 128 + 4 * serve.workers() as u64;
+    let reserve = 128 + 4 * u64::from(serve.workers());
     let wanted = 2 * u64::from(serve.max_connections) + reserve;
     // HTTP/2 clients can take more than one upstream connection each, so ask for all there are.
     let open_files = rlimit::increase_nofile_limit(u64::MAX).unwrap_or(wanted);

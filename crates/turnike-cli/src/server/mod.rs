@@ -27,7 +27,7 @@ use tokio_rustls::TlsAcceptor;
 
 pub(crate) use self::{
     activity::{Activity, Busy, expiry},
-    workers::Workers,
+    workers::{Stopper, Workers},
 };
 use crate::{
     error::{Context, Result},

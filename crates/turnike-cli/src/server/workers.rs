@@ -1,9 +1,12 @@
 //! The threads that serve. Each has a runtime to itself, which costs a fifth less CPU than one that
 //! moves tasks between threads.
 
-use std::{future::pending, io, sync::Arc, thread};
+use std::{io, sync::Arc, thread};
 
-use tokio::runtime::{Builder, Handle};
+use tokio::{
+    runtime::{Builder, Handle},
+    sync::watch,
+};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Workers(Arc<[Worker]>);
@@ -15,17 +18,33 @@ struct Worker {
     load: Arc<()>,
 }
 
+/// Ends the workers.
+#[derive(Debug)]
+pub(crate) struct Stopper(watch::Sender<()>);
+
+impl Stopper {
+    /// Returns when their remaining requests have been dropped, and so have released their permits.
+    pub(crate) async fn stop(self) {
+        self.0.send_replace(());
+        self.0.closed().await;
+    }
+}
+
 impl Workers {
-    /// Starts threads that last as long as the process.
-    pub(crate) fn start(count: usize) -> io::Result<Self> {
+    pub(crate) fn start(count: usize) -> io::Result<(Self, Stopper)> {
+        let stopper = Stopper(watch::Sender::new(()));
         let start = |number| {
             let runtime = Builder::new_current_thread().enable_all().build()?;
             let worker = Worker { runtime: runtime.handle().clone(), load: Arc::default() };
             let thread = thread::Builder::new().name(format!("worker-{number}"));
-            thread.spawn(move || runtime.block_on(pending::<()>()))?;
+            let mut stop = stopper.0.subscribe();
+            thread.spawn(move || {
+                let _ = runtime.block_on(stop.changed());
+                runtime.shutdown_background();
+            })?;
             Ok(worker)
         };
-        (0..count).map(start).collect::<io::Result<_>>().map(Self)
+        Ok((Self((0..count).map(start).collect::<io::Result<_>>()?), stopper))
     }
 
     /// The calling thread's runtime as the only worker.

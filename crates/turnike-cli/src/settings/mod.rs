@@ -220,9 +220,9 @@ impl Serve {
             .unwrap_or_else(Address::default_listen)
     }
 
-    pub(crate) fn workers(&self) -> usize {
-        self.workers
-            .map_or_else(|| thread::available_parallelism().map_or(1, NonZero::get), usize::from)
+    pub(crate) fn workers(&self) -> u16 {
+        let cores = || thread::available_parallelism().map_or(1, NonZero::get).min(1024) as u16;
+        self.workers.unwrap_or_else(cores)
     }
 
     pub(crate) fn admin_token(&self) -> Result<Option<String>> {

@@ -78,7 +78,13 @@ fn examine(args: &Args) -> Result<Report> {
         (Err(rules), Err(Error::Rules(settings))) => return Err(rules.and(settings).into()),
         (turnike, settings) => settings.and(Ok(turnike?))?,
     };
-    let notes = load_files(&setup.serve)?;
+    let mut notes = load_files(&setup.serve)?;
+    // Reading the file found the mistakes in its values. What is left depends on the machine.
+    if let Err(error) = setup.config.store.redis.check() {
+        notes.extend(
+            error.problems().iter().map(|it| format!("{}: {}", it.setting(), it.message())),
+        );
+    }
     let warnings = audit::audit(&setup, &turnike);
     Ok(Report {
         valid: true,

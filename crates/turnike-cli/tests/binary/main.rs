@@ -1,0 +1,17 @@
+//! The built binary, driven over sockets and its command line.
+#![cfg(unix)]
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "test support")]
+
+mod admin;
+mod audit;
+mod commands;
+mod dodging;
+mod forward_auth;
+mod identity;
+mod lifecycle;
+mod proxying;
+mod redis;
+mod slow;
+mod streaming;
+mod support;
+mod tls;
