@@ -10,6 +10,8 @@ mod decide;
 mod layer;
 #[cfg(feature = "memory")]
 mod memory;
+#[cfg(feature = "proxy")]
+mod proxy;
 #[cfg(feature = "redis")]
 mod redis;
 
@@ -23,6 +25,8 @@ const SUITES: &[(&str, Suite)] = &[
     ("layer", layer::run),
     #[cfg(feature = "memory")]
     ("memory", memory::run),
+    #[cfg(feature = "proxy")]
+    ("proxy", proxy::run),
     #[cfg(feature = "redis")]
     ("redis", redis::run),
 ];
