@@ -13,6 +13,9 @@ pub struct Quota {
 }
 
 impl Quota {
+    /// Looser than any limit's.
+    pub(crate) const AMPLE: Self = Self { limit: u64::MAX, remaining: u64::MAX, reset_in: 0 };
+
     #[inline]
     pub(crate) fn of(limit: u64, reading: &Reading) -> Self {
         Self { limit, remaining: reading.remaining, reset_in: reading.reset_in }

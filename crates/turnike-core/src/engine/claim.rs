@@ -116,15 +116,9 @@ impl<C: Borrow<Counter>> Claim<C> {
         self.counter.borrow()
     }
 
-    /// Whose budget is claimed.
-    #[inline]
-    pub fn key(&self) -> Key {
-        self.key
-    }
-
-    /// Raises the cost to at least `cost`.
-    pub fn raise_cost(&mut self, cost: u64) {
-        self.cost = self.cost.max(cost);
+    /// After a refusal: the claim that the refusal's retry time and quota come from.
+    pub fn longest_blocker(claims: &[Self]) -> Option<&Self> {
+        super::blocker::longest(claims).map(|(claim, _)| claim)
     }
 
     /// After a decision: whether this limit stood in the request's way.

@@ -35,7 +35,7 @@ struct Inner {
     needs_precise_clock: AtomicBool,
     is_shared: AtomicBool,
     identity: Arc<str>,
-    terms: Mutex<Terms>,
+
     waits: Mutex<WaitTimes>,
     core: Arc<Core>,
 }
@@ -52,7 +52,7 @@ impl Counter {
             needs_precise_clock: AtomicBool::new(terms.rule.needs_precise_clock()),
             is_shared: AtomicBool::new(core.store.is_some() && !terms.local),
             identity,
-            terms: Mutex::new(terms),
+
             waits: Mutex::default(),
             core,
         }))
@@ -60,7 +60,7 @@ impl Counter {
 
     /// The terms in force.
     pub fn terms(&self) -> Terms {
-        *self.0.terms.lock()
+        self.0.table.terms()
     }
 
     /// Whether `terms` have this counter's algorithm and period, and so can replace its own.
@@ -75,13 +75,9 @@ impl Counter {
         if !self.accepts(&terms) {
             return;
         }
-        let mut current = self.0.terms.lock();
-        if *current != terms {
-            *current = terms;
-            self.0.table.set_terms(terms, self.core().clock.precise());
-            self.0.needs_precise_clock.store(terms.rule.needs_precise_clock(), Relaxed);
-            self.0.is_shared.store(self.core().store.is_some() && !terms.local, Relaxed);
-        }
+        self.0.table.set_terms(terms, self.core().clock.precise());
+        self.0.needs_precise_clock.store(terms.rule.needs_precise_clock(), Relaxed);
+        self.0.is_shared.store(self.core().store.is_some() && !terms.local, Relaxed);
     }
 
     /// Forgets what `key` has used. Concurrency permits stay with their holders.
@@ -125,6 +121,7 @@ impl Counter {
         self.0.needs_precise_clock.load(Relaxed)
     }
 
+    #[inline]
     pub(super) fn is_shared(&self) -> bool {
         self.0.is_shared.load(Relaxed)
     }
@@ -198,3 +195,11 @@ impl PartialEq for Counter {
 }
 
 impl Eq for Counter {}
+
+/// The order in which a decision locks the counters of one engine.
+impl PartialOrd for Counter {
+    #[inline]
+    fn partial_cmp(&self, other: &Self) -> Option<std::cmp::Ordering> {
+        Arc::ptr_eq(&self.0.core, &other.0.core).then(|| self.id().cmp(&other.id()))
+    }
+}

@@ -3,7 +3,7 @@
 //! It locks and charges as [`in_memory`](super::in_memory) does, and leaves out the claims, which
 //! cost more than the decision. Whatever it cannot finish it leaves untouched for the full path.
 
-use std::hint::cold_path;
+use std::{cell::Cell, hint::cold_path};
 
 use super::{Counter, Engine};
 use crate::{
@@ -29,6 +29,7 @@ impl Engine {
             spot,
             now,
             cost,
+            |_| true,
             #[inline(always)]
             |shard, reading| conclude(shard, &reading, is_coarse),
         )
@@ -57,17 +58,51 @@ impl Engine {
         Some(room == Room::Now)
     }
 
-    /// Admits a request under rate limits, given in their locking order with their costs.
-    #[inline]
-    pub(crate) fn admit_directly<'a>(
-        &self,
-        mut links: impl Iterator<Item = (&'a Counter, u64)> + Clone,
-        key: &Key,
-    ) -> Option<Quota> {
-        let now = self.0.begin(!links.clone().any(|(counter, _)| counter.needs_precise_clock()));
-        let mut tightest = Quota { limit: 0, remaining: u64::MAX, reset_in: 0 };
-        admit(links.next()?, links, key, now, &mut tightest).then_some(tightest)
+    /// Admits a request that all of its rate limits have room for, and returns the tightest quota.
+    /// After `None`, nothing has been charged or counted: ask [`decide`](Self::decide).
+    #[inline(always)]
+    pub fn admit_directly(&self, wants: &[Want<'_>]) -> Option<Quota> {
+        let is_plain =
+            |want: &Want<'_>| !want.counter.is_concurrency() && !want.counter.is_shared();
+        let is_in_lock_order = wants.is_sorted_by(|a, b| a.counter.id() < b.counter.id());
+        if !is_in_lock_order || !wants.iter().all(is_plain) {
+            return None;
+        }
+        let now = self.0.begin(!wants.iter().any(|want| want.counter.needs_precise_clock()));
+        if let [only] = *wants
+            && let Some(quota) = admit_known(only, now, || Some(Quota::AMPLE))
+        {
+            return Some(quota);
+        }
+        admit_all(wants, now)
     }
+
+    /// [`admit_directly`](Self::admit_directly) for two rate limits in memory, in locking order,
+    /// that know their keys.
+    #[inline(always)]
+    pub(crate) fn admit_known_pair(&self, first: Want<'_>, second: Want<'_>) -> Option<Quota> {
+        let now = self
+            .0
+            .begin(!(first.counter.needs_precise_clock() | second.counter.needs_precise_clock()));
+        admit_known(
+            first,
+            now,
+            #[inline(always)]
+            move || admit_known(second, now, || Some(Quota::AMPLE)),
+        )
+    }
+}
+
+/// A cost against one key of one counter: a [`Claim`](super::Claim) without room for the details
+/// of a decision.
+#[derive(Clone, Copy, Debug)]
+pub struct Want<'a> {
+    /// The counter.
+    pub counter: &'a Counter,
+    /// Whose budget it is.
+    pub key: Key,
+    /// Permits.
+    pub cost: u64,
 }
 
 #[inline(always)]
@@ -82,7 +117,7 @@ fn lock_plain<'a>(table: &'a Table, spot: Spot<'_>) -> Option<Guard<'a, Shard>> 
 
 #[inline(always)]
 fn conclude(shard: &mut Shard, reading: &Reading, is_coarse: bool) -> Direct {
-    let quota = Quota::of(shard.terms.rule.capacity, reading);
+    let quota = Quota::of(shard.rule.capacity, reading);
     let refusal = match reading.room {
         Room::Now => {
             shard.admitted += 1;
@@ -102,29 +137,52 @@ fn conclude(shard: &mut Shard, reading: &Reading, is_coarse: bool) -> Direct {
     Some(Err(refusal))
 }
 
-fn admit<'a>(
-    (counter, cost): (&Counter, u64),
-    mut rest: impl Iterator<Item = (&'a Counter, u64)>,
-    key: &Key,
+/// Charges each want if it has room and then, with its shard still locked, the rest are admitted.
+#[inline(never)]
+fn admit_all(wants: &[Want<'_>], now: Nanos) -> Option<Quota> {
+    let (want, rest) = wants.split_first()?;
+    let table = want.counter.table();
+    let spot = table.spot(&want.key);
+    let mut shard = lock_plain(table, spot)?;
+    let mut others = None;
+    let (reading, _) = shard.decide(spot, now, want.cost, |fits| {
+        if fits {
+            others = if rest.is_empty() { Some(Quota::AMPLE) } else { admit_all(rest, now) };
+        }
+        others.is_some()
+    });
+    count(&mut shard, &reading, others)
+}
+
+/// One step of [`admit_all`] for a key with an entry, which needs no call and so stays in registers.
+#[inline(always)]
+fn admit_known(
+    want: Want<'_>,
     now: Nanos,
-    tightest: &mut Quota,
-) -> bool {
-    let table = counter.table();
-    let spot = table.spot(key);
-    let Some(mut shard) = lock_plain(table, spot) else { return false };
-    let mut is_admitted = false;
-    let (reading, _) = shard.decide(
+    admit_others: impl FnOnce() -> Option<Quota>,
+) -> Option<Quota> {
+    let table = want.counter.table();
+    let spot = table.spot(&want.key);
+    let others = Cell::new(None);
+    lock_plain(table, spot)?.decide_known(
         spot,
         now,
-        cost,
+        want.cost,
         #[inline(always)]
         |fits| {
-            is_admitted =
-                fits && rest.next().is_none_or(|next| admit(next, rest, key, now, tightest));
-            is_admitted
+            if fits {
+                others.set(admit_others());
+            }
+            others.get().is_some()
         },
-    );
-    shard.admitted += u64::from(is_admitted);
-    *tightest = Quota::of(shard.terms.rule.capacity, &reading).tighter(*tightest);
-    is_admitted
+        #[inline(always)]
+        |shard, reading| count(shard, &reading, others.get()),
+    )
+}
+
+#[inline(always)]
+fn count(shard: &mut Shard, reading: &Reading, others: Option<Quota>) -> Option<Quota> {
+    let others = others?;
+    shard.admitted += 1;
+    Some(Quota::of(shard.rule.capacity, reading).tighter(others))
 }

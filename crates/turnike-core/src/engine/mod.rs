@@ -14,7 +14,7 @@ mod identity;
 mod in_memory;
 mod in_store;
 mod pending;
-mod report;
+
 mod waiting;
 
 use std::{
@@ -32,6 +32,7 @@ pub(crate) use blocker::BUSY;
 pub use claim::Claim;
 pub(crate) use claim::Place;
 pub use counter::Counter;
+pub use direct::Want;
 pub use grant::Grant;
 pub(crate) use hold::{Hold, Holds};
 pub use identity::Identities;

@@ -3,8 +3,8 @@
 use smallvec::SmallVec;
 
 use crate::{
-    Limit, LimitError, Permit, Refusal, Reservation, Stats, Usage,
-    engine::{BUSY, Claim, Counter, Decided, Engine, Holds, Outcome, Patience, Terms},
+    Limit, LimitError, Permit, Quota, Refusal, Reservation, Stats, Usage,
+    engine::{BUSY, Claim, Counter, Decided, Engine, Holds, Outcome, Patience, Terms, Want},
     key::{Halves, Key},
     permit::WEIGHTED,
     store::StoreError,
@@ -23,25 +23,27 @@ pub struct Chain {
 #[repr(u8)]
 enum Shape {
     Rate(Counter),
+    Pair([Link; 2]),
     Rates,
     Concurrency(Counter, Box<Holds>),
     Mixed,
 }
 
 impl Shape {
-    fn of(counters: &[Counter]) -> Self {
-        match counters {
-            [only] if only.is_concurrency() => {
-                Self::Concurrency(only.clone(), Holds::new(only).into())
+    fn of(links: &[Link]) -> Self {
+        match links {
+            [Link { counter, .. }] if counter.is_concurrency() => {
+                Self::Concurrency(counter.clone(), Holds::new(counter).into())
             }
-            [only] => Self::Rate(only.clone()),
-            _ if counters.iter().any(Counter::is_concurrency) => Self::Mixed,
+            [only] => Self::Rate(only.counter.clone()),
+            _ if links.iter().any(|link| link.counter.is_concurrency()) => Self::Mixed,
+            [first, second] => Self::Pair([first.clone(), second.clone()]),
             _ => Self::Rates,
         }
     }
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct Link {
     counter: Counter,
     takes_cost: bool,
@@ -79,13 +81,10 @@ impl Chain {
     /// A chain of the engine's counters, each with the limit that it counts.
     pub fn new<'a>(engine: Engine, links: impl IntoIterator<Item = (Counter, &'a Limit)>) -> Self {
         let (counters, limits): (Vec<_>, Vec<_>) = links.into_iter().unzip();
-        let shape = Shape::of(&counters);
         let links = counters.into_iter().zip(takes_cost(&limits));
-        Self {
-            engine,
-            shape,
-            links: links.map(|(counter, takes_cost)| Link { counter, takes_cost }).collect(),
-        }
+        let links: Box<[_]> =
+            links.map(|(counter, takes_cost)| Link { counter, takes_cost }).collect();
+        Self { engine, shape: Shape::of(&links), links }
     }
 
     /// Decides a request. `None` means that a counter was retired while it waited.
@@ -148,6 +147,11 @@ impl Chain {
             return decided.map(Permit::of_rate);
         }
         std::hint::cold_path();
+        if let Shape::Pair(links) = &self.shape
+            && let Some(quota) = self.admit_pair(links, key.into_halves(), cost)
+        {
+            return Ok(Permit::of_rate(quota));
+        }
         if let Shape::Concurrency(counter, holds) = &self.shape
             && let Some(is_held) = self.engine.hold_directly(counter, key.into_halves(), cost)
         {
@@ -161,15 +165,22 @@ impl Chain {
     }
 
     #[inline(never)]
+    fn admit_pair(&self, [first, second]: &[Link; 2], key: Halves, cost: u64) -> Option<Quota> {
+        let key = Key::from_halves(key);
+        self.engine.admit_known_pair(first.want(key, cost), second.want(key, cost))
+    }
+
+    #[inline(never)]
     fn try_out_of_line(&self, halves: Halves, cost: u64) -> Result<Permit, Refusal> {
         let key = Key::from_halves(halves);
         let direct = match &self.shape {
             Shape::Rate(counter) => {
                 self.engine.decide_directly(counter, key, cost).map(|it| it.map(Permit::of_rate))
             }
-            Shape::Rates => {
-                let links = self.links.iter().map(|link| (&link.counter, link.cost(cost)));
-                self.engine.admit_directly(links, &key).map(Permit::of_rate).map(Ok)
+            Shape::Pair(_) | Shape::Rates => {
+                let wants: SmallVec<[_; 4]> =
+                    self.links.iter().map(|link| link.want(key, cost)).collect();
+                self.engine.admit_directly(&wants).map(Permit::of_rate).map(Ok)
             }
             Shape::Concurrency(..) | Shape::Mixed => None,
         };
@@ -216,6 +227,11 @@ impl Link {
     #[inline]
     fn cost(&self, cost: u64) -> u64 {
         if self.takes_cost { cost } else { cost.min(1) }
+    }
+
+    #[inline(always)]
+    fn want(&self, key: Key, cost: u64) -> Want<'_> {
+        Want { counter: &self.counter, key, cost: self.cost(cost) }
     }
 
     #[inline]

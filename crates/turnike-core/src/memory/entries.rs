@@ -13,6 +13,7 @@ const SPARSE: usize = 8;
 
 /// Short keys, addresses among them, have a table of their own with smaller entries.
 #[derive(Default)]
+#[repr(C)]
 pub(super) struct Entries<S> {
     narrow: Keyed<2, S>,
     wide: Keyed<4, S>,

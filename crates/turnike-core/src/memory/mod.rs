@@ -8,12 +8,16 @@ mod sweep;
 use std::{
     fmt,
     hash::Hasher,
-    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+    sync::{
+        OnceLock,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
 };
 
 use foldhash::{SharedSeed, quality::FoldHasher};
 pub(crate) use lock::Guard;
 use lock::Lock;
+use parking_lot::Mutex;
 use siphasher::sip::SipHasher13;
 
 pub(crate) use shard::{Backlog, Change, Home, Shard};
@@ -30,8 +34,13 @@ use crate::{
 const KEYS_PER_SHARD: usize = 4096;
 
 pub(crate) struct Table {
-    shards: Box<[Stripe]>,
+    /// Made on first use, so that a file with thousands of policies costs little.
+    shards: OnceLock<Box<[Stripe]>>,
+    /// A power of two, less one.
+    shard_mask: usize,
     layout: Layout,
+    /// Held while the shards are made or changed.
+    terms: Mutex<Terms>,
 }
 
 /// A shard, on cache lines of its own.
@@ -91,9 +100,11 @@ impl Layout {
 impl Table {
     pub(crate) fn new(terms: Terms, max_keys: usize) -> Self {
         let shards = (max_keys / KEYS_PER_SHARD).next_power_of_two().clamp(64, 1 << 14);
-        let stripe = |_| Stripe { shard: Lock::new(Shard::new(terms)) };
+
         Self {
-            shards: (0..shards).map(stripe).collect(),
+            shards: OnceLock::new(),
+            shard_mask: shards - 1,
+            terms: Mutex::new(terms),
             layout: Layout {
                 seed: secret(),
                 shared_seed: SharedSeed::from_u64(secret()),
@@ -115,12 +126,31 @@ impl Table {
     /// Uses bits of the hash that the shard's own table does not.
     #[inline]
     pub(crate) fn shard_index(&self, spot: Spot<'_>) -> usize {
-        (spot.hash >> 36) as usize & (self.shards.len() - 1)
+        (spot.hash >> 36) as usize & self.shard_mask
     }
 
     #[inline(always)]
     pub(crate) fn lock(&self, spot: Spot<'_>) -> Guard<'_, Shard> {
-        self.shards[self.shard_index(spot)].shard.lock()
+        self.shards.get().map_or_else(|| self.make_shards(), |shards| &**shards)
+            [self.shard_index(spot)]
+        .shard
+        .lock()
+    }
+
+    #[cold]
+    fn make_shards(&self) -> &[Stripe] {
+        let terms = self.terms.lock();
+        let stripe = |_| Stripe { shard: Lock::new(Shard::new(*terms)) };
+        self.shards.get_or_init(|| (0..=self.shard_mask).map(stripe).collect())
+    }
+
+    /// None before the first use.
+    fn stripes(&self) -> &[Stripe] {
+        self.shards.get().map_or(&[], |shards| shards)
+    }
+
+    pub(crate) fn terms(&self) -> Terms {
+        *self.terms.lock()
     }
 
     #[inline]
@@ -129,8 +159,9 @@ impl Table {
     }
 
     pub(crate) fn set_terms(&self, terms: Terms, now: Nanos) {
-        for stripe in &self.shards {
-            stripe.shard.lock().set_terms(terms, now);
+        let mut current = self.terms.lock();
+        if std::mem::replace(&mut *current, terms) != terms {
+            self.stripes().iter().for_each(|stripe| stripe.shard.lock().set_terms(terms, now));
         }
     }
 
@@ -140,7 +171,7 @@ impl Table {
 
     pub(crate) fn stats(&self) -> Stats {
         let mut stats = Stats::default();
-        for stripe in &self.shards {
+        for stripe in self.stripes() {
             stripe.shard.lock().add_to(&mut stats);
         }
         stats

@@ -39,6 +39,7 @@ pub(crate) enum Change {
     },
 }
 
+#[repr(u8)]
 enum Book {
     Fixed(Entries<Fixed>),
     Sliding(Entries<Sliding>),
@@ -57,18 +58,20 @@ macro_rules! with_entries {
     };
 }
 
-// What every decision writes comes first, on the lock's cache line.
+// In this order, an admission touches two of a shard's cache lines.
 #[repr(C)]
 pub(crate) struct Shard {
     /// Threads read the clock before they lock, and coarse and precise readings mix, so times can
     /// arrive out of order.
     latest: Nanos,
     pub(crate) admitted: u64,
-    pub(crate) refused: u64,
+    /// That of `terms`.
+    pub(crate) rule: Rule,
     is_plain: bool,
+    book: Book,
+    pub(crate) refused: u64,
     /// Kept with the states, so that a change reaches both at once.
     pub(crate) terms: Terms,
-    book: Book,
     shadow_refused: u64,
     overflowed: u64,
     backlogs: BTreeMap<Key, Backlog>,
@@ -87,6 +90,7 @@ impl Shard {
             admitted: 0,
             refused: 0,
             is_plain: !terms.shadow,
+            rule: terms.rule,
             terms,
             book,
             shadow_refused: 0,
@@ -121,7 +125,7 @@ impl Shard {
         commit: impl FnOnce(bool) -> bool,
     ) -> (Reading, Home) {
         let now = self.time(now);
-        let rule = &self.terms.rule;
+        let rule = &self.rule;
         with_entries!(&mut self.book, |entries| match entries.get(spot) {
             Some(state) => (state.decide(rule, now, cost, commit), Home::Entry),
             None => {
@@ -140,10 +144,11 @@ impl Shard {
         spot: Spot<'_>,
         now: Nanos,
         cost: u64,
+        commit: impl FnOnce(bool) -> bool,
         conclude: impl FnOnce(&mut Self, Reading) -> Option<T>,
     ) -> Option<T> {
         let now = self.time(now);
-        let rule = self.terms.rule;
+        let rule = self.rule;
         if matches!(self.book, Book::Held(_)) {
             cold_path();
             return None;
@@ -153,7 +158,7 @@ impl Shard {
                 cold_path();
                 return None;
             };
-            let reading = state.decide(&rule, now, cost, |_| true);
+            let reading = state.decide(&rule, now, cost, commit);
             conclude(self, reading)
         })
     }
@@ -170,7 +175,7 @@ impl Shard {
 
     pub(crate) fn change(&mut self, spot: Spot<'_>, now: Nanos, change: Change) {
         let now = self.time(now);
-        let rule = &self.terms.rule;
+        let rule = &self.rule;
         with_entries!(&mut self.book, |entries| change_state(entries, spot, rule, now, change));
     }
 
@@ -192,7 +197,7 @@ impl Shard {
         spot: Spot<'_>,
         change: impl FnOnce(&mut Held, &Rule) -> T,
     ) -> Option<T> {
-        let (Book::Held(entries), rule) = (&mut self.book, &self.terms.rule) else { return None };
+        let (Book::Held(entries), rule) = (&mut self.book, &self.rule) else { return None };
         Some(entries.update(spot, |held| (change(held, rule), !held.is_idle(rule, 0))))
     }
 
@@ -211,17 +216,17 @@ impl Shard {
 
     pub(super) fn set_terms(&mut self, terms: Terms, now: Nanos) {
         let now = self.time(now);
-        if terms.rule != self.terms.rule {
-            let from = &self.terms.rule;
+        if terms.rule != self.rule {
+            let from = &self.rule;
             with_entries!(&mut self.book, |entries| entries.convert(from, &terms.rule, now));
         }
-        self.terms = terms;
+        (self.terms, self.rule) = (terms, terms.rule);
         self.review_plainness();
     }
 
     pub(super) fn sweep(&mut self, layout: &Layout, now: Nanos) -> usize {
         let now = self.time(now);
-        with_entries!(&mut self.book, |entries| entries.sweep(layout, &self.terms.rule, now))
+        with_entries!(&mut self.book, |entries| entries.sweep(layout, &self.rule, now))
     }
 
     pub(super) fn add_to(&mut self, stats: &mut Stats) {
@@ -235,7 +240,7 @@ impl Shard {
             stats.queued += backlog.permits;
         }
         if let Book::Held(entries) = &mut self.book {
-            let held = entries.states().map(|held| held.used(&self.terms.rule, self.latest));
+            let held = entries.states().map(|held| held.used(&self.rule, self.latest));
             stats.in_use = held.fold(stats.in_use, u64::saturating_add);
         }
     }

@@ -57,7 +57,7 @@ impl Sweeper {
         let mut work = 0;
         while let Some(table) = cursor.tables.get(cursor.table) {
             if let Some(table) = table.upgrade() {
-                while let Some(stripe) = table.shards.get(cursor.shard) {
+                while let Some(stripe) = table.stripes().get(cursor.shard) {
                     if work >= KEYS_PER_SHARD {
                         return;
                     }

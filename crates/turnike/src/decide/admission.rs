@@ -60,21 +60,29 @@ impl Admission {
     /// That of a request which no limit applies to.
     pub(crate) const FREE: Self = Self { headers: None, extras: None };
 
+    /// One that only has quota headers to send.
     #[inline]
+    pub(super) fn plain(shared: &Shared, rules: &Rules, quota: Option<Quota>) -> Self {
+        let quota = quota.filter(|_| rules.wording.sends_x_ratelimit);
+        Self {
+            headers: quota.map(|it| QuotaHeaders::new(it, shared.engine.clock().coarse_wall())),
+            extras: None,
+        }
+    }
+
     pub(super) fn new<C: Borrow<Counter>>(
         shared: &Shared,
-        case: &Case<'_, '_, C>,
+        case: &Case<'_, '_>,
+        claims: &[Claim<C>],
         grant: Grant,
     ) -> Self {
-        let (wording, quota) = (&case.rules.wording, Claim::tightest(case.claims));
-        let headers = quota.filter(|_| wording.sends_x_ratelimit);
-        let headers =
-            headers.map(|quota| QuotaHeaders::new(quota, shared.engine.clock().coarse_wall()));
+        let quota = Claim::tightest(claims);
         let has_extras = !grant.is_empty()
-            || wording.sends_ietf
+            || case.rules.wording.sends_ietf
             || shared.hooks.exposes_decision
             || case.scope.charged.is_some();
-        Self { headers, extras: has_extras.then(|| Extras::new(shared, case, grant, quota)) }
+        let extras = has_extras.then(|| Extras::new(shared, case, claims, grant, quota));
+        Self { extras, ..Self::plain(shared, case.rules, quota) }
     }
 
     /// What handlers may read, if [`expose_decision`](crate::Builder::expose_decision) is on.
@@ -144,11 +152,12 @@ impl Admission {
 impl Extras {
     fn new<C: Borrow<Counter>>(
         shared: &Shared,
-        case: &Case<'_, '_, C>,
+        case: &Case<'_, '_>,
+        claims: &[Claim<C>],
         grant: Grant,
         quota: Option<Quota>,
     ) -> Box<Self> {
-        let Case { rules, claims, applied, .. } = *case;
+        let Case { rules, applied, .. } = *case;
         let holds_permits = grant.holds_permits();
         let receipts = (!grant.is_empty())
             .then(|| Arc::new(Receipts { grant: Mutex::new(grant), rules: Arc::clone(rules) }));

@@ -62,12 +62,12 @@ impl Turnike {
                 readings.push(reading);
             }
         });
-        let limits = selection.claims.iter().map(|claim| {
-            let bound = &rules.limits[claim.tag()];
+        let limits = selection.wants.iter().zip(&selection.tags).map(|(want, &tag)| {
+            let bound = &rules.limits[tag];
             AppliedLimit {
                 policy: rules.policies[bound.policy].name.to_string(),
                 limit: bound.limit.clone(),
-                cost: claim.cost(),
+                cost: want.cost,
             }
         });
         Explanation {

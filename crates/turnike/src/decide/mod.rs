@@ -135,14 +135,13 @@ impl Turnike {
     }
 }
 
-/// A request whose claims have been decided.
-struct Case<'a, 'h, C> {
+/// A request, and the policies that apply to it.
+struct Case<'a, 'h> {
     rules: &'a Arc<Rules>,
     head: &'a RequestHead<'h>,
     subject: &'a Subject<'h>,
     scope: Scope<'a>,
     applied: &'a [Applied],
-    claims: &'a [Claim<C>],
 }
 
 impl Shared {
@@ -161,29 +160,40 @@ impl Shared {
         self.watch.notice(rules, head, &subject, scope.policy.is_none());
         let mut selection = Selection::new(rules, &self.hooks, head, &subject, scope);
         selection.gather(|_| ());
-        let Selection { claims, applied, lacks_peer, .. } = &mut selection;
-        if *lacks_peer {
+        if selection.lacks_peer {
             self.watch.no_peer();
             return Verdict::NoPeer;
         }
         if let Some(observe) = observe {
-            claims.iter().for_each(|it| {
-                observe(Claimed { limit: it.tag(), key: it.key(), cost: it.cost() })
-            });
+            for (want, &limit) in selection.wants.iter().zip(&selection.tags) {
+                observe(Claimed { limit, key: want.key, cost: want.cost });
+            }
         }
-        let outcome = if claims.is_empty() {
-            Outcome::Admitted(Grant::default())
-        } else {
-            self.engine.decide(claims, Patience::Queue)
-        };
-        let case = Case { rules, head, subject: &subject, scope, applied, claims };
-        match outcome {
-            Outcome::Admitted(grant) => Verdict::Admit(self.admit(&case, grant)),
-            Outcome::Refused(refusal) => Verdict::Refuse(self.refuse(&case, refusal)),
+        // The usual request needs nothing of the decision but its tightest quota.
+        if !selection.needs_receipts
+            && !rules.wording.sends_ietf
+            && !self.hooks.exposes_decision
+            && let Some(quota) = self.engine.admit_directly(&selection.wants)
+        {
+            count_admission(rules, &selection.applied);
+            return Verdict::Admit(Admission::plain(self, rules, Some(quota)));
+        }
+        let (claims, applied) = (&mut selection.claims(), &selection.applied);
+        self.decide_claims(claims, &Case { rules, head, subject: &subject, scope, applied })
+    }
+
+    #[inline(never)]
+    fn decide_claims(&self, claims: &mut [Claim<&Counter>], case: &Case<'_, '_>) -> Verdict {
+        if claims.is_empty() {
+            return Verdict::Admit(self.admit(case, claims, Grant::default()));
+        }
+        match self.engine.decide(claims, Patience::Queue) {
+            Outcome::Admitted(grant) => Verdict::Admit(self.admit(case, claims, grant)),
+            Outcome::Refused(refusal) => Verdict::Refuse(self.refuse(case, claims, refusal)),
             Outcome::Pending(pending) => {
                 let context =
-                    Arc::new(WaitContext { rules: Arc::clone(rules), applied: applied.clone() });
-                Verdict::Wait(Waiting { pending, context })
+                    WaitContext { rules: Arc::clone(case.rules), applied: case.applied.into() };
+                Verdict::Wait(Waiting { pending, context: Arc::new(context) })
             }
         }
     }
@@ -196,19 +206,22 @@ impl Shared {
         };
         let WaitContext { rules, applied } = &*turn.context;
         let subject = &Subject::of(rules, &self.hooks, head);
-        let case = Case { rules, head, subject, scope, applied, claims: &claims };
+        let case = Case { rules, head, subject, scope, applied };
         match result {
-            Ok(grant) => Verdict::Admit(self.admit(&case, grant)),
-            Err(refusal) => Verdict::Refuse(self.refuse(&case, refusal)),
+            Ok(grant) => Verdict::Admit(self.admit(&case, &claims, grant)),
+            Err(refusal) => Verdict::Refuse(self.refuse(&case, &claims, refusal)),
         }
     }
 
     #[inline]
-    fn admit<C: Borrow<Counter>>(&self, case: &Case<'_, '_, C>, grant: Grant) -> Admission {
-        for applied in case.applied {
-            case.rules.policies[applied.policy].tally.count_admission();
-        }
-        if let Some(claim) = case.claims.iter().find(|claim| claim.would_block()) {
+    fn admit<C: Borrow<Counter>>(
+        &self,
+        case: &Case<'_, '_>,
+        claims: &[Claim<C>],
+        grant: Grant,
+    ) -> Admission {
+        count_admission(case.rules, case.applied);
+        if let Some(claim) = claims.iter().find(|claim| claim.would_block()) {
             self.watch.shadow_refusal(
                 case.rules,
                 &case.rules.limits[claim.tag()],
@@ -216,13 +229,23 @@ impl Shared {
                 case.subject,
             );
         }
-        Admission::new(self, case, grant)
+        Admission::new(self, case, claims, grant)
     }
 
     #[cold]
-    fn refuse<C: Borrow<Counter>>(&self, case: &Case<'_, '_, C>, refusal: Refusal) -> Rejection {
-        let rejection = Rejection::new(case.rules, case.claims, refusal, self.engine.clock());
+    fn refuse<C: Borrow<Counter>>(
+        &self,
+        case: &Case<'_, '_>,
+        claims: &[Claim<C>],
+        refusal: Refusal,
+    ) -> Rejection {
+        let rejection = Rejection::new(case.rules, claims, refusal, self.engine.clock());
         self.watch.refusal(case.rules, &rejection, Some((case.head, case.subject, case.applied)));
         rejection
     }
+}
+
+#[inline]
+fn count_admission(rules: &Rules, applied: &[Applied]) {
+    applied.iter().for_each(|applied| rules.policies[applied.policy].tally.count_admission());
 }

@@ -4,7 +4,8 @@ use std::cell::OnceCell;
 
 use smallvec::SmallVec;
 use turnike_core::{
-    engine::{Claim, Counter},
+    Limit,
+    engine::{Claim, Counter, Want},
     key::{Key, Kind},
 };
 
@@ -26,7 +27,11 @@ pub(crate) struct Applied {
 pub(super) type AppliedList = SmallVec<[Applied; 4]>;
 
 pub(super) struct Selection<'r, 'q, 'a> {
-    pub(super) claims: SmallVec<[Claim<&'r Counter>; 4]>,
+    pub(super) wants: SmallVec<[Want<'r>; 4]>,
+    /// Each want's place in [`Rules::limits`].
+    pub(super) tags: SmallVec<[usize; 4]>,
+    /// Whether a charge may have to be undone or corrected.
+    pub(super) needs_receipts: bool,
     pub(super) applied: AppliedList,
     pub(super) lacks_peer: bool,
     pub(super) is_preflight: bool,
@@ -55,13 +60,13 @@ impl<'r, 'q, 'a> Selection<'r, 'q, 'a> {
         subject: &'q Subject<'a>,
         scope: Scope<'q>,
     ) -> Self {
-        let (claims, applied, is_preflight) =
-            (SmallVec::new(), SmallVec::new(), head.is_preflight());
         Self {
-            claims,
-            applied,
+            wants: SmallVec::new(),
+            tags: SmallVec::new(),
+            needs_receipts: false,
+            applied: SmallVec::new(),
             lacks_peer: false,
-            is_preflight,
+            is_preflight: head.is_preflight(),
             rules,
             hooks,
             head,
@@ -71,7 +76,23 @@ impl<'r, 'q, 'a> Selection<'r, 'q, 'a> {
         }
     }
 
-    /// Collects the claims of every reading of the path, showing each reading to `see`.
+    pub(super) fn claims(&self) -> SmallVec<[Claim<&'r Counter>; 4]> {
+        let claim = |(want, &tag): (&Want<'r>, &usize)| {
+            let is_refundable = self.is_refundable(&self.rules.limits[tag].limit);
+            Claim::new(want.counter, want.key, want.cost).tagged(tag).refundable(is_refundable)
+        };
+        self.wants.iter().zip(&self.tags).map(claim).collect()
+    }
+
+    #[inline]
+    fn is_refundable(&self, limit: &Limit) -> bool {
+        !limit.refund_on.is_empty()
+            || (limit.weighted && self.hooks.exposes_decision)
+            // An inner layer may yet refuse the request.
+            || self.scope.charged.is_some()
+    }
+
+    /// Collects what is wanted under every reading of the path, showing each reading to `see`.
     #[inline]
     pub(super) fn gather(&mut self, mut see: impl FnMut(&Match<'_>)) {
         if self.subject.is_allowed {
@@ -118,30 +139,31 @@ impl<'r, 'q, 'a> Selection<'r, 'q, 'a> {
         for &tag in &policy.choice(self.subject.tier).limits {
             let limit = &rules.limits[tag];
             let cost = if limit.limit.weighted { self.cost(route) } else { 1 };
-            self.add_claim(tag, self.key(limit, route, reading, Line::First), cost);
+            self.add_want(tag, self.key(limit, route, reading, Line::First), cost);
             if limit.parts.iter().any(|part| matches!(part, Part::Header(_))) {
-                self.add_claim(tag, self.key(limit, route, reading, Line::Last), cost);
+                self.add_want(tag, self.key(limit, route, reading, Line::Last), cost);
             }
         }
     }
 
     #[inline(always)]
-    fn add_claim(&mut self, tag: usize, key: Option<Key>, cost: u64) {
+    fn add_want(&mut self, tag: usize, key: Option<Key>, cost: u64) {
         let BoundLimit { limit, counter, .. } = &self.rules.limits[tag];
         let Some(key) = key else {
             self.lacks_peer |= !limit.shadow;
             return;
         };
-        if let Some(claim) =
-            self.claims.iter_mut().find(|claim| claim.tag() == tag && claim.key() == key)
+        if let Some(want) =
+            self.wants.iter_mut().find(|want| want.counter == counter && want.key == key)
         {
-            return claim.raise_cost(cost);
+            want.cost = want.cost.max(cost);
+            return;
         }
-        let is_refundable = !limit.refund_on.is_empty()
-            || (limit.weighted && self.hooks.exposes_decision)
-            // An inner layer may yet refuse the request.
-            || self.scope.charged.is_some();
-        self.claims.push(Claim::new(counter, key, cost).tagged(tag).refundable(is_refundable));
+        self.needs_receipts |= self.is_refundable(limit);
+        // In the engine's locking order, which spares it the sorting.
+        let place = self.wants.iter().take_while(|want| want.counter <= counter).count();
+        self.wants.insert(place, Want { counter, key, cost });
+        self.tags.insert(place, tag);
     }
 
     fn cost(&self, route: Option<&BoundRoute>) -> u64 {
