@@ -30,7 +30,7 @@ const CHUNK_BYTES: usize = 2048;
 const RECENT: usize = 64;
 
 thread_local! {
-    static LARGE: RefCell<Large> = RefCell::new(Large { chunks: Default::default(), recent: [const { None }; RECENT] });
+    static LARGE: RefCell<Large> = RefCell::new(Large { chunks: [new_chunk(), new_chunk()], recent: [const { None }; RECENT] });
 }
 
 /// Larger numbers are slices of a chunk, which is used again once they have all been dropped.
@@ -70,7 +70,7 @@ impl Large {
             self.recent.fill(None);
             std::mem::swap(chunk, spare);
             if !chunk.try_reclaim(CHUNK_BYTES) {
-                *chunk = BytesMut::with_capacity(CHUNK_BYTES);
+                *chunk = new_chunk();
             }
         }
         chunk.extend_from_slice(digits);
@@ -79,6 +79,13 @@ impl Large {
         self.recent[number as usize % RECENT] = Some((number, value.clone()));
         value
     }
+}
+
+fn new_chunk() -> BytesMut {
+    let mut chunk = BytesMut::with_capacity(CHUNK_BYTES);
+    // The first split allocates a reference count.
+    drop(chunk.split());
+    chunk
 }
 
 #[cfg(test)]
