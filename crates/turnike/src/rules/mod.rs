@@ -18,7 +18,7 @@ pub(crate) use self::{
 use crate::{
     builder::Hooks,
     client::ClientRules,
-    config::{Config, GLOBAL, PREFLIGHT},
+    config::{Config, EXEMPT, GLOBAL, PREFLIGHT},
     error::{At, ConfigError, Problem, did_you_mean},
     response::Wording,
     routes::RouteTable,
@@ -109,7 +109,10 @@ impl Rules {
 
     pub(crate) fn require_policy(&self, name: &str, at: impl Fn() -> At) -> Result<usize, Problem> {
         self.policy(name).ok_or_else(|| {
-            let help = did_you_mean(name, self.policies.iter().map(|policy| &*policy.name));
+            let help = did_you_mean(
+                name,
+                [EXEMPT].into_iter().chain(self.policies.iter().map(|policy| &*policy.name)),
+            );
             Problem::new(at(), format!("there is no policy named {name:?}")).with_help(help)
         })
     }

@@ -75,6 +75,7 @@ fn bad_routes() {
             "there is no policy named \"auth-stirct\"\n  help: did you mean \"auth-strict\"?",
         ),
         (at("GET /a/{id}").route("get /A/{name}/", "p"), r#"conflicts with "GET /a/{id}""#),
+        (with(one()).route("/a", "exmept"), r#"did you mean "exempt"?"#),
         (at("/a").exempt("/a"), r#"conflicts with "/a""#),
         (at("GET /users/:id"), r#"write "GET /users/{id}""#),
         (at("/users/<int:id>/{n:int}"), r#"write "/users/{id}/{n}""#),
