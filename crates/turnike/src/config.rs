@@ -1,8 +1,8 @@
 //! The rules as plain data. The builder and the file both produce it, and the same code checks it.
 
-use std::{collections::BTreeMap, fmt::Write};
+use std::{collections::BTreeMap, fmt::Write, time::Duration};
 
-use turnike_core::{Algorithm, Limit, OnError, Order, Per, engine::DEFAULT_MAX_KEYS};
+use turnike_core::{Algorithm, DAY, Limit, OnError, Order, Per, engine::DEFAULT_MAX_KEYS};
 
 /// The policy that applies to every request.
 pub const GLOBAL: &str = "global";
@@ -207,12 +207,12 @@ pub(crate) fn label(limit: &Limit, algorithm: Algorithm) -> String {
 }
 
 fn period(limit: &Limit) -> String {
-    let days = limit.period.as_secs() / 86_400;
-    // humantime would turn 31 days into a month and some hours.
-    if days > 0 && limit.period == std::time::Duration::from_secs(days * 86_400) {
-        return format!("{days}d");
-    }
-    humantime::format_duration(limit.period).to_string().replace(' ', "")
+    // humantime would turn 31 days into a month and some hours, which no rate may say.
+    let days = limit.period.as_secs() / DAY.as_secs();
+    let rest = limit.period - Duration::from_secs(days * DAY.as_secs());
+    let rest = (days == 0 || !rest.is_zero())
+        .then(|| humantime::format_duration(rest).to_string().replace(' ', ""));
+    (days > 0).then(|| format!("{days}d")).into_iter().chain(rest).collect()
 }
 
 fn scope(limit: &Limit) -> String {
@@ -220,4 +220,19 @@ fn scope(limit: &Limit) -> String {
     let per = if parts.is_empty() { Per::Caller.to_string() } else { parts.join("+") };
     let tier = limit.tier.as_ref().map(|tier| format!(" for tier {tier}")).unwrap_or_default();
     if limit.algorithm.is_some() { format!(" per {per}{tier}") } else { tier }
+}
+
+#[cfg(test)]
+mod tests {
+    use turnike_core::{DAY, HOUR, Limit, MINUTE};
+
+    #[test]
+    fn a_period_is_described_as_the_file_would_have_it() {
+        let described =
+            [90 * MINUTE, 365 * DAY, 1000 * HOUR].map(|it| super::describe(&Limit::fixed(5, it)));
+        assert_eq!(
+            described,
+            ["1h30m", "365d", "41d16h"].map(|it| format!("fixed 5/{it} per caller"))
+        );
+    }
 }
