@@ -58,3 +58,22 @@ pub use turnike_core::{
     OnError, Order, Per, Permit, Quota, Reason, Refusal, Reservation, SECOND, SharedLimiter, Stats,
     Statuses, Usage, WaitTimes, key, store,
 };
+
+/// The manual's Rust snippets run as tests.
+#[cfg(all(doctest, feature = "prometheus", feature = "redis", feature = "watch"))]
+mod manual {
+    macro_rules! pages {
+        ($($name:ident: $path:literal),+) => {$(
+            #[doc = include_str!(concat!("../../../", $path))]
+            mod $name {}
+        )+};
+    }
+    pages!(
+        readme: "README.md",
+        algorithms: "docs/algorithms.md",
+        config: "docs/config.md",
+        library: "docs/library.md",
+        metrics: "docs/metrics.md",
+        testing: "docs/testing.md"
+    );
+}
