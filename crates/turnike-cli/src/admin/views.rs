@@ -130,7 +130,10 @@ pub(super) fn statistics(instance: &Instance) -> Value {
     let store = statistics.store.as_ref().map(|health| {
         json!({ "healthy": health.is_ok(), "error": health.as_ref().err().map(ToString::to_string) })
     });
+    let serve = &instance.live.load().serve;
+    let scheme = if serve.tls.is_some() { "https" } else { "http" };
     json!({
+        "proxy_url": serve.upstream.as_ref().map(|_| format!("{scheme}://{}/", serve.address())),
         "version": env!("CARGO_PKG_VERSION"),
         "connections": instance.server.connections(),
         "policies": Value::from_iter(policies),

@@ -29,7 +29,9 @@ async function call(name, body) {
     headers: {
       ...(body && { "content-type": "application/json" }),
       // A header is bytes, one to a character.
-      ...(token && { authorization: `Bearer ${String.fromCharCode(...new TextEncoder().encode(token))}` }),
+      ...(token && {
+        authorization: `Bearer ${String.fromCharCode(...new TextEncoder().encode(token))}`,
+      }),
     },
     signal: AbortSignal.timeout(8000),
   });
@@ -40,14 +42,18 @@ async function call(name, body) {
 
 /** @param {() => void} retry */
 function tokenGate(retry) {
-  const input = h("input", { type: "password", autocomplete: "current-password", required: "" });
+  const input = h("input", { type: "password", autocomplete: "off", required: "" });
   const message = h("p", { class: "bad", role: "alert", hidden: "" });
   const element = h(
     "form",
     { class: "card gate", hidden: "" },
     h("label", { class: "stack" }, h("b", {}, "Admin token"), input),
     message,
-    h("p", { class: "soft" }, "It is in the server's TURNIKE_ADMIN_TOKEN, or in the variable that admin_token_env names. This tab keeps it until it is closed."),
+    h(
+      "p",
+      { class: "soft" },
+      "It is in the server's TURNIKE_ADMIN_TOKEN, or in the variable that admin_token_env names. This tab keeps it until it is closed.",
+    ),
     h("button", {}, "Open the dashboard"),
   );
   element.addEventListener("submit", (event) => {

@@ -111,8 +111,14 @@ class Chart {
     this.#choose(this.#chosen);
     if (!this.#plot || this.#width === 0) return;
     const { series, ticks, marker, isLogarithmic } = this.#plot;
-    const [step, floor, right] = [this.#step, this.#height - MARGIN.bottom, this.#width - MARGIN.right];
-    const totals = series[0].values.map((_, bar) => series.reduce((sum, it) => sum + it.values[bar], 0));
+    const [step, floor, right] = [
+      this.#step,
+      this.#height - MARGIN.bottom,
+      this.#width - MARGIN.right,
+    ];
+    const totals = series[0].values.map((_, bar) =>
+      series.reduce((sum, it) => sum + it.values[bar], 0),
+    );
     const scale = (isLogarithmic ? logarithmicScale : linearScale)(Math.max(...totals, 1));
     const room = floor - MARGIN.top - (marker ? 12 : 0);
     /** @param {number} at */

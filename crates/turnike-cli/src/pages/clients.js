@@ -28,11 +28,19 @@ function inspect(client) {
 }
 
 /** @param {Usage} usage */
-function gauge({ policy, description, route, limit, remaining, reset_after_seconds: reset, queued }) {
+function gauge({
+  policy,
+  description,
+  route,
+  limit,
+  remaining,
+  reset_after_seconds: reset,
+  queued,
+}) {
   const bar = h("span");
   bar.style.width = `${100 * (1 - remaining / limit)}%`;
   const facts = [route ? `${policy} (${route})` : policy];
-  if (reset > 0) facts.push(`whole in ${span(Math.ceil(reset))}`);
+  if (reset > 0) facts.push(`resets in ${span(Math.ceil(reset))}`);
   if (queued > 0) facts.push(`${number(queued)} queued`);
   return h(
     "div",
@@ -50,7 +58,8 @@ function gauge({ policy, description, route, limit, remaining, reset_after_secon
 function usageCell(limits, most) {
   if (!limits?.length) return h("span", { class: "soft" }, limits ? "nothing used" : "unknown");
   const fullest = limits.toSorted((a, b) => a.remaining / a.limit - b.remaining / b.limit);
-  const more = limits.length > most && h("span", { class: "soft" }, `and ${limits.length - most} more`);
+  const more =
+    limits.length > most && h("span", { class: "soft" }, `and ${limits.length - most} more`);
   return h("div", {}, ...fullest.slice(0, most).map(gauge), more);
 }
 
@@ -66,7 +75,12 @@ class ClientList {
 
   constructor() {
     const placeholder = "203.0.113.7 or user:42";
-    const input = h("input", { type: "search", placeholder, "aria-label": "Client", spellcheck: "false" });
+    const input = h("input", {
+      type: "search",
+      placeholder,
+      "aria-label": "Client",
+      spellcheck: "false",
+    });
     const search = h("form", { class: "row", role: "search" }, input, h("button", {}, "Look up"));
     search.addEventListener("submit", (event) => {
       event.preventDefault();
@@ -80,7 +94,9 @@ class ClientList {
       if (!client) return;
       this.#act(async () => {
         const { limits } = await call("reset", { client });
-        return limits.length > 0 ? `Reset ${visible(client)}.` : `${visible(client)} had nothing to reset.`;
+        return limits.length > 0
+          ? `Reset ${visible(client)}.`
+          : `${visible(client)} had nothing to reset.`;
       });
     });
     this.element = card("Most refused clients", search, this.#message, this.#list);
@@ -93,7 +109,9 @@ class ClientList {
   show(refused, now) {
     // Rows must not move under someone who is about to press Reset.
     const isInUse = this.#refused.length > 0 && this.#list.matches(":hover, :has(:focus-visible)");
-    const inPlace = this.#refused.map((old) => refused.find((it) => it.client === old.client) ?? old);
+    const inPlace = this.#refused.map(
+      (old) => refused.find((it) => it.client === old.client) ?? old,
+    );
     this.#refused = isInUse ? inPlace : refused;
     this.#now = now;
     return this.#draw();
@@ -105,7 +123,8 @@ class ClientList {
       this.#message.textContent = await action();
       this.#message.className = "good";
     } catch (error) {
-      this.#message.textContent = error instanceof CallError ? error.message : "Turnike did not answer.";
+      this.#message.textContent =
+        error instanceof CallError ? error.message : "Turnike did not answer.";
       this.#message.className = "bad";
     }
     await this.#draw();
@@ -117,7 +136,7 @@ class ClientList {
     const usages = await Promise.all(clients.map((it) => inspect(it).catch(() => undefined)));
     if (drawing !== this.#drawing) return;
     const rows = clients.map((client, index) => this.#row(client, usages[index]?.limits));
-    const columns = ["Client", "#Refused", "Last", "Usage", "#Action"];
+    const columns = ["Client", "#Refused", "Latest", "Usage", "#Action"];
     const nobody = h("p", { class: "soft" }, "Nobody has been refused in the last hour.");
     update(this.#list, [rows.length > 0 ? table(columns, rows) : nobody]);
   }
@@ -134,7 +153,11 @@ class ClientList {
       refused && number(refused.refusals),
       refused && `${!age || age < 3 ? "just now" : `${span(age)} ago`}, by ${refused.policy}`,
       usageCell(limits, client === this.#sought ? Infinity : SHOWN_LIMITS),
-      h("button", { type: "button", value: client, "aria-label": `Reset ${visible(client)}` }, "Reset"),
+      h(
+        "button",
+        { type: "button", value: client, "aria-label": `Reset ${visible(client)}` },
+        "Reset",
+      ),
     ];
   }
 }

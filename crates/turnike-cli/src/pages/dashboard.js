@@ -4,7 +4,8 @@
  * @typedef {{policy: string, description: string, shadow_refused: number, waiting: number,
  *   in_use: number, overflowed: number}} LimitState
  * @typedef {{name: string, admitted: number, refused: number}} PolicyState
- * @typedef {{version: string, connections: number, policies: PolicyState[], limits: LimitState[],
+ * @typedef {{version: string, proxy_url: string | null, connections: number,
+ *   policies: PolicyState[], limits: LimitState[],
  *   reloads: {last_error: string | null}, awaiting_restart: string[],
  *   store: {healthy: boolean, error: string | null} | null}} Statistics
  * @typedef {{admitted: number[], refused: number[]}} Bins
@@ -63,7 +64,7 @@ class PolicyCard {
     this.#chart.show({
       series: [series("refused"), series("admitted")],
       caption: "per second",
-      describe: (bar) => `per second at ${clock(start + bar * width)}`,
+      describe: (bar) => `at ${clock(start + bar * width)}`,
       ticks: timeTicks({ start, width, bars }),
     });
     this.#totals.textContent = `${number(policy.refused)} of ${number(policy.admitted + policy.refused)} refused`;
@@ -100,9 +101,14 @@ function headlines({ limits, store, connections }, past) {
   const quiet = `none in the last ${span(RATE_SECONDS)}`;
   const culprit = refusing[0] && `${refusing.length > 1 ? "most " : ""}by ${refusing[0].name}`;
   return [
-    tile("Admitted per second", number(busiest?.rate ?? 0), busiest ? `under ${busiest.name}, the busiest policy` : quiet),
-    tile("Refused per second", number(refused), culprit ?? quiet, refused > 0 ? "bad" : ""),
-    tile("Waiting in queues", number(waiting), `${counted(connections, "connection")} open`, waiting > 0 ? "warn" : ""),
+    tile("Admitted / s", number(busiest?.rate ?? 0), busiest ? `under ${busiest.name}` : quiet),
+    tile("Refused / s", number(refused), culprit ?? quiet, refused > 0 ? "bad" : ""),
+    tile(
+      "Waiting in queues",
+      number(waiting),
+      `${counted(connections, "connection")} open`,
+      waiting > 0 ? "warn" : "",
+    ),
     store === null
       ? tile("Store", "Memory", "this instance counts alone")
       : store.healthy
@@ -123,7 +129,11 @@ function problem(title, detail) {
 function problems({ store, reloads, awaiting_restart: settings }) {
   return [
     store?.error && problem("Redis is not answering.", store.error),
-    reloads.last_error && problem("The last reload failed, and the earlier rules stay in force.", h("pre", {}, reloads.last_error)),
+    reloads.last_error &&
+      problem(
+        "The last reload failed, and the earlier rules stay in force.",
+        h("pre", {}, reloads.last_error),
+      ),
     settings.length > 0 && problem("Some changes need a restart:", settings.join(", ")),
   ];
 }
@@ -138,24 +148,45 @@ function rulesInForce({ policies, routes, trusted_proxies: proxies, allow, tiers
     const cost = route.cost === 1 ? "" : ` at a cost of ${number(route.cost)}`;
     return [h("code", {}, route.pattern), route.exempt ? "exempt" : (names || "none") + cost];
   });
-  byRoute.push([routes.length > 0 ? "Any other request" : "Every request", hasGlobal ? "global" : "none"]);
+  byRoute.push([
+    routes.length > 0 ? "Any other request" : "Every request",
+    hasGlobal ? "global" : "none",
+  ]);
   /** @type {[string, string[]][]} */
-  const lists = [["Trusted proxies", proxies], ["Never limited", allow]];
+  const lists = [
+    ["Trusted proxies", proxies],
+    ["Never limited", allow],
+  ];
   for (const [name, members] of Object.entries(tiers)) lists.push([`Tier ${name}`, members]);
-  const groups = lists.filter(([, members]) => members.length > 0).map(([name, members]) => {
-    const more = members.length > 20 ? ` and ${number(members.length - 20)} more` : "";
-    return [name, code([members.slice(0, 20).join(", ") + more])];
-  });
+  const groups = lists
+    .filter(([, members]) => members.length > 0)
+    .map(([name, members]) => {
+      const more = members.length > 20 ? ` and ${number(members.length - 20)} more` : "";
+      return [name, code([members.slice(0, 20).join(", ") + more])];
+    });
   return [
-    table(["Policy", "Limits"], policies.map((policy) => [policy.name, code(policy.limits)])),
-    h("div", { class: "stack" }, table(["Route", "Policies"], byRoute), groups.length > 0 && table(["Clients", "Members"], groups)),
+    table(
+      ["Policy", "Limits"],
+      policies.map((policy) => [policy.name, code(policy.limits)]),
+    ),
+    h(
+      "div",
+      { class: "stack" },
+      table(["Route", "Policies"], byRoute),
+      groups.length > 0 && table(["Clients", "Members"], groups),
+    ),
   ];
 }
 
-function welcome() {
-  const example = h("pre", {}, "curl -i http://YOUR-LISTEN-ADDRESS/");
-  const text = "Send a request through Turnike, not straight to your API, and each policy's chart appears here. Exempt routes and allowed clients are not counted.";
-  return h("section", { class: "card welcome" }, h("h2", {}, "No requests yet"), h("p", { class: "soft" }, text), example);
+/** @param {string | null} url `null` under forward-auth */
+function welcome(url) {
+  const way = url ? "Turnike, not straight to your API" : "the proxy that asks Turnike";
+  const text = `Send a request through ${way}, and each policy's chart appears here.`;
+  return [
+    h("h2", {}, "No requests yet"),
+    h("p", { class: "soft" }, text, " Exempt routes and allowed clients are not counted."),
+    url && h("pre", {}, `curl -i ${url}`),
+  ];
 }
 
 class Dashboard {
@@ -163,7 +194,7 @@ class Dashboard {
   #pause = h("button", { type: "button", "aria-pressed": "false" }, "Pause");
   #alerts = h("div", { class: "stack", role: "alert", hidden: "" });
   #tiles = h("dl", { class: "tiles" });
-  #welcome = welcome();
+  #welcome = h("section", { class: "card welcome" });
   #policies = h("div", { class: "columns" });
   #idle = h("p", { class: "soft" });
   #clients = new ClientList();
@@ -178,8 +209,21 @@ class Dashboard {
 
   constructor() {
     const rules = card("Rules in force", this.#version, this.#rules);
-    this.#figures.append(this.#tiles, this.#welcome, this.#policies, this.#idle, this.#clients.element, rules);
-    const controls = h("div", { class: "row" }, h("code", { class: "soft" }, location.host), this.#state, this.#pause);
+    this.#figures.append(
+      this.#tiles,
+      this.#welcome,
+      this.#policies,
+      this.#idle,
+      this.#clients.element,
+      rules,
+    );
+    const controls = h(
+      "div",
+      { class: "row" },
+      h("code", { class: "soft" }, location.host),
+      this.#state,
+      this.#pause,
+    );
     const header = h("header", { class: "row apart" }, brand("dashboard"), controls);
     document.body.append(header, h("main", {}, this.#alerts, this.#gate.element, this.#figures));
 
@@ -215,7 +259,9 @@ class Dashboard {
     this.#isRefreshing = true;
     try {
       const [statistics, past, rules, { clients }] = await Promise.all(
-        ["statistics", "history", "rules", `most-refused?count=${LISTED_CLIENTS}`].map((name) => call(name)),
+        ["statistics", "history", "rules", `most-refused?count=${LISTED_CLIENTS}`].map((name) =>
+          call(name),
+        ),
       );
       if (this.#isPaused && this.#gate.element.hidden) return;
       this.#show(statistics, past, rules);
@@ -245,7 +291,9 @@ class Dashboard {
 
     const used = statistics.policies.filter((policy) => policy.admitted + policy.refused > 0);
     used.sort((a, b) => Number(b.name === "global") - Number(a.name === "global"));
-    this.#cards = new Map(used.map(({ name }) => [name, this.#cards.get(name) ?? new PolicyCard(name)]));
+    this.#cards = new Map(
+      used.map(({ name }) => [name, this.#cards.get(name) ?? new PolicyCard(name)]),
+    );
     const cards = [...this.#cards.values()].map((it) => it.element);
     const shown = [...this.#policies.children];
     if (cards.length !== shown.length || cards.some((it, index) => it !== shown[index])) {
@@ -255,9 +303,13 @@ class Dashboard {
       const limits = statistics.limits.filter((limit) => limit.policy === policy.name);
       this.#cards.get(policy.name)?.show(policy, limits, past);
     }
-    const idle = rules.policies.map((policy) => policy.name).filter((name) => !this.#cards.has(name));
-    update(this.#idle, [used.length > 0 && idle.length > 0 && `No requests yet under ${idle.join(", ")}.`]);
-    this.#welcome.hidden = used.length > 0;
+    const idle = rules.policies
+      .map((policy) => policy.name)
+      .filter((name) => !this.#cards.has(name));
+    update(this.#idle, [
+      used.length > 0 && idle.length > 0 && `No requests yet under ${idle.join(", ")}.`,
+    ]);
+    update(this.#welcome, used.length > 0 ? [] : welcome(statistics.proxy_url));
     this.#policies.hidden = used.length === 0;
   }
 

@@ -119,7 +119,10 @@ function brand(page) {
  * @param {"" | "good" | "warn" | "bad"} mood
  */
 function tile(name, figure, detail, mood = "") {
-  const values = [h("dd", { class: `figure ${mood}` }, figure), h("dd", { class: "detail" }, detail)];
+  const values = [
+    h("dd", { class: `figure ${mood}` }, figure),
+    h("dd", { class: "detail" }, detail),
+  ];
   return h("div", { class: "tile" }, h("dt", {}, name), ...values);
 }
 
@@ -145,7 +148,10 @@ function table(columns, rows) {
   /** @type {(content: Child, index: number) => Node} */
   const cell = (content, index) => {
     /** @type {Attributes} */
-    const label = content instanceof HTMLButtonElement ? {} : { "data-label": names[index] };
+    const label =
+      columns.length > 2 && !(content instanceof HTMLElement && content.matches("button, div"))
+        ? { "data-label": names[index] }
+        : {};
     return h("td", { ...kind(index), ...label }, content);
   };
   const head = names.map((name, index) => h("th", { scope: "col", ...kind(index) }, name));

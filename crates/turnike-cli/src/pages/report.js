@@ -35,8 +35,17 @@ function utc(time, timeStyle = "medium") {
 function traffic(name, outcomes, height) {
   const { start, bin_seconds: width, bins } = outcomes.timeline;
   /** @type {(name: string, tone: Series["tone"], of: (counts: Counts) => number) => Series} */
-  const series = (name, tone, of) => ({ name, tone, values: bins.map(of), summary: number(of(outcomes)) });
-  const others = series("refused by others", "others", (it) => it.requests - it.admitted - it.refused);
+  const series = (name, tone, of) => ({
+    name,
+    tone,
+    values: bins.map(of),
+    summary: number(of(outcomes)),
+  });
+  const others = series(
+    "refused by others",
+    "others",
+    (it) => it.requests - it.admitted - it.refused,
+  );
   return new Chart(name, height).show({
     series: [
       series("refused", "refused", (it) => it.refused),
@@ -92,7 +101,8 @@ function spreadPlot({ spread, max }, limit, value, noun) {
       return `peak of ${from === to ? "" : `${number(from)} to `}${number(to)}`;
     },
     ticks(most) {
-      const round = ends.length > 5 * most ? /^10*$/ : ends.length > 3 * most ? /^[13]0*$/ : /^[125]0*$/;
+      const round =
+        ends.length > 5 * most ? /^10*$/ : ends.length > 3 * most ? /^[13]0*$/ : /^[125]0*$/;
       const ticks = ends.map((end, bar) => ({ end, at: bar + 0.5, text: COMPACT.format(end) }));
       return ticks.filter(({ end }) => round.test(String(end)));
     },
@@ -112,7 +122,11 @@ function tryLimit(limit, peaks) {
   const input = h("input", { type: "number", min: 1, max: 1e12, value: limit.value });
   const verdict = h("output");
   /** @type {[string, number][]} */
-  const choices = [["99%", peaks.p99], ["99.9%", peaks.p99_9], ["all", peaks.max]];
+  const choices = [
+    ["99%", peaks.p99],
+    ["99.9%", peaks.p99_9],
+    ["all", peaks.max],
+  ];
   const buttons = choices.map(([name, value]) => {
     const button = h("button", { type: "button" }, `${name}: `, h("b", {}, number(value)));
     button.addEventListener("click", () => {
@@ -130,8 +144,18 @@ function tryLimit(limit, peaks) {
   }
   input.addEventListener("input", update);
   update();
-  const trial = h("p", { class: "row" }, h("label", { class: "row" }, `A ${limit.setting} of`, input), verdict);
-  const advice = h("p", { class: "row" }, h("span", { class: "soft" }, `Smallest ${limit.setting} that spares`), h("span", { class: "row" }, ...buttons));
+  const trial = h(
+    "p",
+    { class: "row" },
+    h("label", { class: "row" }, `A ${limit.setting} of`, input),
+    verdict,
+  );
+  const advice = h(
+    "p",
+    { class: "row" },
+    h("span", { class: "soft" }, `Smallest ${limit.setting} that spares`),
+    h("span", { class: "row" }, ...buttons),
+  );
   return [chart.element, h("div", { class: "row apart" }, trial, advice)];
 }
 
@@ -140,13 +164,24 @@ function limitPart(limit) {
   const { peaks, shadow_refused: shadowed } = limit;
   /** @param {string} text */
   const remark = (text) => h("p", { class: "soft" }, text);
-  const idle = limit.is_judged ? "No request came under it." : "Not judged: the logs have no durations.";
+  const idle = limit.is_judged
+    ? "No request came under it."
+    : "Not judged: the logs have no durations.";
   const content = !peaks
     ? [remark(idle)]
     : peaks.budgets > 1
       ? tryLimit(limit, peaks)
-      : [h("p", {}, `One budget. The smallest ${limit.setting} that leaves it untouched is `, h("b", {}, number(peaks.max)), ".")];
-  const shadow = shadowed !== null && remark(`It would have refused ${counted(shadowed, "request")}.`);
+      : [
+          h(
+            "p",
+            {},
+            `One budget. The smallest ${limit.setting} that leaves it untouched is `,
+            h("b", {}, number(peaks.max)),
+            ".",
+          ),
+        ];
+  const shadow =
+    shadowed !== null && remark(`It would have refused ${counted(shadowed, "request")}.`);
   return h("div", { class: "stack" }, h("h3", {}, h("code", {}, limit.limit)), shadow, ...content);
 }
 
@@ -180,8 +215,16 @@ function policyCard(policy, isAlone) {
     `Policy ${name}`,
     facts.join(" · "),
     !isAlone && traffic(`Requests under ${name}`, policy, 110),
-    ...[charted, rest].map((it) => it.length > 0 && h("div", { class: "columns part" }, ...it.map(limitPart))),
-    refused.length > 0 && h("div", { class: "part" }, h("h3", {}, "Most refused"), mostRefused(refused.slice(0, isAlone ? 10 : 5))),
+    ...[charted, rest].map(
+      (it) => it.length > 0 && h("div", { class: "columns part" }, ...it.map(limitPart)),
+    ),
+    refused.length > 0 &&
+      h(
+        "div",
+        { class: "part" },
+        h("h3", {}, "Most refused"),
+        mostRefused(refused.slice(0, isAlone ? 10 : 5)),
+      ),
   );
   section.id = `policy-${name}`;
   return section;
@@ -207,7 +250,9 @@ function sources({ logs, skipped_lines: skipped, first_skipped: lines }) {
     number(log.requests),
     number(log.skipped_lines),
   ]);
-  const shown = lines.map((it) => h("li", {}, `${it.log}, line ${it.line}: ${it.reason}: `, h("code", {}, it.start)));
+  const shown = lines.map((it) =>
+    h("li", {}, `${it.log}, line ${it.line}: ${it.reason}: `, h("code", {}, it.start)),
+  );
   return card(
     "Logs",
     skipped > 0 ? `${counted(skipped, "unreadable line")} skipped` : "every line was read",
@@ -227,12 +272,28 @@ function headline({ requests, refused, queued, clients, clients_refused: refused
 
 /** @param {Replay} report */
 function showReport(report) {
-  const { requests, admitted, queued, refused, clients, clients_affected: affected, notes, policies } = report;
+  const {
+    requests,
+    admitted,
+    queued,
+    refused,
+    clients,
+    clients_affected: affected,
+    notes,
+    policies,
+  } = report;
   const period = `${utc(report.first_request, "short")} to ${utc(report.last_request, "short")} UTC`;
-  const unlimited = report.unlimited > 0 ? `${number(report.unlimited)} under no limit` : `from ${counted(clients, "client")}`;
+  const unlimited =
+    report.unlimited > 0
+      ? `${number(report.unlimited)} under no limit`
+      : `from ${counted(clients, "client")}`;
   const tiles = [
     tile("Requests", number(requests), unlimited),
-    tile("Admitted", number(admitted), share(admitted, requests) + (queued > 0 ? `; ${number(queued)} queued` : "")),
+    tile(
+      "Admitted",
+      number(admitted),
+      share(admitted, requests) + (queued > 0 ? `; ${number(queued)} queued` : ""),
+    ),
     tile("Refused", number(refused), share(refused, requests), refused > 0 ? "bad" : ""),
     tile("Clients affected", number(affected), `${share(affected, clients)} of all`),
   ];
@@ -242,12 +303,21 @@ function showReport(report) {
     {},
     h("p", { class: "lead" }, headline(report)),
     h("dl", { class: "tiles" }, ...tiles),
-    notes.length > 0 && h("ul", { class: "notes", "aria-label": "Notes" }, ...notes.map((it) => h("li", {}, it))),
-    card("Traffic", false, traffic("All requests", report, 190), policies.length > 1 && overview(policies)),
+    notes.length > 0 &&
+      h("ul", { class: "notes", "aria-label": "Notes" }, ...notes.map((it) => h("li", {}, it))),
+    card(
+      "Traffic",
+      false,
+      traffic("All requests", report, 190),
+      policies.length > 1 && overview(policies),
+    ),
     ...policies.map((policy) => policy.requests > 0 && policyCard(policy, isAlone)),
     sources(report),
   );
-  document.body.append(h("header", { class: "row apart" }, brand("replay"), h("p", { class: "soft" }, period)), content);
+  document.body.append(
+    h("header", { class: "row apart" }, brand("replay"), h("p", { class: "soft" }, period)),
+    content,
+  );
 }
 
 showReport(JSON.parse(document.getElementById("data")?.textContent ?? ""));

@@ -19,7 +19,7 @@ use std::{
 };
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use turnike::{Config, Limit, Turnike, file::Rate};
+use turnike::{Builder, Config, Limit, Turnike, file::Rate};
 
 use self::{
     log::{Log, Nanos, Reader},
@@ -29,7 +29,9 @@ use self::{
 };
 use crate::{
     error::{Context, Error, Result},
-    pages, terminal,
+    pages,
+    settings::ConfigArg,
+    terminal,
 };
 
 const DEFAULT_REORDER: Duration = Duration::from_mins(5);
@@ -48,9 +50,8 @@ pub(crate) struct Args {
     /// Access logs, in any order; `-` is standard input
     #[arg(value_name = "LOG", default_value = "-")]
     logs: Vec<PathBuf>,
-    /// The rules to try
-    #[arg(long, short, value_name = "FILE", default_value = "turnike.toml")]
-    config: PathBuf,
+    #[command(flatten)]
+    config: ConfigArg,
     /// Instead of a file: a sliding window for each client, such as 100/1m. May be repeated
     #[arg(long, value_name = "RATE", conflicts_with = "config")]
     limit: Vec<Rate>,
@@ -72,13 +73,7 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: &Args) -> Result {
-    let rules = if args.limit.is_empty() {
-        Turnike::from_file(&args.config)?
-    } else {
-        let limits = args.limit.iter().map(|rate| Limit::sliding(rate.count, rate.period));
-        Turnike::builder().global(limits).trusted_proxies(&args.trusted_proxy)
-    };
-    let turnike = rules.in_memory().build()?;
+    let turnike = args.rules()?.in_memory().build()?;
     args.check(&turnike)?;
 
     let mut report = replay(args, &turnike)?;
@@ -131,6 +126,19 @@ fn replay(args: &Args, turnike: &Turnike) -> Result<Report> {
 }
 
 impl Args {
+    fn rules(&self) -> Result<Builder> {
+        if !self.limit.is_empty() {
+            let limits = self.limit.iter().map(|rate| Limit::sliding(rate.count, rate.period));
+            return Ok(Turnike::builder().global(limits).trusted_proxies(&self.trusted_proxy));
+        }
+        let path = &self.config.path;
+        if !path.exists() {
+            let fix = "name the rules with --config, or try a limit with --limit 100/1m";
+            return Err(Error::Failed(format!("{} does not exist: {fix}", path.display())));
+        }
+        Ok(Turnike::from_file(path)?)
+    }
+
     fn check(&self, turnike: &Turnike) -> Result {
         if let Some(path) = self.html.as_ref().filter(|path| is_log(path, turnike)) {
             let path = path.display();

@@ -1,5 +1,7 @@
 import assert from "node:assert/strict";
 import { createHmac } from "node:crypto";
+import { once } from "node:events";
+import { createServer } from "node:net";
 import { test } from "node:test";
 import { MARKUP, assertSound, figure, open, serve } from "./support.js";
 
@@ -18,10 +20,11 @@ test("an empty dashboard says what to do, and fills as requests come", async (t)
   const turnike = await serve(t, RULES);
   const page = await open(t, turnike.url);
   await page.getByRole("heading", { name: "No requests yet" }).waitFor();
+  await page.getByText("curl -i http://127.0.0.1:").waitFor();
   await page.getByText("Nobody has been refused").waitFor();
   assert.equal(await figure(page, "Store").innerText(), "Memory");
   const rules = await region(page, "Rules in force").innerText();
-  assert.match(rules, /fixed 3\/1h per caller[^]*GET \/export\s+(Policies\s+)?exports\n[^]*exempt/);
+  assert.match(rules, /fixed 3\/1h per caller[^]*GET \/export\s+exports\n[^]*exempt/);
   await assertSound(page);
 
   await turnike.send(8);
@@ -49,7 +52,10 @@ test("the charts show what happened before the page was opened, per second", asy
     bars.push(await region(page, "global").locator("figcaption b").allInnerTexts());
   }
   // A bar is two seconds wide.
-  assert.deepEqual([0, 1].map((series) => 2 * sum(bars.map((bar) => Number(bar[series])))), [3, 8]);
+  assert.deepEqual(
+    [0, 1].map((series) => 2 * sum(bars.map((bar) => Number(bar[series])))),
+    [3, 8],
+  );
 });
 
 test("the keyboard resets a client, and a refresh does not take the focus", async (t) => {
@@ -74,7 +80,10 @@ test("waiters are shown, and any client can be looked up", async (t) => {
   const page = await open(t, turnike.url);
   await region(page, "exports").getByText("2 waiting").waitFor();
   assert.equal(await figure(page, "Waiting in queues").innerText(), "2");
-  for (const [client, answer] of [["300.1", "a client is an IP address"], ["127.0.0.1", "2 queued"]]) {
+  for (const [client, answer] of [
+    ["300.1", "a client is an IP address"],
+    ["127.0.0.1", "2 queued"],
+  ]) {
     await page.getByRole("searchbox").fill(client);
     await page.keyboard.press("Enter");
     await page.getByText(answer).waitFor();
@@ -87,8 +96,12 @@ test("markup and escapes in a client's id stay text, and it can still be reset",
   const secret = "a-secret-that-is-long-enough-for-hs256";
   const turnike = await serve(t, `${RULES}[serve.jwt]\nsecret_env = "SECRET"`, { SECRET: secret });
   const claims = { sub: `${MARKUP}&a=#\x1b[2J\u202e`, exp: Math.floor(Date.now() / 1000) + 3600 };
-  const signed = [{ alg: "HS256", typ: "JWT" }, claims].map((it) => Buffer.from(JSON.stringify(it)).toString("base64url")).join(".");
-  const headers = { authorization: `Bearer ${signed}.${createHmac("sha256", secret).update(signed).digest("base64url")}` };
+  const signed = [{ alg: "HS256", typ: "JWT" }, claims]
+    .map((it) => Buffer.from(JSON.stringify(it)).toString("base64url"))
+    .join(".");
+  const headers = {
+    authorization: `Bearer ${signed}.${createHmac("sha256", secret).update(signed).digest("base64url")}`,
+  };
   await turnike.send(4, "/", { headers });
   const page = await open(t, turnike.url);
   await page.getByText(`user:${MARKUP}&a=#\\u{1b}[2J\\u{202e}`).waitFor();
@@ -129,4 +142,20 @@ test("reloads, failed ones, and a server that has gone are all told", async (t) 
   turnike.stop();
   await page.getByRole("alert").getByText("These figures are from").waitFor();
   assert(await page.getByText("fixed 7/1h").isVisible());
+});
+
+test("a store that does not answer is told", async (t) => {
+  const store = createServer((socket) => socket.destroy()).listen(0, "127.0.0.1");
+  await once(store, "listening");
+  t.after(() => store.close());
+  const turnike = await serve(
+    t,
+    `${RULES}[store]\nredis = "redis://:hunter2@127.0.0.1:${store.address().port}"`,
+  );
+  await turnike.send(4);
+  const page = await open(t, turnike.url);
+  await page.getByRole("alert").getByText("Redis is not answering").waitFor();
+  assert.equal(await figure(page, "Store").innerText(), "Redis is down");
+  await page.getByRole("row", { name: "127.0.0.1" }).waitFor();
+  assert(!(await page.content()).includes("hunter2"));
 });

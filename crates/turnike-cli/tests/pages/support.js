@@ -36,7 +36,10 @@ export async function open(t, url, options = {}) {
   t.after(() => page.close());
   page.faults = [];
   page.on("pageerror", (error) => page.faults.push(error.message));
-  page.on("console", (line) => /Content Security/.test(line.text()) && page.faults.push(line.text()));
+  page.on(
+    "console",
+    (line) => /Content Security/.test(line.text()) && page.faults.push(line.text()),
+  );
   page.on("request", (request) => request.url().startsWith(url) || page.faults.push(request.url()));
   await page.goto(url);
   return page;
@@ -45,11 +48,18 @@ export async function open(t, url, options = {}) {
 /** No faults, no sideways scrolling and nothing that axe objects to, in each look. */
 export async function assertSound(page) {
   await page.evaluate(axe.source);
-  for (const [colorScheme, width] of [["light", 1200], ["dark", 340]]) {
+  for (const [colorScheme, width] of [
+    ["light", 1200],
+    ["dark", 340],
+  ]) {
     await page.emulateMedia({ colorScheme });
     await page.setViewportSize({ width, height: 800 });
     const { violations } = await page.evaluate("axe.run()");
-    assert.deepEqual(violations.map((it) => `${it.id}: ${it.nodes[0].html}`), [], colorScheme);
+    assert.deepEqual(
+      violations.map((it) => `${it.id}: ${it.nodes[0].html}`),
+      [],
+      colorScheme,
+    );
     assert.equal(await page.evaluate("document.documentElement.scrollWidth"), width);
     const background = await page.evaluate("getComputedStyle(document.body).backgroundColor");
     assert.equal(background.match(/\d+/)[0] < 128, colorScheme === "dark");
@@ -57,12 +67,15 @@ export async function assertSound(page) {
   assert.deepEqual(page.faults, []);
 }
 
-export const figure = (page, name) => page.locator(".tile", { has: page.getByText(name, { exact: true }) }).locator(".figure");
+export const figure = (page, name) =>
+  page.locator(".tile", { has: page.getByText(name, { exact: true }) }).locator(".figure");
 
 /** Replays `log` and gives the address of the page, and the JSON report. */
 export function replay(t, rules, log) {
   const cwd = folder(t, { "turnike.toml": rules, "access.log": log });
-  const json = execFileSync(TURNIKE, ["replay", "access.log", "--json", "--html", "out.html"], { cwd });
+  const json = execFileSync(TURNIKE, ["replay", "access.log", "--json", "--html", "out.html"], {
+    cwd,
+  });
   return { url: pathToFileURL(join(cwd, "out.html")).href, report: JSON.parse(json) };
 }
 
@@ -72,7 +85,11 @@ export async function serve(t, rules, env = {}) {
   await once(upstream, "listening");
   const cwd = folder(t, { "turnike.toml": rules });
   const options = `--listen 127.0.0.1:0 --admin 127.0.0.1:0 --log-format json --workers 1 --upstream http://127.0.0.1:${upstream.address().port}`;
-  const server = spawn(TURNIKE, ["serve", ...options.split(" ")], { cwd, env, stdio: ["ignore", "ignore", "pipe"] });
+  const server = spawn(TURNIKE, ["serve", ...options.split(" ")], {
+    cwd,
+    env,
+    stdio: ["ignore", "ignore", "pipe"],
+  });
   const stop = () => server.kill("SIGKILL");
   t.after(() => (stop(), upstream.close()));
   const { address, admin } = await new Promise((resolve, reject) => {

@@ -21,7 +21,8 @@ fn how_a_file_was_saved_changes_no_result() {
     let [head, tail] = [head, tail].map(|hits| log(hits, Hit::combined));
     let mut zones = [0, 330, -480, 765].into_iter().cycle();
     let utf16 = format!("\u{feff}{clean}").encode_utf16().flat_map(u16::to_le_bytes).collect();
-    let variants: [(&str, Vec<u8>); 12] = [
+    let variants: [(&str, Vec<u8>); 13] = [
+        ("CR", clean.replace('\n', "\r").into()),
         ("CRLF", clean.replace('\n', "\r\n").into()),
         ("BOMs", format!("\u{feff}{head}\u{feff}{tail}").into()),
         ("UTF-16", utf16),

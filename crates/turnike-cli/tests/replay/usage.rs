@@ -1,5 +1,7 @@
 //! The command line, and the report that a terminal gets.
 
+use std::net::TcpListener;
+
 use serde_json::Value;
 
 use crate::support::{Folder, Hit, global, gzip, hit, log};
@@ -48,6 +50,23 @@ fn standard_input_is_read_plain_or_in_gzip() {
         let report: Value = serde_json::from_slice(&folder.pipe(args, &input).stdout).unwrap();
         assert_eq!(report["refused"], 1000);
     }
+}
+
+#[test]
+fn the_file_s_store_and_secrets_are_not_needed() {
+    let redis = TcpListener::bind("127.0.0.1:0").unwrap();
+    redis.set_nonblocking(true).unwrap();
+    for section in [
+        format!(
+            "[store]\nredis = \"redis://{}\"\non_error = \"deny\"",
+            redis.local_addr().unwrap()
+        ),
+        "[store]\nredis_env = \"NOT_SET\"\n[serve.jwt]\nsecret_env = \"NOT_SET\"".to_owned(),
+    ] {
+        let folder = Folder::new(&(global(r#"fixed = "200/1m""#) + &section)).with("log", lines());
+        assert_eq!(folder.json("log")["refused"], 1000);
+    }
+    assert!(redis.accept().is_err());
 }
 
 #[test]

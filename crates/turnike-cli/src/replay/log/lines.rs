@@ -12,6 +12,8 @@ const BOM: &[u8] = "\u{feff}".as_bytes();
 pub(super) struct Lines {
     input: BufReader<Box<dyn Read>>,
     line: Vec<u8>,
+    /// The last line ended in a carriage return, to which a line feed may belong.
+    is_after_return: bool,
     number: u64,
 }
 
@@ -32,20 +34,24 @@ impl Lines {
             if is_gzip { Box::new(MultiGzDecoder::new(input)) } else { Box::new(input) };
         let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes);
         let input = BufReader::with_capacity(MAX_LINE, Box::new(text) as Box<dyn Read>);
-        Ok(Self { input, line: Vec::new(), number: 0 })
+        Ok(Self { input, line: Vec::new(), is_after_return: false, number: 0 })
     }
 
     pub(super) fn next(&mut self) -> io::Result<Option<Line<'_>>> {
         self.line.clear();
+        if self.is_after_return && self.input.fill_buf()?.starts_with(b"\n") {
+            self.input.consume(1);
+        }
         loop {
             let buffered = self.input.fill_buf()?;
             if buffered.is_empty() && self.line.is_empty() {
                 return Ok(None);
             }
-            let end = memchr::memchr(b'\n', buffered);
+            let end = memchr::memchr2(b'\n', b'\r', buffered);
+            self.is_after_return = end.is_some_and(|end| buffered[end] == b'\r');
             let length = end.unwrap_or(buffered.len());
-            // Room for a carriage return, and for one byte that shows there was more.
-            let room = MAX_LINE + 2 - self.line.len();
+            // One byte more shows that the line is too long.
+            let room = MAX_LINE + 1 - self.line.len();
             self.line.extend_from_slice(&buffered[..length.min(room)]);
             self.input.consume(length + usize::from(end.is_some()));
             if end.is_some() || length == 0 {
@@ -53,10 +59,9 @@ impl Lines {
             }
         }
         self.number += 1;
-        let text = self.line.strip_suffix(b"\r").unwrap_or(&self.line);
-        let is_too_long = text.len() > MAX_LINE;
+        let is_too_long = self.line.len() > MAX_LINE;
         // Files that were joined keep their marks.
-        let text = text.strip_prefix(BOM).unwrap_or(text).trim_ascii();
+        let text = self.line.strip_prefix(BOM).unwrap_or(&self.line).trim_ascii();
         Ok(Some(Line { number: self.number, text, is_too_long }))
     }
 }
