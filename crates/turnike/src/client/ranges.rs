@@ -45,12 +45,16 @@ impl<T: Copy + Eq> Ranges<T> {
     /// `address` must be canonical: IPv4 rather than IPv4-mapped.
     #[inline]
     pub(crate) fn get(&self, address: IpAddr) -> Option<T> {
+        if self.is_empty() {
+            return None;
+        }
         match address {
             IpAddr::V4(v4) => find(&self.v4, v4.to_bits()),
             IpAddr::V6(v6) => find(&self.v6, v6.to_bits()),
         }
     }
 
+    #[inline]
     pub(crate) fn is_empty(&self) -> bool {
         self.v4.is_empty() && self.v6.is_empty()
     }

@@ -105,6 +105,7 @@ impl<'r, 'q, 'a> Selection<'r, 'q, 'a> {
         });
     }
 
+    #[inline(always)]
     fn add_reading(&mut self, reading: &Match<'_>) {
         let rules = self.rules;
         let route = reading.route().map(|route| &rules.routes[route]);
@@ -139,10 +140,35 @@ impl<'r, 'q, 'a> Selection<'r, 'q, 'a> {
         for &tag in &policy.choice(self.subject.tier).limits {
             let limit = &rules.limits[tag];
             let cost = if limit.limit.weighted { self.cost(route) } else { 1 };
-            self.add_want(tag, self.key(limit, route, reading, Line::First), cost);
-            if limit.parts.iter().any(|part| matches!(part, Part::Header(_))) {
-                self.add_want(tag, self.key(limit, route, reading, Line::Last), cost);
+            let is_apart = self.is_preflight && Some(index) != rules.preflight;
+            match &*limit.parts {
+                [only @ (Part::Caller | Part::Ip)] if !is_apart => {
+                    self.add_want(tag, self.part(only, route, reading, Line::First), cost);
+                }
+                parts => self.add_by_parts(tag, parts, is_apart, cost, route, reading),
             }
+        }
+    }
+
+    #[inline(never)]
+    fn add_by_parts(
+        &mut self,
+        tag: usize,
+        parts: &[Part],
+        is_apart: bool,
+        cost: u64,
+        route: Option<&BoundRoute>,
+        reading: &Match<'_>,
+    ) {
+        let has_header = parts.iter().any(|part| matches!(part, Part::Header(_)));
+        for line in [Line::First].into_iter().chain(has_header.then_some(Line::Last)) {
+            let keys = parts.iter().map(|part| self.part(part, route, reading, line));
+            // One more part, which no limit has beside others, sets a preflight's budget apart.
+            let keys: Option<SmallVec<[Key; 4]>> =
+                keys.chain(is_apart.then_some(Some(Key::EVERYONE))).collect();
+            let key = keys
+                .map(|keys| if let [only] = *keys { only } else { self.rules.keys.combine(&keys) });
+            self.add_want(tag, key, cost);
         }
     }
 
@@ -160,10 +186,15 @@ impl<'r, 'q, 'a> Selection<'r, 'q, 'a> {
             return;
         }
         self.needs_receipts |= self.is_refundable(limit);
-        // In the engine's locking order, which spares it the sorting.
-        let place = self.wants.iter().take_while(|want| want.counter <= counter).count();
-        self.wants.insert(place, Want { counter, key, cost });
-        self.tags.insert(place, tag);
+        self.wants.push(Want { counter, key, cost });
+        self.tags.push(tag);
+        // Into the engine's locking order, which its short cut needs.
+        for last in (1..self.wants.len()).rev() {
+            if self.wants[last - 1].counter > self.wants[last].counter {
+                self.wants.swap(last - 1, last);
+                self.tags.swap(last - 1, last);
+            }
+        }
     }
 
     fn cost(&self, route: Option<&BoundRoute>) -> u64 {
@@ -178,24 +209,6 @@ impl<'r, 'q, 'a> Selection<'r, 'q, 'a> {
 
     /// `None` if it takes the client's address and there is none.
     #[inline(always)]
-    fn key(
-        &self,
-        limit: &BoundLimit,
-        route: Option<&BoundRoute>,
-        reading: &Match<'_>,
-        line: Line,
-    ) -> Option<Key> {
-        let is_apart = self.is_preflight && Some(limit.policy) != self.rules.preflight;
-        if let ([only], false) = (&*limit.parts, is_apart) {
-            return self.part(only, route, reading, line);
-        }
-        let parts = limit.parts.iter().map(|part| self.part(part, route, reading, line));
-        // One more part, which no limit has beside others, sets a preflight's budget apart.
-        let parts = parts.chain(is_apart.then_some(Some(Key::EVERYONE)));
-        Some(self.rules.keys.combine(&parts.collect::<Option<SmallVec<[Key; 4]>>>()?))
-    }
-
-    #[inline]
     fn part(
         &self,
         part: &Part,
@@ -203,29 +216,42 @@ impl<'r, 'q, 'a> Selection<'r, 'q, 'a> {
         reading: &Match<'_>,
         line: Line,
     ) -> Option<Key> {
-        let (keys, caller) = (&self.rules.keys, self.subject.caller.as_ref());
-        let text = |bytes: &[u8]| (!bytes.is_empty()).then(|| keys.bytes(Kind::Text, bytes));
+        let keys = &self.rules.keys;
         let own = match part {
-            Part::Caller => caller.map(|caller| caller.key(keys)),
+            Part::Caller => self.subject.caller.as_ref().map(|caller| caller.key(keys)),
             Part::Ip => None,
+            _ => self.value(part, route, reading, line),
+        };
+        own.or_else(|| Some(keys.address(self.subject.address()?)))
+    }
+
+    #[inline(never)]
+    fn value(
+        &self,
+        part: &Part,
+        route: Option<&BoundRoute>,
+        reading: &Match<'_>,
+        line: Line,
+    ) -> Option<Key> {
+        let text =
+            |bytes: &[u8]| (!bytes.is_empty()).then(|| self.rules.keys.bytes(Kind::Text, bytes));
+        match part {
+            Part::Caller | Part::Ip => None,
             Part::Everyone => Some(Key::EVERYONE),
-            Part::Route => route.and_then(|route| text(route.name.as_bytes())),
-            Part::Attr(name) => caller.and_then(|caller| text(caller.attr_value(name)?.as_bytes())),
+            Part::Route => text(route?.name.as_bytes()),
+            Part::Attr(name) => text(self.subject.caller.as_ref()?.attr_value(name)?.as_bytes()),
             Part::Header(name) => {
                 let mut lines = self.head.headers().get_all(name).into_iter();
                 let value = match line {
                     Line::First => lines.next(),
                     Line::Last => lines.next_back(),
                 };
-                value.and_then(|value| text(value.as_bytes().trim_ascii()))
+                text(value?.as_bytes().trim_ascii())
             }
             Part::Param(name) => {
-                let index =
-                    route.and_then(|route| route.params.iter().position(|param| param == name));
-                index.and_then(|index| text(&reading.param(index)?))
+                text(&reading.param(route?.params.iter().position(|param| param == name)?)?)
             }
-            Part::Key(hook) => hook.0(self.head).and_then(|key| text(key.as_bytes())),
-        };
-        own.or_else(|| Some(keys.address(self.subject.address()?)))
+            Part::Key(hook) => text(hook.0(self.head)?.as_bytes()),
+        }
     }
 }

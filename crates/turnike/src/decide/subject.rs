@@ -18,7 +18,7 @@ pub(crate) struct Subject<'a> {
 }
 
 impl<'a> Subject<'a> {
-    #[inline]
+    #[inline(always)]
     pub(super) fn of(rules: &Rules, hooks: &Hooks, head: &RequestHead<'a>) -> Self {
         let origin = head.peer().map(|peer| rules.clients.origin(peer, head.headers()));
         let identified = hooks.identify.as_ref().and_then(|identify| identify(head));

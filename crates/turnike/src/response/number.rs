@@ -40,17 +40,26 @@ struct Large {
     recent: [Option<(u64, HeaderValue)>; RECENT],
 }
 
-#[inline]
+#[inline(always)]
 pub(super) fn header_value(number: u64) -> HeaderValue {
-    match usize::try_from(number) {
-        Ok(small @ ..SMALL) => {
-            let (end, width) = (4 * small + 4, small.checked_ilog10().unwrap_or(0) as usize + 1);
-            HeaderValue::from_static(&DIGITS[end - width..end])
-        }
-        _ => LARGE
-            .try_with(|large| large.borrow_mut().value(number))
-            .unwrap_or_else(|_| number.into()),
+    match number {
+        ..10 => small::<1>(number),
+        10..100 => small::<2>(number),
+        100..1000 => small::<3>(number),
+        1000..10_000 => small::<4>(number),
+        _ => large(number),
     }
+}
+
+/// With a known width, checking the digits takes no loop.
+#[inline(always)]
+fn small<const WIDTH: usize>(number: u64) -> HeaderValue {
+    let end = 4 * number as usize + 4;
+    HeaderValue::from_static(&DIGITS[end - WIDTH..end])
+}
+
+fn large(number: u64) -> HeaderValue {
+    LARGE.try_with(|large| large.borrow_mut().value(number)).unwrap_or_else(|_| number.into())
 }
 
 impl Large {
@@ -62,6 +71,7 @@ impl Large {
         }
     }
 
+    #[inline(never)]
     fn write(&mut self, number: u64) -> HeaderValue {
         let mut buffer = itoa::Buffer::new();
         let digits = buffer.format(number).as_bytes();
