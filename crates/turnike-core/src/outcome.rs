@@ -39,7 +39,8 @@ impl Quota {
 
     /// The one with fewer permits left, then with the later reset.
     #[inline]
-    pub(crate) fn tighter(self, other: Self) -> Self {
+    #[must_use]
+    pub fn tighter(self, other: Self) -> Self {
         // Field by field: copying a whole quota that was just written would stall.
         let is_other = (other.remaining, self.reset_in) < (self.remaining, other.reset_in);
         let pick = |own, others| if is_other { others } else { own };

@@ -184,15 +184,33 @@ impl<R> Queue<R> {
         self.make_due((counter.id(), key), now);
     }
 
-    /// Applies changed terms to every line, and has each decided again.
+    /// Applies a changed order or `max_wait` to every line, and has each decided again.
     pub(crate) fn review(&mut self, now: Nanos) {
         for id in self.lines.keys().copied().collect::<Vec<_>>() {
             let Some(line) = self.lines.get_mut(&id) else { continue };
             let terms = line.counter.terms();
             line.order = terms.order;
+            for ticket in line.members.keys().copied().collect::<Vec<_>>() {
+                self.hasten(ticket, |waiter| (waiter.since + terms.max_wait).max(now));
+            }
             self.make_due(id, now);
-            self.evict_down_to(id, terms.queue, now);
         }
+    }
+
+    /// Evicts the waiters that a shortened queue has no room for.
+    pub(crate) fn trim(&mut self, now: Nanos) {
+        let lengths = self.lines.iter().map(|(id, line)| (*id, line.counter.terms().queue));
+        for (id, permits) in lengths.collect::<Vec<_>>() {
+            self.evict_down_to(id, permits, now);
+        }
+    }
+
+    /// Brings a waiter's deadline forward.
+    fn hasten(&mut self, ticket: Ticket, deadline: impl FnOnce(&mut Waiter<R>) -> Nanos) {
+        let Some(waiter) = self.waiters.get_mut(&ticket) else { return };
+        self.timers.remove(&(waiter.deadline, Event::Deadline(ticket)));
+        waiter.deadline = deadline(waiter).min(waiter.deadline);
+        self.timers.insert((waiter.deadline, Event::Deadline(ticket)));
     }
 
     /// The next request that is due to be decided again, and its standing in that decision.
@@ -263,10 +281,10 @@ impl<R> Queue<R> {
         while let Some(line) = self.lines.get(&id).filter(|line| line.permits > permits) {
             let Some(ticket) = line.tail() else { return };
             self.unseat(ticket, now);
-            let Some(waiter) = self.waiters.get_mut(&ticket) else { return };
-            self.timers.remove(&(waiter.deadline, Event::Deadline(ticket)));
-            (waiter.deadline, waiter.is_evicted) = (now, true);
-            self.timers.insert((now, Event::Deadline(ticket)));
+            self.hasten(ticket, |waiter| {
+                waiter.is_evicted = true;
+                now
+            });
         }
     }
 

@@ -52,7 +52,7 @@ impl Decision {
         Self(Arc::new(Facts {
             address: subject.address(),
             caller: subject.caller.as_ref().map(|caller| caller.id().to_owned()),
-            tier: rules.tiers.name(subject.tier).to_owned(),
+            tier: rules.tiers.name(subject.placement.tier).to_owned(),
             quota,
             receipts,
             outer: head.extensions().get().cloned(),
@@ -76,7 +76,7 @@ impl Decision {
 
     /// The rate limit with the fewest permits left; `None` if no rate limit applied.
     pub fn quota(&self) -> Option<Quota> {
-        self.layers().filter_map(|facts| facts.quota).min_by_key(Quota::remaining)
+        self.layers().filter_map(|facts| facts.quota).reduce(Quota::tighter)
     }
 
     /// Replaces the cost that [weighted](crate::Limit::weighted) limits were charged with the true

@@ -37,10 +37,14 @@ pub struct Rule {
 }
 
 impl Rule {
-    /// Whether a whole quota comes back so fast that the lag of a coarse clock would show.
+    /// The time in which a whole quota comes back.
+    pub(crate) fn turnover(&self) -> Nanos {
+        (u128::from(self.period) * u128::from(self.capacity) / u128::from(self.count)) as Nanos
+    }
+
+    /// Whether that is so fast that the lag of a coarse clock would show.
     pub(crate) fn needs_precise_clock(&self) -> bool {
-        let turnover = u128::from(self.period) * u128::from(self.capacity) / u128::from(self.count);
-        self.algorithm != Algorithm::Concurrency && turnover < SECOND.as_nanos()
+        self.algorithm != Algorithm::Concurrency && u128::from(self.turnover()) < SECOND.as_nanos()
     }
 }
 

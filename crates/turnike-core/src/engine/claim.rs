@@ -116,6 +116,11 @@ impl<C: Borrow<Counter>> Claim<C> {
         self.counter.borrow()
     }
 
+    /// What is claimed.
+    pub fn want(&self) -> super::Want<'_> {
+        super::Want { counter: self.counter(), key: self.key, cost: self.cost }
+    }
+
     /// After a refusal: the claim that the refusal's retry time and quota come from.
     pub fn longest_blocker(claims: &[Self]) -> Option<&Self> {
         super::blocker::longest(claims).map(|(claim, _)| claim)

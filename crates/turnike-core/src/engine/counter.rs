@@ -3,7 +3,7 @@
 use std::{
     sync::{
         Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
     },
     time::Duration,
 };
@@ -13,6 +13,7 @@ use parking_lot::Mutex;
 use super::Core;
 use crate::{
     Algorithm, Stats, WaitTimes,
+    clock::Nanos,
     key::{Halves, Key},
     memory::{Backlog, Change, Shard, Spot, Table},
     store::{Amendment, Charge},
@@ -32,10 +33,13 @@ struct Inner {
     /// Under a shared store it follows the store, to go on from there in an outage.
     table: Arc<Table>,
     is_concurrency: bool,
+    /// See [`Rule::turnover`](crate::store::Rule::turnover).
+    turnover: AtomicU64,
     needs_precise_clock: AtomicBool,
     is_shared: AtomicBool,
+    /// Until when memory may hold usage from an outage.
+    alone_until: AtomicU64,
     identity: Arc<str>,
-
     waits: Mutex<WaitTimes>,
     core: Arc<Core>,
 }
@@ -49,10 +53,11 @@ impl Counter {
             id: core.next_number(),
             table,
             is_concurrency,
+            turnover: AtomicU64::new(terms.rule.turnover()),
             needs_precise_clock: AtomicBool::new(terms.rule.needs_precise_clock()),
             is_shared: AtomicBool::new(core.store.is_some() && !terms.local),
+            alone_until: AtomicU64::new(0),
             identity,
-
             waits: Mutex::default(),
             core,
         }))
@@ -64,18 +69,19 @@ impl Counter {
     }
 
     /// Whether `terms` have this counter's algorithm and period, and so can replace its own.
-    pub fn accepts(&self, terms: &Terms) -> bool {
+    pub(crate) fn accepts(&self, terms: &Terms) -> bool {
         let current = self.terms().rule;
         (current.algorithm, current.period) == (terms.rule.algorithm, terms.rule.period)
     }
 
-    /// Applies new terms and keeps the usage. Terms that it does not [accept](Self::accepts) are
+    /// Applies new terms and keeps the usage. Terms of another algorithm or period are
     /// ignored. Waiters follow at the next [`Engine::review`](super::Engine::review).
     pub fn set_terms(&self, terms: Terms) {
         if !self.accepts(&terms) {
             return;
         }
         self.0.table.set_terms(terms, self.core().clock.precise());
+        self.0.turnover.store(terms.rule.turnover(), Relaxed);
         self.0.needs_precise_clock.store(terms.rule.needs_precise_clock(), Relaxed);
         self.0.is_shared.store(self.core().store.is_some() && !terms.local, Relaxed);
     }
@@ -124,6 +130,17 @@ impl Counter {
     #[inline]
     pub(super) fn is_shared(&self) -> bool {
         self.0.is_shared.load(Relaxed)
+    }
+
+    pub(super) fn note_counting_alone(&self, now: Nanos) {
+        // Renewed only now and then, since every request of an outage comes here.
+        if self.0.alone_until.load(Relaxed) < now + self.0.turnover.load(Relaxed) {
+            self.0.alone_until.store(now + 2 * self.0.turnover.load(Relaxed), Relaxed);
+        }
+    }
+
+    pub(super) fn has_counted_alone(&self, now: Nanos) -> bool {
+        now < self.0.alone_until.load(Relaxed)
     }
 
     pub(super) fn charge(&self, terms: &Terms, key: Key, cost: u64) -> Charge {

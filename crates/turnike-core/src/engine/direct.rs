@@ -95,7 +95,7 @@ impl Engine {
 
 /// A cost against one key of one counter: a [`Claim`](super::Claim) without room for the details
 /// of a decision.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Want<'a> {
     /// The counter.
     pub counter: &'a Counter,

@@ -2,26 +2,33 @@
 
 use std::collections::HashMap;
 
-use crate::{Limit, clock::MICROSECOND, terms::Terms};
+use crate::{Algorithm, Limit};
 
-/// Names limits by their policy, tier, algorithm, period and `per`, and twins by their order.
+/// Names each of a policy's limits by the policy and its own tier, algorithm, period and `per`.
+/// Twins are numbered in order, those in shadow last, so that adding one renames no enforced limit.
+///
 /// Shared stores derive their keys from these names, so the spelling is part of the stored format.
-#[derive(Debug, Default)]
-pub struct Identities {
-    seen: HashMap<String, usize>,
+pub fn identities<'a>(policy: &str, limits: impl IntoIterator<Item = &'a Limit>) -> Vec<String> {
+    let (mut names, is_shadow): (Vec<_>, Vec<_>) =
+        limits.into_iter().map(|limit| (name(policy, limit), limit.shadow)).unzip();
+    let mut order = Vec::from_iter(0..names.len());
+    order.sort_by_key(|&index| is_shadow[index]);
+    let mut twins = HashMap::new();
+    for index in order {
+        let number = twins.entry(names[index].clone()).or_insert(0);
+        *number += 1;
+        names[index] += &format!("#{number}");
+    }
+    names
 }
 
-impl Identities {
-    /// The identity of the next limit of `policy`.
-    pub fn next(&mut self, policy: &str, limit: &Limit, terms: &Terms) -> String {
-        let mut identity = format!("{}/{}", terms.rule.algorithm, terms.rule.period / MICROSECOND);
-        let names = [policy.to_owned(), limit.tier.clone().unwrap_or_default()];
-        // Lengths keep one name from imitating two.
-        for name in names.into_iter().chain(limit.per.iter().map(ToString::to_string)) {
-            identity += &format!("/{}:{name}", name.len());
-        }
-        let twins = self.seen.entry(identity.clone()).or_default();
-        *twins += 1;
-        format!("{identity}#{twins}")
+fn name(policy: &str, limit: &Limit) -> String {
+    let algorithm = limit.algorithm.map_or("unlimited", Algorithm::name);
+    let mut name = format!("{algorithm}/{}", limit.period.as_nanos().div_ceil(1000));
+    let parts = [policy.to_owned(), limit.tier.clone().unwrap_or_default()];
+    // Lengths keep one part from imitating two.
+    for part in parts.into_iter().chain(limit.per.iter().map(ToString::to_string)) {
+        name += &format!("/{}:{part}", part.len());
     }
+    name
 }

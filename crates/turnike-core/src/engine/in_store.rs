@@ -117,15 +117,17 @@ impl Core {
             let is_charged = is_admitted && reading.room == Room::Now;
             let spot = counter.table().spot(key);
             let mut shard = counter.table().lock(spot);
-            let change = if counter.is_concurrency() {
-                Change::Amend(Amendment::Add, if is_charged { *cost } else { 0 })
-            } else {
-                Change::Adopt {
-                    used: found.limit.saturating_sub(reading.remaining),
-                    reset_in: reading.reset_in,
-                }
-            };
-            shard.change(spot, now, change);
+            // After an outage, memory has usage that the store never heard of, and that must still
+            // count in the next one.
+            let knows_more = counter.has_counted_alone(now);
+            if is_charged && (knows_more || counter.is_concurrency()) {
+                shard.change(spot, now, Change::Amend(Amendment::Add, *cost));
+            }
+            if !counter.is_concurrency() {
+                let (used, reset_in) =
+                    (found.limit.saturating_sub(reading.remaining), reading.reset_in);
+                shard.change(spot, now, Change::Adopt { used, reset_in, only_if_more: knows_more });
+            }
             if is_admitted {
                 shard.count(is_charged);
             }
@@ -146,6 +148,8 @@ impl Core {
     ) -> Option<bool> {
         let on_error = self.settings.lock().on_error;
         if on_error == OnError::Local {
+            let now = self.clock.precise();
+            claims.iter().for_each(|claim| claim.counter().note_counting_alone(now));
             return Some(self.decide_in_memory(claims, place, commit));
         }
         claims.iter_mut().for_each(|claim| claim.found.limit = 0);

@@ -35,7 +35,7 @@ pub use counter::Counter;
 pub use direct::Want;
 pub use grant::Grant;
 pub(crate) use hold::{Hold, Holds};
-pub use identity::Identities;
+pub use identity::identities;
 pub(crate) use in_memory::sort_for_locking;
 pub use pending::{Decided, Pending};
 use waiting::Request;
@@ -58,7 +58,7 @@ pub use crate::{
 pub const DEFAULT_MAX_KEYS: usize = 1_000_000;
 
 /// How many requests may wait in all of an engine's queues together, unless told otherwise.
-pub const DEFAULT_MAX_WAITERS: usize = 100_000;
+const DEFAULT_MAX_WAITERS: usize = 100_000;
 
 /// Checks a value for [`Options::max_keys`].
 pub fn check_max_keys(max_keys: usize) -> Result<(), LimitError> {

@@ -2,7 +2,7 @@
 //!
 //! Decisions, wakers and stores are all called with the queue unlocked.
 
-use std::{borrow::Borrow, sync::Arc};
+use std::{borrow::Borrow, cell::Cell, ptr, sync::Arc};
 
 use super::{
     Claim, Core, Counter, Decided, Grant, Outcome, Patience, Pending, Place, blocker,
@@ -129,12 +129,15 @@ impl Core {
 
     /// Gives every request that is due its turn, and sets the alarm for the next one.
     fn serve(&self) {
+        // A turn can give permits back, which pokes a line. The loop that is already running here
+        // will come to that; a loop inside it for each waiter would overflow the stack.
+        let Some(serving) = Serving::begin(self) else { return };
         loop {
             let mut queue = self.waiting.queue.lock();
             let now = self.clock.precise();
             let Some((mut request, place)) = queue.next_turn(now) else {
                 let next = queue.next_event();
-                drop(queue);
+                drop((queue, serving));
                 return next.into_iter().for_each(|at| self.clock.set_alarm(at, self.me.clone()));
             };
             drop(queue);
@@ -168,7 +171,33 @@ impl Core {
         queue.review(now);
         drop(queue);
         outdated.into_iter().for_each(|request| request.finish(|_| Decided::Outdated));
+        // Whoever the new terms have room for goes before a shorter queue evicts anyone.
         self.serve();
+        self.waiting.queue.lock().trim(self.clock.precise());
+        self.serve();
+    }
+}
+
+thread_local! {
+    /// The address of the engine whose queue this thread is serving.
+    static SERVING: Cell<usize> = const { Cell::new(0) };
+}
+
+struct Serving {
+    outer: usize,
+}
+
+impl Serving {
+    fn begin(core: &Core) -> Option<Self> {
+        let address = ptr::from_ref(core).addr();
+        let outer = SERVING.replace(address);
+        (outer != address).then(|| Self { outer })
+    }
+}
+
+impl Drop for Serving {
+    fn drop(&mut self) {
+        SERVING.set(self.outer);
     }
 }
 

@@ -6,7 +6,7 @@ use super::{Chain, Limiter, SharedLimiter, chain::validate};
 use crate::{
     Limit, LimitError, OnError,
     clock::Clock,
-    engine::{Engine, Identities, Options, Terms, check_max_keys},
+    engine::{Engine, Options, check_max_keys, identities},
     store::Store,
 };
 
@@ -67,11 +67,11 @@ impl LimiterBuilder {
         check_max_keys(self.options.max_keys)?;
         let limits = validate(&self.limits)?;
         let engine = Engine::new(self.options);
-        let mut identities = Identities::default();
-        let link = |(limit, terms): (_, Terms)| {
-            (engine.counter(identities.next(name, limit, &terms), terms), limit)
-        };
-        let links: Vec<_> = limits.into_iter().map(link).collect();
+        let identities = identities(name, limits.iter().map(|(limit, _)| *limit));
+        let links = limits.into_iter().zip(identities);
+        let links: Vec<_> = links
+            .map(|((limit, terms), identity)| (engine.counter(identity, terms), limit))
+            .collect();
         Ok(Arc::new(Chain::new(engine, links)))
     }
 }

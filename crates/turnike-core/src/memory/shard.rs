@@ -36,6 +36,7 @@ pub(crate) enum Change {
     Adopt {
         used: u64,
         reset_in: Nanos,
+        only_if_more: bool,
     },
 }
 
@@ -276,12 +277,14 @@ fn change_state<S: State>(
     let apply = |state: &mut S| {
         state.expire(rule, now);
         match change {
+            Change::Amend(Amendment::Add, 0) => {}
             Change::Amend(Amendment::Add, cost) => state.charge(rule, now, cost),
             Change::Amend(Amendment::Refund { stamp }, cost) => {
                 state.refund(rule, now, cost, stamp)
             }
             Change::Amend(Amendment::Reset, _) => *state = S::default(),
-            Change::Adopt { used, reset_in } => state.adopt(rule, now, used, reset_in),
+            Change::Adopt { used, only_if_more: true, .. } if used <= state.used(rule, now) => {}
+            Change::Adopt { used, reset_in, .. } => state.adopt(rule, now, used, reset_in),
         }
     };
     if let Some(state) = entries.get(spot) {

@@ -47,7 +47,7 @@ fn waiters_are_decided_again() {
     for (before, after) in every_algorithm(1, SECOND).zip(every_algorithm(2, SECOND)) {
         let (limiter, _) = on_manual_clock(before.queue(3));
         let mut tasks = [(); 4].map(|()| Task::start(limiter.acquire(())));
-        limiter.update(after.queue(2)).unwrap();
+        limiter.update(after.queue(1)).unwrap();
         assert_eq!(
             tasks.each_mut().map(Task::outcome),
             [ADMITTED, ADMITTED, WAITING, refused(Reason::Evicted)]
@@ -111,4 +111,14 @@ fn a_reset_frees_one_key_and_its_waiters() {
         limiter.reset("a");
         assert_eq!(tasks.each_mut().map(Task::outcome), [ADMITTED, ADMITTED, ADMITTED, WAITING]);
     }
+}
+
+#[test]
+fn on_the_real_clock_a_raised_count_serves_waiters_before_a_shorter_queue_evicts() {
+    let limiter =
+        turnike_core::Limiter::new(Limit::fixed(1, MINUTE).queue(5).max_wait(9 * MINUTE)).unwrap();
+    limiter.try_acquire(()).unwrap();
+    let mut waiters = [(); 5].map(|()| Task::start(limiter.acquire(())));
+    limiter.update(Limit::fixed(100, MINUTE).queue(2)).unwrap();
+    assert_eq!(waiters.each_mut().map(Task::outcome), [ADMITTED; 5]);
 }

@@ -288,3 +288,34 @@ fn refunds_resets_and_changes_reach_the_store() {
         assert_eq!(remote.admitted(&theirs, 9), 3);
     }
 }
+
+#[test]
+fn many_waiters_whose_local_permits_are_given_back_do_not_overflow_the_stack() {
+    let remote = Remote::new();
+    let limiter =
+        remote.instance([Limit::fixed(1, SECOND).queue(1).local(), Limit::fixed(2, HOUR)]);
+    let other = remote.instance([Limit::fixed(9, SECOND).local(), Limit::fixed(2, HOUR)]);
+    let mut waiters = Vec::new();
+    for key in 0..3000 {
+        block_on(limiter.try_acquire(key)).unwrap();
+        waiters.push(Task::start(limiter.acquire(key)));
+        block_on(other.try_acquire(key)).unwrap();
+    }
+    remote.clock.advance(SECOND);
+    assert!(waiters.iter_mut().all(|waiter| waiter.outcome() == refused(Reason::Rate)));
+}
+
+#[test]
+fn a_store_that_comes_and_goes_does_not_renew_what_was_used_in_its_absence() {
+    for rate in RATES {
+        let remote = Remote::new();
+        let limiter = remote.instance(rate(10, HOUR));
+        let in_outage = |_| {
+            remote.set_down(false);
+            assert_eq!(remote.admitted(&limiter, 1), 1);
+            remote.set_down(true);
+            remote.admitted(&limiter, 20)
+        };
+        assert_eq!(Vec::from_iter((0..4).map(in_outage)), [9, 0, 0, 0]);
+    }
+}

@@ -31,6 +31,7 @@ struct Extras {
     ietf: Option<IetfFields>,
     receipts: Option<Arc<Receipts>>,
     holds_permits: bool,
+    gives_back: bool,
     decision: Option<Decision>,
     /// For inner layers.
     charged: Vec<Arc<str>>,
@@ -138,7 +139,9 @@ impl Admission {
     }
 
     fn give_back(self) {
-        if let Some(receipts) = self.extras.and_then(|extras| extras.receipts) {
+        if let Some(receipts) =
+            self.extras.filter(|extras| extras.gives_back).and_then(|extras| extras.receipts)
+        {
             let grant = mem::take(&mut *receipts.grant.lock());
             grant.give_back();
         }
@@ -174,6 +177,13 @@ impl Extras {
         let ietf = rules.wording.sends_ietf.then(|| IetfFields::admitted(rules, claims)).flatten();
         let names = applied.iter().map(|applied| Arc::clone(&rules.policies[applied.policy].name));
         let charged = if case.scope.charged.is_some() { names.collect() } else { Vec::new() };
-        Box::new(Self { ietf, receipts, holds_permits, decision, charged })
+        Box::new(Self {
+            ietf,
+            receipts,
+            holds_permits,
+            gives_back: case.scope.gives_back(),
+            decision,
+            charged,
+        })
     }
 }

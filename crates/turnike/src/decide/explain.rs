@@ -73,7 +73,7 @@ impl Turnike {
         Explanation {
             address: subject.address(),
             caller: subject.identity(),
-            tier: rules.tiers.name(subject.tier).to_owned(),
+            tier: rules.tiers.name(subject.placement.tier).to_owned(),
             is_allowed: subject.is_allowed,
             is_preflight: selection.is_preflight,
             readings,

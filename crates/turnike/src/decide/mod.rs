@@ -95,6 +95,15 @@ pub(crate) struct Scope<'a> {
     pub(crate) charged: Option<&'a [Arc<str>]>,
 }
 
+impl Scope<'_> {
+    /// Whether an inner layer's refusal undoes this layer's charges. A policy layer keeps them: what
+    /// it guards, such as authentication, has run, and free tries would let a client guess keys.
+    #[inline]
+    fn gives_back(&self) -> bool {
+        self.charged.is_some() && self.policy.is_none()
+    }
+}
+
 /// The 500 for [`Verdict::NoPeer`].
 pub fn no_peer_response() -> Response<Bytes> {
     response::no_peer()
@@ -171,6 +180,7 @@ impl Shared {
         }
         // The usual request needs nothing of the decision but its tightest quota.
         if !selection.needs_receipts
+            && scope.charged.is_none()
             && !rules.wording.sends_ietf
             && !self.hooks.exposes_decision
             && let Some(quota) = self.engine.admit_directly(&selection.wants)
@@ -205,12 +215,35 @@ impl Shared {
             Decided::Outdated => return self.decide(head, scope),
         };
         let WaitContext { rules, applied } = &*turn.context;
+        if !self.still_applies(rules, head, scope, &claims) {
+            result.into_iter().for_each(Grant::give_back);
+            return self.decide(head, scope);
+        }
         let subject = &Subject::of(rules, &self.hooks, head);
         let case = Case { rules, head, subject, scope, applied };
         match result {
             Ok(grant) => Verdict::Admit(self.admit(&case, &claims, grant)),
             Err(refusal) => Verdict::Refuse(self.refuse(&case, &claims, refusal)),
         }
+    }
+
+    /// Whether a request that made its claims under `then` would make the same ones now.
+    fn still_applies(
+        &self,
+        then: &Arc<Rules>,
+        head: &RequestHead<'_>,
+        scope: Scope<'_>,
+        claims: &[Claim],
+    ) -> bool {
+        let rules = &*self.rules.load();
+        if Arc::ptr_eq(rules, then) {
+            return true;
+        }
+        let subject = Subject::of(rules, &self.hooks, head);
+        let mut selection = Selection::new(rules, &self.hooks, head, &subject, scope);
+        selection.gather(|_| ());
+        selection.wants.len() == claims.len()
+            && claims.iter().all(|claim| selection.wants.contains(&claim.want()))
     }
 
     #[inline]

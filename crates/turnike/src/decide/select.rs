@@ -14,7 +14,7 @@ use crate::{
     RequestHead,
     builder::Hooks,
     routes::Match,
-    rules::{BoundLimit, BoundRoute, Part, Rules},
+    rules::{BoundLimit, BoundRoute, Part, Placement, Rules},
 };
 
 /// A policy that applies, and the route that the request matched when it was found to.
@@ -88,8 +88,7 @@ impl<'r, 'q, 'a> Selection<'r, 'q, 'a> {
     fn is_refundable(&self, limit: &Limit) -> bool {
         !limit.refund_on.is_empty()
             || (limit.weighted && self.hooks.exposes_decision)
-            // An inner layer may yet refuse the request.
-            || self.scope.charged.is_some()
+            || self.scope.gives_back()
     }
 
     /// Collects what is wanted under every reading of the path, showing each reading to `see`.
@@ -108,7 +107,17 @@ impl<'r, 'q, 'a> Selection<'r, 'q, 'a> {
     #[inline(always)]
     fn add_reading(&mut self, reading: &Match<'_>) {
         let rules = self.rules;
-        let route = reading.route().map(|route| &rules.routes[route]);
+        let route_of = |reading: &Match<'_>| reading.route().map(|route| &rules.routes[route]);
+        let (mut reading, mut route, mut pays_global) = (reading, route_of(reading), true);
+        let wider;
+        if let Some(trial) = route.filter(|route| route.is_trial) {
+            // Enforced limits are chosen as if it were absent.
+            for &policy in if self.scope.policy.is_none() { &trial.policies[..] } else { &[] } {
+                self.add_policy(policy, route, reading);
+            }
+            wider = rules.table.without_trials(reading);
+            (reading, route, pays_global) = (&wider, route_of(&wider), trial.pays_global);
+        }
         if route.is_some_and(|route| route.is_exempt) {
             return;
         }
@@ -119,7 +128,9 @@ impl<'r, 'q, 'a> Selection<'r, 'q, 'a> {
                 .for_each(|policy| self.add_policy(policy, route, reading));
         }
         let everywhere = if self.is_preflight { rules.preflight } else { rules.global };
-        if let Some(policy) = everywhere.filter(|_| route.is_none_or(|route| route.pays_global)) {
+        if let Some(policy) =
+            everywhere.filter(|_| pays_global && route.is_none_or(|route| route.pays_global))
+        {
             self.add_policy(policy, route, reading);
         }
         for &policy in route.iter().flat_map(|route| &route.policies) {
@@ -137,10 +148,16 @@ impl<'r, 'q, 'a> Selection<'r, 'q, 'a> {
             Some(applied) => applied.route = applied.route.or(reading.route()),
             None => self.applied.push(Applied { policy: index, route: reading.route() }),
         }
-        for &tag in &policy.choice(self.subject.tier).limits {
+        let Placement { tier, has_choice, besides } = self.subject.placement;
+        let choice = match self.subject.caller.as_ref().filter(|_| has_choice) {
+            Some(caller) => policy.choice_among(caller.tiers().map(|name| rules.tiers.named(name))),
+            None => policy.choice(tier),
+        };
+        let besides = besides.map_or(&[][..], |tier| &policy.choice(tier).limits);
+        let is_apart = self.is_preflight && Some(index) != rules.preflight;
+        for &tag in choice.limits.iter().chain(besides) {
             let limit = &rules.limits[tag];
-            let cost = if limit.limit.weighted { self.cost(route) } else { 1 };
-            let is_apart = self.is_preflight && Some(index) != rules.preflight;
+            let cost = if limit.limit.weighted { self.cost(limit, route) } else { 1 };
             match &*limit.parts {
                 [only @ (Part::Caller | Part::Ip)] if !is_apart => {
                     self.add_want(tag, self.part(only, route, reading, Line::First), cost);
@@ -163,12 +180,8 @@ impl<'r, 'q, 'a> Selection<'r, 'q, 'a> {
         let has_header = parts.iter().any(|part| matches!(part, Part::Header(_)));
         for line in [Line::First].into_iter().chain(has_header.then_some(Line::Last)) {
             let keys = parts.iter().map(|part| self.part(part, route, reading, line));
-            // One more part, which no limit has beside others, sets a preflight's budget apart.
-            let keys: Option<SmallVec<[Key; 4]>> =
-                keys.chain(is_apart.then_some(Some(Key::EVERYONE))).collect();
-            let key = keys
-                .map(|keys| if let [only] = *keys { only } else { self.rules.keys.combine(&keys) });
-            self.add_want(tag, key, cost);
+            let keys: Option<SmallVec<[Key; 4]>> = keys.collect();
+            self.add_want(tag, keys.map(|keys| self.rules.key_of(keys, is_apart)), cost);
         }
     }
 
@@ -197,14 +210,12 @@ impl<'r, 'q, 'a> Selection<'r, 'q, 'a> {
         }
     }
 
-    fn cost(&self, route: Option<&BoundRoute>) -> u64 {
-        // A preflight does none of the route's work.
-        if self.is_preflight {
-            return 1;
-        }
+    fn cost(&self, limit: &BoundLimit, route: Option<&BoundRoute>) -> u64 {
         let from_closure =
             self.cost.get_or_init(|| self.hooks.cost.as_ref().and_then(|cost| cost(self.head)));
-        from_closure.or(route.map(|route| route.cost)).unwrap_or(1)
+        let cost = from_closure.or(route.map(|route| route.cost)).unwrap_or(1);
+        // A preflight is anonymous, and must not lock out a tier that can afford the route.
+        if self.is_preflight { cost.min(limit.terms.rule().capacity) } else { cost }
     }
 
     /// `None` if it takes the client's address and there is none.

@@ -6,14 +6,14 @@ use crate::{
     Caller, Client, RequestHead,
     builder::Hooks,
     client::Origin,
-    rules::{Rules, Tier},
+    rules::{Placement, Rules},
 };
 
 pub(crate) struct Subject<'a> {
     /// `None` if the server gave no peer address.
     pub(crate) origin: Option<Origin>,
     pub(crate) caller: Option<Caller<'a>>,
-    pub(crate) tier: Tier,
+    pub(crate) placement: Placement,
     pub(crate) is_allowed: bool,
 }
 
@@ -27,7 +27,7 @@ impl<'a> Subject<'a> {
         // All callers with an empty id would share one budget.
         let caller = caller.filter(|caller| !caller.id().is_empty());
         let is_allowed = origin.is_some_and(|origin| rules.clients.is_allowed(origin));
-        Self { origin, tier: rules.tiers.of(caller.as_ref(), origin), caller, is_allowed }
+        Self { origin, placement: rules.tiers.of(caller.as_ref(), origin), caller, is_allowed }
     }
 
     #[inline]

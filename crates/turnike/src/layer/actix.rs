@@ -149,7 +149,17 @@ where
             };
             admission.decision().map(|decision| request.extensions_mut().insert(decision.clone()));
             request.extensions_mut().insert(Carried(head.into_parts().0.extensions));
-            let mut response = inner.call(request).await?;
+            let mut response = match inner.call(request).await {
+                Ok(response) => response,
+                Err(error) => {
+                    // actix-web makes the response further out, with this status.
+                    finish(
+                        &mut HttpResponse::new(error.as_response_error().status_code()),
+                        admission,
+                    );
+                    return Err(error);
+                }
+            };
             // actix-web keeps the request until the body has ended, and a decision may hold permits.
             response.request().extensions_mut().remove::<Carried>();
             response.request().extensions_mut().remove::<Decision>();

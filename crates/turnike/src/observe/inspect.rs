@@ -1,5 +1,6 @@
 //! Looking at and resetting one client's usage.
 
+use smallvec::{SmallVec, smallvec};
 use turnike_core::{
     Limit, Per, Usage,
     engine::Claim,
@@ -23,6 +24,8 @@ pub struct ClientUsage {
     pub limit: Limit,
     /// The route, if the limit keeps a budget for each.
     pub route: Option<String>,
+    /// Whether this is the separate budget of the client's CORS preflights.
+    pub is_for_preflights: bool,
     /// What is left.
     pub usage: Usage,
 }
@@ -31,6 +34,7 @@ pub struct ClientUsage {
 struct Budget {
     limit: usize,
     route: Option<usize>,
+    is_for_preflights: bool,
     key: Key,
 }
 
@@ -79,6 +83,7 @@ impl Turnike {
                     policy: rules.policies[bound.policy].name.to_string(),
                     limit: bound.limit.clone(),
                     route: budget.route.map(|route| rules.routes[route].name.clone()),
+                    is_for_preflights: budget.is_for_preflights,
                     usage,
                 }));
             }
@@ -98,16 +103,26 @@ fn budgets(rules: &Rules, client: &Client) -> Vec<Budget> {
     for (limit, bound) in rules.limits.iter().enumerate() {
         let routes =
             if bound.limit.per.contains(&Per::Route) { 0..rules.routes.len() } else { 0..0 };
-        let routes = routes.map(Some).chain([None]);
-        found.extend(routes.filter_map(|route| {
-            Some(Budget { limit, route, key: key(rules, bound, route, client)? })
-        }));
+        for route in routes.map(Some).chain([None]) {
+            let Some(parts) = parts(rules, bound, route, client) else { continue };
+            found.extend([false, true].map(|is_for_preflights| Budget {
+                limit,
+                route,
+                is_for_preflights,
+                key: rules.key_of(parts.clone(), is_for_preflights),
+            }));
+        }
     }
     found
 }
 
-/// The key that `client`'s requests have under this limit, if `client` alone settles it.
-fn key(rules: &Rules, bound: &BoundLimit, route: Option<usize>, client: &Client) -> Option<Key> {
+/// The parts of the key that `client`'s requests have under this limit, if `client` alone settles it.
+fn parts(
+    rules: &Rules,
+    bound: &BoundLimit,
+    route: Option<usize>,
+    client: &Client,
+) -> Option<SmallVec<[Key; 4]>> {
     let (keys, per) = (&rules.keys, &bound.limit.per);
     let text = |text: &str| keys.bytes(Kind::Text, text.as_bytes());
     let is_common =
@@ -115,7 +130,7 @@ fn key(rules: &Rules, bound: &BoundLimit, route: Option<usize>, client: &Client)
     match client {
         Client::Text(key) => {
             return (route.is_none() && rules.policies[bound.policy].tally.is_used_by_code())
-                .then(|| text(key));
+                .then(|| smallvec![text(key)]);
         }
         _ if is_common != (*client == Client::Everyone) => return None,
         _ => {}
@@ -133,8 +148,5 @@ fn key(rules: &Rules, bound: &BoundLimit, route: Option<usize>, client: &Client)
         (_, Client::Value(of, value), _) if of == part => Some(text(value)),
         _ => None,
     };
-    match &*per.iter().map(part).collect::<Option<Vec<_>>>()? {
-        [only] => Some(*only),
-        parts => Some(keys.combine(parts)),
-    }
+    per.iter().map(part).collect()
 }

@@ -105,7 +105,8 @@ impl Watch {
             warn!(
                 target: "turnike",
                 "requests carry credentials but no caller has been identified, so all are limited as anonymous; \
-                 the rate limiter must run after authentication, and `identify` must read what that leaves"
+                 the rate limiter must run after authentication, and `identify` must read what that leaves \
+                 (in actix-web, through `reading`)"
             );
         }
     }

@@ -10,7 +10,7 @@ use http::Method;
 pub(crate) use self::pattern::Pattern;
 use self::{
     readings::{Quirks, Reading},
-    tree::{Leaf, Tree},
+    tree::{Entry, Leaf, Tree, Wanted},
 };
 
 #[derive(Debug, Default)]
@@ -25,20 +25,39 @@ pub(crate) struct RouteTable {
 pub(crate) struct Match<'a> {
     leaf: Option<&'a Leaf>,
     path: &'a [u8],
+    method: &'a Method,
     is_decoded: bool,
 }
 
 impl RouteTable {
     /// Fails with the route that matches the same requests.
-    pub(crate) fn insert(&mut self, pattern: &Pattern, route: usize) -> Result<(), usize> {
+    pub(crate) fn insert(
+        &mut self,
+        pattern: &Pattern,
+        route: usize,
+        is_trial: bool,
+    ) -> Result<(), usize> {
         let [as_sent, decoded, folded] = pattern.forms();
-        let (method, is_plain) = (pattern.method.as_ref(), pattern.is_plain());
+        // What wins in a trial's absence may not be plain.
+        let entry = Entry {
+            method: pattern.method.clone(),
+            route,
+            is_plain: pattern.is_plain() && !is_trial,
+            is_trial,
+        };
         self.has_routes = true;
-        self.folded.insert(&decoded, method, route, is_plain)?;
+        self.folded.insert(&decoded, entry.clone())?;
         if folded != decoded {
-            self.folded.insert(&folded, method, route, is_plain)?;
+            self.folded.insert(&folded, entry.clone())?;
         }
-        self.as_sent.insert(&as_sent, method, route, is_plain)
+        self.as_sent.insert(&as_sent, entry)
+    }
+
+    /// The same reading, matched as if the routes that only have shadow limits were absent.
+    pub(crate) fn without_trials<'a>(&'a self, reading: &Match<'a>) -> Match<'a> {
+        let tree = if reading.is_decoded { &self.folded } else { &self.as_sent };
+        let wanted = Wanted { method: reading.method, skips_trials: true };
+        Match { leaf: tree.find(reading.path, wanted), ..*reading }
     }
 
     /// Visits each reading, at least one and at most 33. They may match the same route.
@@ -46,28 +65,38 @@ impl RouteTable {
     pub(crate) fn each_match(&self, method: &Method, path: &str, mut visit: impl FnMut(Match<'_>)) {
         let path = path.as_bytes();
         if !self.has_routes {
-            return visit(Match { leaf: None, path, is_decoded: true });
+            return visit(Match { leaf: None, path, method, is_decoded: true });
         }
         if readings::is_plain(path)
             && !method.as_str().bytes().any(|byte| byte.is_ascii_lowercase())
         {
             // Only a plain pattern can match a plain path as sent, so if a plain one wins among
             // all, the readings agree.
-            let leaf = self.folded.find(path, method);
-            if leaf.is_none_or(|leaf| leaf.is_plain) {
-                return visit(Match { leaf, path, is_decoded: true });
+            let leaf = self.folded.find(path, method.into());
+            if leaf.is_none_or(|leaf| leaf.entry.is_plain) {
+                return visit(Match { leaf, path, method, is_decoded: true });
             }
         }
         self.each_odd_match(method, path, &mut visit);
     }
 
     fn each_odd_match(&self, method: &Method, path: &[u8], visit: &mut dyn FnMut(Match<'_>)) {
-        visit(Match { leaf: self.as_sent.find(path, method), path, is_decoded: false });
+        visit(Match {
+            leaf: self.as_sent.find(path, method.into()),
+            path,
+            method,
+            is_decoded: false,
+        });
         // Some frameworks take `post` for `POST`.
         let name: Reading = method.as_str().bytes().map(|byte| byte.to_ascii_uppercase()).collect();
-        let method = Method::from_bytes(&name).unwrap_or_else(|_| method.clone());
+        let method = &Method::from_bytes(&name).unwrap_or_else(|_| method.clone());
         let mut visit = |path: &[u8]| {
-            visit(Match { leaf: self.folded.find(path, &method), path, is_decoded: true })
+            visit(Match {
+                leaf: self.folded.find(path, method.into()),
+                path,
+                method,
+                is_decoded: true,
+            })
         };
         let decoded = readings::decode(path);
         visit(readings::without_trailing_slash(&decoded));
@@ -80,7 +109,7 @@ impl RouteTable {
 impl Match<'_> {
     #[inline]
     pub(crate) fn route(&self) -> Option<usize> {
-        self.leaf.map(|leaf| leaf.route)
+        self.leaf.map(|leaf| leaf.entry.route)
     }
 
     /// The value of the route's parameter number `index`, decoded and lower-cased.

@@ -18,11 +18,31 @@ pub(super) struct Tree {
     rest: SmallVec<[Leaf; 1]>,
 }
 
+/// A route, as the tree knows it.
+#[derive(Clone, Debug)]
+pub(super) struct Entry {
+    pub(super) route: usize,
+    pub(super) method: Option<Method>,
+    pub(super) is_plain: bool,
+    pub(super) is_trial: bool,
+}
+
+/// Which routes a search considers.
+#[derive(Clone, Copy)]
+pub(super) struct Wanted<'a> {
+    pub(super) method: &'a Method,
+    pub(super) skips_trials: bool,
+}
+
+impl<'a> From<&'a Method> for Wanted<'a> {
+    fn from(method: &'a Method) -> Self {
+        Self { method, skips_trials: false }
+    }
+}
+
 #[derive(Debug)]
 pub(super) struct Leaf {
-    pub(super) route: usize,
-    pub(super) is_plain: bool,
-    method: Option<Method>,
+    pub(super) entry: Entry,
     /// Which segments the parameters are.
     positions: Box<[usize]>,
     ends_in_rest: bool,
@@ -30,13 +50,7 @@ pub(super) struct Leaf {
 
 impl Tree {
     /// Fails with the route that already has this form and method.
-    pub(super) fn insert(
-        &mut self,
-        form: &[u8],
-        method: Option<&Method>,
-        route: usize,
-        is_plain: bool,
-    ) -> Result<(), usize> {
+    pub(super) fn insert(&mut self, form: &[u8], entry: Entry) -> Result<(), usize> {
         let (mut node, mut positions, mut ends_in_rest) = (self, Vec::new(), false);
         for (position, segment) in form.split(|&byte| byte == b'/').skip(1).enumerate() {
             match segment {
@@ -50,50 +64,44 @@ impl Tree {
             positions.push(position);
         }
         let leaves = if ends_in_rest { &mut node.rest } else { &mut node.exact };
-        if let Some(taken) = leaves.iter().find(|leaf| leaf.method.as_ref() == method) {
-            return Err(taken.route);
+        if let Some(taken) = leaves.iter().find(|leaf| leaf.entry.method == entry.method) {
+            return Err(taken.entry.route);
         }
-        leaves.push(Leaf {
-            route,
-            is_plain,
-            method: method.cloned(),
-            positions: positions.into(),
-            ends_in_rest,
-        });
+        leaves.push(Leaf { entry, positions: positions.into(), ends_in_rest });
         Ok(())
     }
 
     #[inline]
-    pub(super) fn find(&self, path: &[u8], method: &Method) -> Option<&Leaf> {
-        self.find_below(Some(path.strip_prefix(b"/").unwrap_or(path)), method)
+    pub(super) fn find(&self, path: &[u8], wanted: Wanted<'_>) -> Option<&Leaf> {
+        self.find_below(Some(path.strip_prefix(b"/").unwrap_or(path)), wanted)
     }
 
     /// `path` is what follows this node's slash; `None` if the path ended here. Each node is
     /// visited at most once.
-    fn find_below(&self, path: Option<&[u8]>, method: &Method) -> Option<&Leaf> {
+    fn find_below(&self, path: Option<&[u8]>, wanted: Wanted<'_>) -> Option<&Leaf> {
         let Some(path) = path else {
-            return pick(&self.exact, method).or_else(|| pick(&self.rest, method));
+            return pick(&self.exact, wanted).or_else(|| pick(&self.rest, wanted));
         };
         let (segment, below) = match path.iter().position(|&byte| byte == b'/') {
             Some(slash) => (&path[..slash], Some(&path[slash + 1..])),
             None => (path, None),
         };
-        let literal = self.literals.get(segment).and_then(|node| node.find_below(below, method));
+        let literal = self.literals.get(segment).and_then(|node| node.find_below(below, wanted));
         let is_trailing_slash = segment.is_empty() && below.is_none();
         literal
             .or_else(|| {
-                self.param.as_ref().filter(|_| !is_trailing_slash)?.find_below(below, method)
+                self.param.as_ref().filter(|_| !is_trailing_slash)?.find_below(below, wanted)
             })
-            .or_else(|| pick(&self.rest, method))
+            .or_else(|| pick(&self.rest, wanted))
     }
 }
 
 #[inline]
-fn pick<'a>(leaves: &'a [Leaf], method: &Method) -> Option<&'a Leaf> {
-    let of = |method| leaves.iter().find(|leaf| leaf.method.as_ref() == method);
-    of(Some(method))
-        .or_else(|| if method == Method::HEAD { of(Some(&Method::GET)) } else { None })
-        .or_else(|| of(None))
+fn pick<'a>(leaves: &'a [Leaf], wanted: Wanted<'_>) -> Option<&'a Leaf> {
+    let considered = leaves.iter().filter(|leaf| !(wanted.skips_trials && leaf.entry.is_trial));
+    let of = |method| considered.clone().find(|leaf| leaf.entry.method.as_ref() == method);
+    let of_get = || if wanted.method == Method::HEAD { of(Some(&Method::GET)) } else { None };
+    of(Some(wanted.method)).or_else(of_get).or_else(|| of(None))
 }
 
 impl Leaf {

@@ -5,15 +5,16 @@ mod routes;
 mod tiers;
 
 use hashbrown::HashMap;
+use smallvec::SmallVec;
 use turnike_core::{
     engine::{Counter, Engine, check_max_keys},
-    key::KeyMaker,
+    key::{Key, KeyMaker},
 };
 
 pub(crate) use self::{
     policies::{BoundLimit, Part, Policy},
     routes::BoundRoute,
-    tiers::{Tier, Tiers},
+    tiers::{Placement, Tier, Tiers},
 };
 use crate::{
     builder::Hooks,
@@ -101,6 +102,13 @@ impl Rules {
 
     fn counters(&self) -> HashMap<&str, &Counter> {
         self.limits.iter().map(|limit| (limit.identity.as_str(), &limit.counter)).collect()
+    }
+
+    /// The key that these parts of a limit's `per` make.
+    pub(crate) fn key_of(&self, mut parts: SmallVec<[Key; 4]>, is_for_preflights: bool) -> Key {
+        // One more part, which no limit has beside others, sets the preflights' budget apart.
+        parts.extend(is_for_preflights.then_some(Key::EVERYONE));
+        if let [only] = *parts { only } else { self.keys.combine(&parts) }
     }
 
     pub(crate) fn policy(&self, name: &str) -> Option<usize> {

@@ -10,12 +10,12 @@ use hashbrown::HashMap;
 use http::HeaderName;
 use turnike_core::{
     Limit, MINUTE, Per,
-    engine::{Chain, Counter, Identities, Terms},
+    engine::{Chain, Counter, Terms, identities},
 };
 
 use super::{
     Context, Rules, Tier, Tiers,
-    tiers::{OTHERS, normal_name},
+    tiers::{NamedBy, OTHERS, normal_name},
 };
 use crate::{
     builder::KeyHook,
@@ -47,6 +47,7 @@ pub(crate) struct Choice {
     pub(crate) limits: Vec<usize>,
     /// For handlers that use the policy directly.
     pub(crate) chain: OnceLock<Chain>,
+    named_by: NamedBy,
 }
 
 #[derive(Debug)]
@@ -85,6 +86,14 @@ impl Policy {
             .map_or(&self.others, |index| &self.named[index].1)
     }
 
+    /// The choice for the first of a caller's several tiers that this policy names.
+    pub(crate) fn choice_among(&self, tiers: impl Iterator<Item = Tier>) -> &Choice {
+        tiers
+            .map(|tier| self.choice(tier))
+            .min_by_key(|choice| choice.named_by)
+            .unwrap_or(&self.others)
+    }
+
     /// A tier for each of its choices.
     pub(super) fn tiers(&self) -> impl Iterator<Item = Tier> {
         self.named.iter().map(|(tier, _)| *tier).chain([Tier::UNKNOWN])
@@ -101,7 +110,7 @@ struct Entry {
 struct Compiler<'a> {
     context: &'a Context<'a>,
     counters: HashMap<&'a str, &'a Counter>,
-    identities: Identities,
+
     limits: Vec<BoundLimit>,
     problems: &'a mut Vec<Problem>,
 }
@@ -112,24 +121,26 @@ pub(super) fn compile(
     context: &Context<'_>,
     problems: &mut Vec<Problem>,
 ) -> (Vec<Policy>, Vec<BoundLimit>) {
-    let preflight = vec![Limit::sliding(PREFLIGHTS_PER_MINUTE, MINUTE).per(Per::Ip)];
+    let mut preflight = config.policies.get(PREFLIGHT).cloned().unwrap_or_default();
+    if is_trial(&preflight) {
+        preflight.push(Limit::sliding(PREFLIGHTS_PER_MINUTE, MINUTE).per(Per::Ip));
+    }
     let mut all: BTreeMap<_, _> =
         config.policies.iter().map(|(name, limits)| (name.as_str(), limits)).collect();
-    all.entry(PREFLIGHT).or_insert(&preflight);
+    all.insert(PREFLIGHT, &preflight);
     check_names(config, problems);
     let counters = context.previous.map(Rules::counters).unwrap_or_default();
-    let mut compiler = Compiler {
-        context,
-        counters,
-        identities: Identities::default(),
-        limits: Vec::new(),
-        problems,
-    };
+    let mut compiler = Compiler { context, counters, limits: Vec::new(), problems };
     let policies = all
         .into_iter()
         .enumerate()
         .map(|(index, (name, limits))| compiler.policy(index, name, limits, tiers));
     (policies.collect(), compiler.limits)
+}
+
+/// Whether a policy with these limits counts as absent when enforced limits are chosen.
+pub(super) fn is_trial(limits: &[Limit]) -> bool {
+    limits.iter().all(|limit| limit.shadow)
 }
 
 fn check_names(config: &Config, problems: &mut Vec<Problem>) {
@@ -166,13 +177,13 @@ impl Compiler<'_> {
         let (at, start) = (At::section("policies").key(name), self.limits.len());
         let mut entries = Vec::new();
         let mut labels = HashMap::new();
-        for (position, limit) in limits.iter().enumerate() {
-            let limit = normalised(limit);
-            let number = (limits.len() > 1).then_some(position + 1);
+        let (limits, is_chain) = (Vec::from_iter(limits.iter().map(normalised)), limits.len() > 1);
+        let identities = identities(name, &limits);
+        for (position, (limit, identity)) in limits.into_iter().zip(identities).enumerate() {
+            let number = is_chain.then_some(position + 1);
             let at = if number.is_some() { at.index(position) } else { at.clone() };
             let index = match self.check(&limit, &at) {
                 Ok((Some(terms), parts)) => {
-                    let identity = self.identities.next(name, &limit, &terms);
                     let counter =
                         self.counters.get(identity.as_str()).map(|&counter| counter.clone());
                     let counter = counter
@@ -331,7 +342,9 @@ fn choices(entries: &[Entry], tiers: &Tiers) -> (Vec<(Tier, Choice)>, Choice) {
         let mut limits: Vec<_> =
             common.iter().filter(stays).chain(own).filter_map(|entry| entry.index).collect();
         limits.sort_unstable();
-        Choice { limits, chain: OnceLock::new() }
+        let named_by =
+            own.iter().map(|entry| NamedBy::limit(&entry.limit)).min().unwrap_or_default();
+        Choice { limits, chain: OnceLock::new(), named_by }
     };
     (by_tier.iter().map(|(tier, own)| (*tier, choice(own))).collect(), choice(&[]))
 }

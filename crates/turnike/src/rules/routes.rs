@@ -5,7 +5,7 @@ use std::sync::Arc;
 use hashbrown::HashSet;
 use smallvec::SmallVec;
 
-use super::{BoundLimit, Part, Rules};
+use super::{BoundLimit, Part, Rules, policies::is_trial};
 use crate::{
     Route,
     config::EXEMPT,
@@ -23,6 +23,8 @@ pub(crate) struct BoundRoute {
     pub(crate) cost: u64,
     pub(crate) pays_global: bool,
     pub(crate) is_exempt: bool,
+    /// Whether it adds nothing but shadow limits.
+    pub(crate) is_trial: bool,
 }
 
 pub(super) fn compile(rules: &Rules, problems: &mut Vec<Problem>) -> (Vec<BoundRoute>, RouteTable) {
@@ -47,7 +49,20 @@ pub(super) fn compile(rules: &Rules, problems: &mut Vec<Problem>) -> (Vec<BoundR
         let Ok(pattern) = Pattern::parse(text, at).map_err(|problem| problems.push(problem)) else {
             continue;
         };
-        if let Err(other) = table.insert(&pattern, routes.len()) {
+        let limits_of = |policy: &usize| rules.config.policies.get(&*rules.policies[*policy].name);
+        let is_trial = !policies.is_empty()
+            && policies.iter().all(|it| limits_of(it).is_some_and(|limits| is_trial(limits)));
+        let weighs_global = || {
+            route.global
+                && rules
+                    .global
+                    .iter()
+                    .filter_map(limits_of)
+                    .flatten()
+                    .any(|it| it.weighted && !it.shadow)
+        };
+        let is_trial = is_trial && !(route.cost.is_some() && weighs_global());
+        if let Err(other) = table.insert(&pattern, routes.len(), is_trial) {
             let other = routes.get(other).map_or(text, |other| &other.name);
             let help = "keep one, with a list of policies; case, encoding, a trailing slash and parameter names do not set routes apart";
             problems.push(
@@ -64,6 +79,7 @@ pub(super) fn compile(rules: &Rules, problems: &mut Vec<Problem>) -> (Vec<BoundR
             cost: route.cost.unwrap_or(1),
             pays_global: route.global && !route.is_exempt(),
             is_exempt: route.is_exempt(),
+            is_trial,
         });
     }
     if routes.len() == rules.config.routes.len() {

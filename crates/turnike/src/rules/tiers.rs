@@ -7,7 +7,7 @@ use ipnet::IpNet;
 use smallvec::SmallVec;
 
 use crate::{
-    Caller, Config,
+    Caller, Config, Limit,
     client::{
         Origin,
         ranges::{self, Ranges},
@@ -31,11 +31,29 @@ impl Tier {
 }
 
 /// Of a caller's several tiers, the first that ranks highest here counts.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum NamedBy {
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum NamedBy {
     EnforcedLimit,
     ShadowLimit,
+    #[default]
     Nothing,
+}
+
+impl NamedBy {
+    pub(super) fn limit(limit: &Limit) -> Self {
+        if limit.shadow { Self::ShadowLimit } else { Self::EnforcedLimit }
+    }
+}
+
+/// The tiers whose limits a request pays.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Placement {
+    pub(crate) tier: Tier,
+    /// Whether `tier` is one of several that the caller has, so that each policy picks its own.
+    pub(crate) has_choice: bool,
+    /// That of an address which may be a proxy's. It is paid besides, so that sending a forwarded
+    /// header neither earns a generous tier nor escapes a strict one.
+    pub(crate) besides: Option<Tier>,
 }
 
 #[derive(Debug)]
@@ -68,12 +86,13 @@ impl Tiers {
         for limit in config.policies.values().flatten() {
             let tier = limit.tier.as_ref().map(|name| tiers.add(name));
             let Some(Tier(number)) = tier.filter(|tier| *tier != Tier::UNKNOWN) else { continue };
-            let named_by = if limit.shadow { NamedBy::ShadowLimit } else { NamedBy::EnforcedLimit };
-            tiers.names[number].1 = tiers.names[number].1.min(named_by);
+
+            tiers.names[number].1 = tiers.names[number].1.min(NamedBy::limit(limit));
         }
         let mut by_range = HashMap::new();
         for (name, members) in &config.tiers {
             let (tier, at) = (tiers.add(name), At::section("tiers").key(name));
+            problems.extend(tiers.check_spelling(tier, &at));
             for (index, member) in members.iter().enumerate() {
                 problems.extend(
                     tiers.assign(member.trim(), tier, &mut by_range, || at.index(index)).err(),
@@ -89,6 +108,17 @@ impl Tiers {
             self.names.push((name, NamedBy::Nothing));
             Tier(self.names.len() - 1)
         })
+    }
+
+    /// A tier that no limit names pays `*`, which a slip of the fingers must not do to a customer.
+    fn check_spelling(&self, tier: Tier, at: &At) -> Option<Problem> {
+        let (name, NamedBy::Nothing) = &self.names[tier.0] else { return None };
+        let mut named = self.names.iter().filter(|(_, by)| *by != NamedBy::Nothing).take(200);
+        let (meant, _) = named.find(|(other, _)| {
+            tier > Tier::UNKNOWN && name.len() < 64 && strsim::osa_distance(name, other) == 1
+        })?;
+        let help = format!(r#"did you mean {meant:?}? If not, give it a limit of its own"#);
+        Some(Problem::new(at.clone(), "no limit names this tier").with_help(help))
     }
 
     fn assign(
@@ -129,13 +159,18 @@ impl Tiers {
 
     /// Assignments come first, the most personal of them first; then the caller's own tier.
     #[inline]
-    pub(crate) fn of(&self, caller: Option<&Caller<'_>>, origin: Option<Origin>) -> Tier {
-        let by_address = || self.by_address.get(origin?.own_address()?);
-        match caller {
-            Some(caller) => {
-                self.assigned(caller).or_else(by_address).unwrap_or_else(|| self.own(caller))
-            }
-            None => by_address().unwrap_or(Tier::ANONYMOUS),
+    pub(crate) fn of(&self, caller: Option<&Caller<'_>>, origin: Option<Origin>) -> Placement {
+        let assigned = |tier| Placement { tier, has_choice: false, besides: None };
+        if let Some(tier) = caller.and_then(|caller| self.assigned(caller)) {
+            return assigned(tier);
+        }
+        match origin.and_then(|origin| Some((self.by_address.get(origin.address)?, origin))) {
+            Some((tier, origin)) if origin.own_address().is_some() => assigned(tier),
+            doubtful => Placement {
+                tier: caller.map_or(Tier::ANONYMOUS, |caller| self.own(caller)),
+                has_choice: caller.is_some_and(|caller| caller.tiers().nth(1).is_some()),
+                besides: doubtful.map(|(tier, _)| tier),
+            },
         }
     }
 

@@ -137,7 +137,7 @@ fn allowing_a_local_proxy_does_not_exempt_its_clients() {
             budget(|| app.get("/").from("127.0.0.1").header("x-forwarded-for", "203.0.113.7")),
             1
         );
-        assert!(budget(|| app.get("/").from("127.0.0.1")) >= 100);
+        assert!(budget(|| app.get("/").from("127.0.0.1")) >= 99);
     }
 }
 

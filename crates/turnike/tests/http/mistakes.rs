@@ -128,6 +128,10 @@ fn bad_settings() {
         (per_minute(1).ipv6_prefix(129), "ipv6_prefix must be from 1 to 128"),
         (per_minute(1).status(200), "from 400 to 599"),
         (per_minute(1).max_keys(0), "max_keys must be from 1"),
+        (
+            with([one().tier("premium"), one().tier("*")]).tier("premuim", ["caller:1"]),
+            r#"did you mean "premium"?"#,
+        ),
         (per_minute(1).tier("a", ["42"]), "does not say who is in the tier"),
         (per_minute(1).tier("a", ["2001:db8::g/32"]), "is not an IP address"),
         (per_minute(1).tier("a", ["org:1"]).tier("b", ["org:1"]), r#"already in the tier "a""#),

@@ -120,3 +120,35 @@ fn exactly_the_limit_is_admitted_through_reloads_under_load() {
     assert_eq!(admitted, LIMIT);
     assert_eq!(app.turnike().statistics().policies[0].admitted, LIMIT as u64);
 }
+
+#[test]
+fn a_shadow_twin_takes_nobodys_count() {
+    let app = app(per_minute(3));
+    assert_eq!(budget(|| app.get("/")), 3);
+    reload(&app, global([Limit::fixed(2, MINUTE).shadow(), Limit::fixed(3, MINUTE)]));
+    assert_eq!(app.get("/").status(), 429);
+}
+
+#[test]
+fn waiters_pay_a_limit_that_was_added_while_they_waited() {
+    let paced = || Limit::fixed(3, SECOND).queue(3);
+    let app = app(global(paced()));
+    assert_eq!(statuses([(); 3].map(|()| app.get("/"))), [200; 3]);
+    let mut waiters = [(); 3].map(|()| app.get("/").send());
+    reload(&app, global([paced(), Limit::concurrency(1)]));
+    app.advance(SECOND);
+    assert_eq!(waiters.each_mut().map(|it| it.is_waiting()), [false; 3]);
+    assert_eq!(waiters.map(|it| it.response().status().as_u16()), [200, 429, 429]);
+    assert_eq!(quota(&app.get("/").response()), Some((3, 1)));
+}
+
+#[test]
+fn a_shorter_max_wait_applies_to_those_who_wait_and_the_allowlist_at_their_turn() {
+    let limit = || Limit::concurrency(1).queue(2).per(Per::Everyone);
+    let app = app(global(limit()));
+    let _running = app.get("/").response();
+    let waiters = ["192.0.2.2", "10.0.0.1"].map(|address| app.get("/").from(address).send());
+    reload(&app, global(limit().max_wait(SECOND)).allow(["10.0.0.1"]));
+    app.advance(SECOND);
+    assert_eq!(waiters.map(|it| it.response().status().as_u16()), [429, 200]);
+}

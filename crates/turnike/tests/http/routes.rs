@@ -145,3 +145,38 @@ fn preflights_pay_their_own_policy() {
     assert_eq!(budget(|| preflight(&custom, "/")), 3);
     assert_eq!(preflight(&custom, "/health").status(), 200);
 }
+
+#[test]
+fn a_route_with_only_shadow_limits_changes_nothing_that_is_enforced() {
+    let app = app(per_minute(5)
+        .policy("api", Limit::fixed(3, MINUTE))
+        .policy("trial", Limit::fixed(1, MINUTE).shadow())
+        .policy("preflight", Limit::fixed(1, MINUTE).shadow())
+        .route("/api/{*rest}", "api")
+        .exempt("/Public/{*rest}")
+        .route("GET /api/search", "trial")
+        .route("/public/logo", "trial")
+        .route("/hook", Route::from("trial").without_global()));
+    assert_eq!(budget(|| app.get("/api/search")), 3);
+    assert_eq!(super::support::total(app.turnike(), |stats| stats.shadow_refused), 2);
+    assert_eq!(
+        ["/Public/logo", "/hook", "/public/logo"].map(|path| budget(|| app.get(path))),
+        [2000, 2000, 2]
+    );
+    assert_eq!(budget(|| preflight(&app, "/")), 600);
+}
+
+#[test]
+fn a_preflight_pays_its_routes_cost_and_can_be_reset() {
+    let limits = [
+        Limit::fixed(100, MINUTE).weighted().tier("*"),
+        Limit::fixed(999, MINUTE).weighted().tier("premium"),
+    ];
+    let app = app(Turnike::builder()
+        .policy("p", limits)
+        .route("/a", Route::from("p").cost(50))
+        .route("/b", Route::from("p").cost(500)));
+    assert_eq!(budget(|| preflight(&app, "/a")), 2);
+    super::support::at_once(app.turnike().reset(&"192.0.2.1".parse().unwrap())).unwrap();
+    assert_eq!(budget(|| preflight(&app, "/b")), 1);
+}

@@ -101,8 +101,8 @@ fn each_tier_and_route_has_its_budget() {
     assert_eq!(budget(|| app.get("/api/search?q=tea")), 5);
     assert_eq!(budget(|| app.get("/api/products/1").header("x-api-key", "invented")), 15);
     assert_eq!(budget(|| app.post("/api/webhooks/payments")), 50);
-    // What the others have left of the 2,000 for the address.
-    assert_eq!(budget(|| app.get("/api/account").header("authorization", "Bearer wrong")), 330);
+    // What the others, and the refusal that ended each, have left of the 2,000 for the address.
+    assert_eq!(budget(|| app.get("/api/account").header("authorization", "Bearer wrong")), 324);
     assert_eq!(budget(|| app.get("/api/products/health")), 2000);
     assert_eq!(budget(|| app.get("/api/account").from("192.168.1.9")), 2000);
 }

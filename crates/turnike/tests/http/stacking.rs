@@ -64,16 +64,25 @@ fn stacked_layers_send_one_set_of_headers_for_the_tightest_limit() {
 }
 
 #[test]
-fn an_outer_layer_gives_back_what_an_inner_one_refuses() {
-    let app = with_front_door(
-        Turnike::builder().policy("strict", Limit::fixed(1, MINUTE)).route("/strict", "strict"),
-        5,
-    );
+fn the_full_layer_gives_back_what_a_layer_at_a_route_refuses() {
+    let app = around(per_minute(5).policy("strict", Limit::fixed(1, MINUTE)), |turnike| {
+        Ok(Router::new()
+            .route("/strict", get("ok").layer(turnike.policy_layer("strict")?))
+            .fallback("ok")
+            .layer(turnike.layer()))
+    });
     assert_eq!(
         statuses([(); 9].map(|()| app.get("/strict"))),
         [200, 429, 429, 429, 429, 429, 429, 429, 429]
     );
     assert_eq!(budget(|| app.get("/")), 4);
+}
+
+#[test]
+fn a_front_layer_keeps_its_charge_so_that_keys_cannot_be_guessed_for_free() {
+    let app = with_front_door(per_minute(1), 5);
+    assert_eq!(statuses([(); 5].map(|()| app.get("/"))), [200, 429, 429, 429, 429]);
+    assert_eq!(app.get("/").caller(turnike::Caller::api_key("guessed")).status(), 429);
 }
 
 #[test]
@@ -93,7 +102,8 @@ fn a_policy_is_charged_once_however_many_layers_name_it() {
             .layer(turnike.policy_layer("global")?))
     });
     assert_eq!(budget(|| app.get("/x")), 3);
-    assert_eq!(budget(|| app.get("/y")), 97);
+    // The policy layer outside kept its charge for the refused one.
+    assert_eq!(budget(|| app.get("/y")), 96);
 }
 
 #[test]

@@ -99,3 +99,21 @@ fn a_shadow_limit_for_a_tier_loosens_nothing() {
     // Nor does it change which of a caller's roles counts.
     assert_eq!(budget(|| app.get("/").caller(Caller::new("3").tier("gold").tier("premium"))), 50);
 }
+
+#[test]
+fn a_forwarded_header_does_not_escape_a_strict_tier() {
+    let app =
+        app(tiered().global(Limit::fixed(1, MINUTE).tier("slow")).tier("slow", ["192.0.2.0/24"]));
+    assert_eq!(budget(|| app.get("/").header("x-forwarded-for", "203.0.113.7")), 1);
+}
+
+#[test]
+fn each_policy_picks_among_a_callers_roles() {
+    let app = app(tiered()
+        .policy("other", [Limit::unlimited().tier("support"), Limit::fixed(1, MINUTE).tier("*")])
+        .route("/", "other"));
+    assert_eq!(
+        budget(|| app.get("/").caller(Caller::new("1").tier("support").tier("premium"))),
+        50
+    );
+}
