@@ -22,6 +22,7 @@ mod outage;
 mod refusals;
 mod script;
 mod settings;
+mod settle;
 mod shortcut;
 mod span;
 mod store;

@@ -5,19 +5,24 @@
 //! a few questions from one runtime are offered to a task on that runtime. Nothing depends on it:
 //! the background thread takes what is not picked up, and keeps the deadlines.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::SeqCst},
+use std::{
+    pin::pin,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::SeqCst},
+    },
 };
 
+use futures_util::future::select;
 use parking_lot::Mutex;
+use redis::aio::MultiplexedConnection;
 use tokio::{
     runtime::{Handle, Id},
     sync::Notify,
 };
 use tokio_util::sync::CancellationToken;
 
-use crate::{call::carry, lane::Lane, net::Link, store::Shared};
+use crate::{call::carry, lane::Lane, net::Link, settle::settle, store::Shared};
 
 /// More questions at once than this are better off in the background thread's batches.
 const MAX_QUESTIONS: usize = 16;
@@ -157,10 +162,16 @@ impl Shortcut {
         // The link is not kept, since it closes its shortcuts by being dropped.
         let (address, peers) = (link.address.clone(), link.peers.clone());
         drop(link);
-        let Ok(mut connection) = shared.servers.dial(&address, peers, self.closed.clone()).await
-        else {
-            return;
-        };
+        if let Ok((connection, driver)) = shared.servers.dial(&address, peers).await {
+            settle(select(pin!(self.carry_offers(shared, connection)), driver)).await;
+        }
+    }
+
+    async fn carry_offers(
+        self: &Arc<Self>,
+        shared: &Shared,
+        mut connection: MultiplexedConnection,
+    ) {
         self.is_free.store(true, SeqCst);
         loop {
             self.has_offer.notified().await;

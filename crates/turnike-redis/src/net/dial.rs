@@ -2,16 +2,18 @@
 
 use std::{io, net::SocketAddr};
 
-use futures_util::future::select_ok;
+use futures_util::future::{BoxFuture, select_ok};
 use redis::{AsyncConnectionConfig, RedisConnectionInfo, aio::MultiplexedConnection};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::{TcpStream, lookup_host},
 };
-use tokio_util::sync::CancellationToken;
 
 use super::{Address, Fault, Kind};
 use crate::{RedisSettings, SettingsError};
+
+/// A connection, and the future that does its I/O and ends when it does.
+pub(crate) type Dialled = (MultiplexedConnection, BoxFuture<'static, ()>);
 
 #[derive(Clone)]
 pub(super) struct Dialer {
@@ -53,29 +55,27 @@ impl Dialer {
         "if it wants TLS, use rediss://"
     }
 
-    /// A connection to one of `peers`, which are then cut down to that one. It ends when `closed` is
-    /// cancelled, and cancels it when it ends.
+    /// A connection to one of `peers`, which are then cut down to that one.
     pub(super) async fn dial(
         &self,
         address: &Address,
         peers: &mut Vec<SocketAddr>,
-        closed: CancellationToken,
-    ) -> Result<MultiplexedConnection, Fault> {
+    ) -> Result<Dialled, Fault> {
         match address {
             Address::Tcp(_host, _) => {
                 let stream = connect(peers).await.map_err(unreachable(address))?;
                 #[cfg(feature = "tls")]
                 if let Some(tls) = &self.tls {
                     let stream = tls.secure(address, _host, stream).await?;
-                    return self.log_in(address, stream, closed).await;
+                    return self.log_in(address, stream).await;
                 }
-                self.log_in(address, stream, closed).await
+                self.log_in(address, stream).await
             }
             #[cfg(unix)]
             Address::Unix(path) => {
                 let stream =
                     tokio::net::UnixStream::connect(path).await.map_err(unreachable(address))?;
-                self.log_in(address, stream, closed).await
+                self.log_in(address, stream).await
             }
             #[cfg(not(unix))]
             Address::Unix(_) => Err(unreachable(address)(io::ErrorKind::Unsupported.into())),
@@ -86,19 +86,14 @@ impl Dialer {
         &self,
         address: &Address,
         stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
-        closed: CancellationToken,
-    ) -> Result<MultiplexedConnection, Fault> {
+    ) -> Result<Dialled, Fault> {
         let config =
             AsyncConnectionConfig::new().set_response_timeout(None).set_connection_timeout(None);
         let (connection, driver) =
             MultiplexedConnection::new_with_config(&self.login, stream, config)
                 .await
                 .map_err(|error| Fault::of(&error, address, false))?;
-        tokio::spawn(async move {
-            let _on_end = closed.drop_guard_ref();
-            closed.run_until_cancelled(driver).await;
-        });
-        Ok(connection)
+        Ok((connection, Box::pin(driver)))
     }
 }
 

@@ -13,13 +13,13 @@ use std::{
 
 use futures_util::{StreamExt, TryFutureExt, stream::FuturesUnordered};
 use parking_lot::Mutex;
-use redis::{Cmd, FromRedisValue, InfoDict, RedisConnectionInfo, aio::MultiplexedConnection, cmd};
+use redis::{Cmd, FromRedisValue, InfoDict, RedisConnectionInfo, cmd};
 use tokio::{sync::OnceCell, time};
 use tokio_util::sync::CancellationToken;
 
 use super::{
     Address, Fault, Kind, Link,
-    dial::{Dialer, resolve},
+    dial::{Dialer, Dialled, resolve},
 };
 use crate::{RedisSettings, SettingsError, script::probes, shortcut::Shortcuts};
 
@@ -246,10 +246,15 @@ impl Servers {
         let open = || async {
             // The resolver has time limits of its own, and may need them to reach a second server.
             let (mut peers, closed) = (resolve(address).await?, CancellationToken::new());
-            let dialled =
-                time::timeout(self.patience, dialer.dial(address, &mut peers, closed.clone()))
-                    .await;
-            let connection = dialled.map_err(|_| Fault::silent(address, self.patience))??;
+            let dialled = time::timeout(self.patience, dialer.dial(address, &mut peers)).await;
+            let (connection, driver) =
+                dialled.map_err(|_| Fault::silent(address, self.patience))??;
+            let (on_end, driven) =
+                (closed.clone().drop_guard(), closed.clone().run_until_cancelled_owned(driver));
+            tokio::spawn(async move {
+                driven.await;
+                drop(on_end);
+            });
             Ok(Arc::new(Link {
                 address: address.clone(),
                 peers,
@@ -266,9 +271,8 @@ impl Servers {
         &self,
         address: &Address,
         mut peers: Vec<SocketAddr>,
-        closed: CancellationToken,
-    ) -> Result<MultiplexedConnection, Fault> {
-        self.dialer.dial(address, &mut peers, closed).await
+    ) -> Result<Dialled, Fault> {
+        self.dialer.dial(address, &mut peers).await
     }
 
     /// Warns, once, of a server that drops counts when it is full. One that does not tell is let be.
