@@ -14,6 +14,8 @@ mod memory;
 mod proxy;
 #[cfg(feature = "redis")]
 mod redis;
+#[cfg(feature = "replay")]
+mod replay;
 
 type Suite = fn(&mut Report) -> Result;
 
@@ -29,6 +31,8 @@ const SUITES: &[(&str, Suite)] = &[
     ("proxy", proxy::run),
     #[cfg(feature = "redis")]
     ("redis", redis::run),
+    #[cfg(feature = "replay")]
+    ("replay", replay::run),
 ];
 
 const USAGE: &str = "usage: scripts/bench [SUITE] [--json] [--only TEXT]";

@@ -37,7 +37,7 @@ function clock(second) {
 /** One policy's card. It is kept between polls, and so are its focus and its cursor. */
 class PolicyCard {
   #totals = h("p", { class: "soft" });
-  #load = h("p", { class: "row" });
+  #load = h("p", { class: "load" });
   #chart;
 
   /** @param {string} name */
