@@ -1,12 +1,6 @@
 //! Serving one client's connection, over HTTP/1.1 or HTTP/2, with or without TLS.
 
-use std::{
-    convert::Infallible,
-    io,
-    pin::{Pin, pin},
-    sync::Arc,
-    time::Duration,
-};
+use std::{convert::Infallible, io, pin::Pin, sync::Arc, time::Duration};
 
 use http::{HeaderValue, Request, StatusCode, header};
 use hyper::{
@@ -94,9 +88,12 @@ pub(super) async fn serve<H: Handler>(
             .max_header_size(max_header_bytes)
             .header_read_timeout(None)
             .serve_connection(socket, service);
+        // A task of its own, so that a request does not also poll the watch's timers.
+        let mut task = tokio::spawn(connection.with_upgrades());
         // hyper's graceful shutdown would close under a request that is on its way. The next
         // response says goodbye instead.
-        watch.over(pin!(connection.with_upgrades()), |_| ()).await;
+        watch.over(Pin::new(&mut task), |_| ()).await;
+        task.abort();
     }
 }
 

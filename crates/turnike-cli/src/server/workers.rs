@@ -1,5 +1,5 @@
-//! The threads that serve. Each has a runtime to itself, which costs a fifth less CPU than one that
-//! moves tasks between threads.
+//! The threads that serve. Each has a runtime to itself, which costs less CPU than one that moves
+//! tasks between threads.
 
 use std::{io, sync::Arc, thread};
 
