@@ -74,6 +74,7 @@ mod manual {
         config: "docs/config.md",
         library: "docs/library.md",
         metrics: "docs/metrics.md",
+        redis: "docs/redis.md",
         testing: "docs/testing.md"
     );
 }

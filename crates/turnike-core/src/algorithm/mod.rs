@@ -37,14 +37,10 @@ pub struct Rule {
 }
 
 impl Rule {
-    /// The time in which a whole quota comes back.
-    pub(crate) fn turnover(&self) -> Nanos {
-        (u128::from(self.period) * u128::from(self.capacity) / u128::from(self.count)) as Nanos
-    }
-
-    /// Whether that is so fast that the lag of a coarse clock would show.
+    /// Whether a whole quota comes back so fast that the lag of a coarse clock would show.
     pub(crate) fn needs_precise_clock(&self) -> bool {
-        self.algorithm != Algorithm::Concurrency && u128::from(self.turnover()) < SECOND.as_nanos()
+        let turnover = u128::from(self.period) * u128::from(self.capacity) / u128::from(self.count);
+        self.algorithm != Algorithm::Concurrency && turnover < SECOND.as_nanos()
     }
 }
 
@@ -144,4 +140,21 @@ pub(crate) trait State: Clone + Default {
 #[inline]
 fn countable(cost: u64, used: u64) -> u64 {
     cost.min(MAX_USED - used)
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::{Limit, MINUTE, SECOND, terms::Terms};
+
+    #[test]
+    fn only_a_quota_that_turns_over_within_a_second_needs_the_precise_clock() {
+        let needs = |limit| Terms::of(&limit).unwrap().unwrap().rule.needs_precise_clock();
+        let precise = [Limit::fixed(7, SECOND / 2), Limit::bucket(600, MINUTE).capacity(9)];
+        let coarse = [
+            Limit::fixed(7, SECOND),
+            Limit::bucket(600, MINUTE).capacity(10),
+            Limit::concurrency(1),
+        ];
+        assert_eq!((precise.map(needs), coarse.map(needs)), ([true; 2], [false; 3]));
+    }
 }

@@ -3,7 +3,7 @@
 use std::{
     sync::{
         Arc,
-        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+        atomic::{AtomicBool, Ordering::Relaxed},
     },
     time::Duration,
 };
@@ -13,7 +13,6 @@ use parking_lot::Mutex;
 use super::Core;
 use crate::{
     Algorithm, Stats, WaitTimes,
-    clock::Nanos,
     key::{Halves, Key},
     memory::{Backlog, Change, Shard, Spot, Table},
     store::{Amendment, Charge},
@@ -33,12 +32,10 @@ struct Inner {
     /// Under a shared store it follows the store, to go on from there in an outage.
     table: Arc<Table>,
     is_concurrency: bool,
-    /// See [`Rule::turnover`](crate::store::Rule::turnover).
-    turnover: AtomicU64,
+
     needs_precise_clock: AtomicBool,
     is_shared: AtomicBool,
-    /// Until when memory may hold usage from an outage.
-    alone_until: AtomicU64,
+
     identity: Arc<str>,
     waits: Mutex<WaitTimes>,
     core: Arc<Core>,
@@ -53,10 +50,10 @@ impl Counter {
             id: core.next_number(),
             table,
             is_concurrency,
-            turnover: AtomicU64::new(terms.rule.turnover()),
+
             needs_precise_clock: AtomicBool::new(terms.rule.needs_precise_clock()),
             is_shared: AtomicBool::new(core.store.is_some() && !terms.local),
-            alone_until: AtomicU64::new(0),
+
             identity,
             waits: Mutex::default(),
             core,
@@ -81,7 +78,7 @@ impl Counter {
             return;
         }
         self.0.table.set_terms(terms, self.core().clock.precise());
-        self.0.turnover.store(terms.rule.turnover(), Relaxed);
+
         self.0.needs_precise_clock.store(terms.rule.needs_precise_clock(), Relaxed);
         self.0.is_shared.store(self.core().store.is_some() && !terms.local, Relaxed);
     }
@@ -130,17 +127,6 @@ impl Counter {
     #[inline]
     pub(super) fn is_shared(&self) -> bool {
         self.0.is_shared.load(Relaxed)
-    }
-
-    pub(super) fn note_counting_alone(&self, now: Nanos) {
-        // Renewed only now and then, since every request of an outage comes here.
-        if self.0.alone_until.load(Relaxed) < now + self.0.turnover.load(Relaxed) {
-            self.0.alone_until.store(now + 2 * self.0.turnover.load(Relaxed), Relaxed);
-        }
-    }
-
-    pub(super) fn has_counted_alone(&self, now: Nanos) -> bool {
-        now < self.0.alone_until.load(Relaxed)
     }
 
     pub(super) fn charge(&self, terms: &Terms, key: Key, cost: u64) -> Charge {

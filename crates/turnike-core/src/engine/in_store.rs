@@ -108,7 +108,9 @@ impl Core {
         readings: &[Reading],
         commit: bool,
     ) -> bool {
-        claims.iter_mut().zip(readings).for_each(|(claim, reading)| claim.reading = *reading);
+        for (claim, reading) in claims.iter_mut().zip(readings) {
+            claim.reading = stricter(claim.reading, *reading);
+        }
         let is_admitted = commit && !claims.iter().any(Claim::is_blocking);
         let now = self.clock.precise();
         for claim in claims {
@@ -117,9 +119,7 @@ impl Core {
             let is_charged = is_admitted && reading.room == Room::Now;
             let spot = counter.table().spot(key);
             let mut shard = counter.table().lock(spot);
-            // After an outage, memory has usage that the store never heard of, and that must still
-            // count in the next one.
-            let knows_more = counter.has_counted_alone(now);
+            let knows_more = shard.reading_from_outage(spot, || now, 0).is_some();
             if is_charged && (knows_more || counter.is_concurrency()) {
                 shard.change(spot, now, Change::Amend(Amendment::Add, *cost));
             }
@@ -148,11 +148,18 @@ impl Core {
     ) -> Option<bool> {
         let on_error = self.settings.lock().on_error;
         if on_error == OnError::Local {
+            let is_admitted = self.decide_in_memory(claims, place, commit);
             let now = self.clock.precise();
-            claims.iter().for_each(|claim| claim.counter().note_counting_alone(now));
-            return Some(self.decide_in_memory(claims, place, commit));
+            for claim in claims.iter().filter(|claim| claim.reading.reset_in > 0) {
+                let table = claim.counter().table();
+                let spot = table.spot(&claim.key);
+                table.lock(spot).note_decided_alone(spot, now + claim.reading.reset_in);
+            }
+            return Some(is_admitted);
         }
-        claims.iter_mut().for_each(|claim| claim.found.limit = 0);
+        claims
+            .iter_mut()
+            .for_each(|claim| (claim.found.limit, claim.reading) = (0, Reading::default()));
         (on_error == OnError::Allow).then_some(commit)
     }
 
@@ -186,7 +193,9 @@ impl Core {
         let finish = move |answer: Answer| {
             drop(slot.fill(answer.map(|readings| {
                 let shared = claims.iter_mut().filter(|claim| claim.found.is_shared);
-                shared.zip(readings).for_each(|(claim, reading)| claim.reading = reading);
+                shared
+                    .zip(readings)
+                    .for_each(|(claim, reading)| claim.reading = stricter(claim.reading, reading));
                 claims
             })));
         };
@@ -195,6 +204,15 @@ impl Core {
             None => finish(Ok(Vec::new())),
         }
         pending
+    }
+}
+
+/// What memory refuses after an outage stays refused, whatever the store has missed or lost.
+fn stricter(in_memory: Reading, in_store: Reading) -> Reading {
+    match (in_memory.room, in_store.room) {
+        (Room::After(_), Room::Now) => in_memory,
+        (Room::After(own), Room::After(theirs)) if own > theirs => in_memory,
+        _ => in_store,
     }
 }
 
@@ -217,9 +235,12 @@ fn question_for<C: Borrow<Counter>>(claims: &mut [Claim<C>], place: Place) -> Qu
     let charge = |claim: &mut Claim<C>| {
         let Claim { counter, key, cost, reading, found, .. } = claim;
         let counter: &Counter = (*counter).borrow();
-        let shard = counter.table().lock(counter.table().spot(key));
+        let spot = counter.table().spot(key);
+        let mut shard = counter.table().lock(spot);
         found.observe(&shard, key, *cost, place);
-        (*reading, found.charged) = (Reading::default(), Charged::Nowhere);
+        let own = shard.reading_from_outage(spot, || counter.core().clock.precise(), *cost);
+        (*reading, found.charged) =
+            (own.filter(|_| !found.is_shadow).unwrap_or_default(), Charged::Nowhere);
         counter.charge(&shard.terms, *key, *cost)
     };
     Question { charges: claims.iter_mut().map(charge).collect(), commit: false }

@@ -76,6 +76,9 @@ pub(crate) struct Shard {
     shadow_refused: u64,
     overflowed: u64,
     backlogs: BTreeMap<Key, Backlog>,
+    /// The keys that were decided while a shared store was down, and until when their state holds
+    /// usage that the store may lack.
+    alone: BTreeMap<Key, Nanos>,
 }
 
 impl Shard {
@@ -97,6 +100,7 @@ impl Shard {
             shadow_refused: 0,
             overflowed: 0,
             backlogs: BTreeMap::new(),
+            alone: BTreeMap::new(),
         }
     }
 
@@ -215,6 +219,24 @@ impl Shard {
         self.review_plainness();
     }
 
+    pub(crate) fn note_decided_alone(&mut self, spot: Spot<'_>, until: Nanos) {
+        if self.alone.len() < 2 * spot.layout.cells_per_shard || self.alone.contains_key(&spot.key)
+        {
+            self.alone.insert(spot.key, until);
+        }
+    }
+
+    /// The key's reading in memory, while that knows of usage from an outage.
+    pub(crate) fn reading_from_outage(
+        &mut self,
+        spot: Spot<'_>,
+        now: impl FnOnce() -> Nanos,
+        cost: u64,
+    ) -> Option<Reading> {
+        let (until, now) = (*self.alone.get(&spot.key)?, now());
+        (now < until).then(|| self.decide(spot, now, cost, |_| false).0)
+    }
+
     pub(super) fn set_terms(&mut self, terms: Terms, now: Nanos) {
         let now = self.time(now);
         if terms.rule != self.rule {
@@ -227,7 +249,9 @@ impl Shard {
 
     pub(super) fn sweep(&mut self, layout: &Layout, now: Nanos) -> usize {
         let now = self.time(now);
-        with_entries!(&mut self.book, |entries| entries.sweep(layout, &self.rule, now))
+        self.alone.retain(|_, until| now < *until);
+        self.alone.len()
+            + with_entries!(&mut self.book, |entries| entries.sweep(layout, &self.rule, now))
     }
 
     pub(super) fn add_to(&mut self, stats: &mut Stats) {

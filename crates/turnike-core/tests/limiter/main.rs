@@ -5,6 +5,7 @@
 mod allocations;
 mod chain_model;
 mod changes;
+mod engine;
 mod keys;
 mod memory;
 mod model;

@@ -102,3 +102,17 @@ fn a_bad_setting_is_named() {
 fn an_unlimited_limiter_admits_everything() {
     assert_eq!(admitted(&Limiter::new(Limit::unlimited()).unwrap(), (), 100), 100);
 }
+
+#[test]
+fn settled_costs_stop_at_their_ceilings() {
+    use turnike_core::store::{MAX_DEBT, MAX_USED};
+
+    let (bucket, _) = on_manual_clock(Limit::bucket(1, SECOND));
+    bucket.try_reserve((), 1).unwrap().settle(10_000_000_000);
+    assert_eq!(bucket.usage(())[0].reset_after, std::time::Duration::from_nanos(MAX_DEBT));
+
+    let (window, _) = on_manual_clock(Limit::fixed(100, SECOND));
+    let reservations = [(); 100].map(|()| window.try_reserve((), 1).unwrap());
+    reservations.into_iter().for_each(|reservation| reservation.settle(u64::MAX - MAX_USED));
+    assert_eq!(window.usage(())[0].remaining, 0);
+}

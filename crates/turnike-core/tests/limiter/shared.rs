@@ -134,6 +134,9 @@ fn an_outage_goes_on_from_the_usage_last_seen() {
             remote.clock.advance(MINUTE);
             assert_eq!(remote.admitted(&ours, 20), 10);
             remote.set_down(false);
+            // The store never heard of those ten, but the instance that admitted them remembers.
+            assert_eq!((remote.admitted(&theirs, 8), remote.admitted(&ours, 20)), (8, 0));
+            remote.clock.advance(MINUTE);
             assert_eq!((remote.admitted(&theirs, 8), remote.admitted(&ours, 20)), (8, 2));
         }
     }
@@ -308,14 +311,48 @@ fn many_waiters_whose_local_permits_are_given_back_do_not_overflow_the_stack() {
 #[test]
 fn a_store_that_comes_and_goes_does_not_renew_what_was_used_in_its_absence() {
     for rate in RATES {
-        let remote = Remote::new();
-        let limiter = remote.instance(rate(10, HOUR));
-        let in_outage = |_| {
+        for remote in both_speeds() {
+            let limiter = remote.instance(rate(10, HOUR));
+            let admitted = [(false, 1), (true, 4), (false, 2), (true, 1), (false, 9), (true, 9)]
+                .map(|(is_down, tries)| {
+                    remote.set_down(is_down);
+                    remote.admitted(&limiter, tries)
+                });
+            assert_eq!(admitted, [1, 4, 2, 1, 2, 0]);
             remote.set_down(false);
-            assert_eq!(remote.admitted(&limiter, 1), 1);
-            remote.set_down(true);
-            remote.admitted(&limiter, 20)
-        };
-        assert_eq!(Vec::from_iter((0..4).map(in_outage)), [9, 0, 0, 0]);
+            assert_eq!(remote.admitted(&limiter, 1), 0);
+            remote.clock.advance(HOUR);
+            assert_eq!(remote.admitted(&limiter, 20), 10);
+        }
     }
+}
+
+#[test]
+fn a_permit_that_returns_while_a_refusal_is_on_its_way_is_not_missed() {
+    let remote = Remote::slow();
+    let limiter = remote.instance(Limit::fixed(1, MINUTE).queue(1));
+    let mut first = Task::start(limiter.reserve((), 1));
+    remote.deliver();
+    let mut waiter = Task::start(limiter.acquire(()));
+    // The refusal that queues it arrives; the one of its first turn is still in flight.
+    let (answer, reply) = remote.network.lock().in_flight.pop_front().unwrap();
+    reply.send(answer);
+    assert_eq!(first.outcome(), ADMITTED);
+    let _reset = Task::start(async { Ok::<_, turnike_core::Refusal>(limiter.reset(()).await) });
+    remote.deliver();
+    assert_eq!(waiter.outcome(), ADMITTED);
+}
+
+#[test]
+fn an_outage_keeps_a_buckets_debt_and_rounds_no_token_away() {
+    let remote = Remote::new();
+    let in_debt = remote.instance(Limit::bucket(10, 10 * SECOND));
+    block_on(in_debt.try_reserve((), 1)).unwrap().settle(30);
+    assert!(block_on(in_debt.try_acquire(())).is_err());
+    // A token takes a third of a second, which no count of nanoseconds is.
+    let in_thirds = remote.instance(Limit::bucket(3, SECOND));
+    assert_eq!(remote.admitted(&in_thirds, 1), 1);
+    remote.set_down(true);
+    assert_eq!(block_on(in_debt.try_acquire(())).unwrap_err().retry_after(), Some(21 * SECOND));
+    assert_eq!(remote.admitted(&in_thirds, 9), 2);
 }
