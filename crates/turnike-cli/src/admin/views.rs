@@ -36,7 +36,8 @@ impl ClientUsage {
     pub(super) fn of(client: &Client, usages: Vec<observe::ClientUsage>) -> Self {
         let limits = usages.into_iter().map(|it| LimitUsage {
             policy: it.policy,
-            description: describe(&it.limit),
+            description: describe(&it.limit)
+                + if it.is_for_preflights { ", for preflights" } else { "" },
             route: it.route,
             limit: it.usage.limit,
             remaining: it.usage.remaining,

@@ -9,6 +9,7 @@ mod dodging;
 mod forward_auth;
 mod identity;
 mod lifecycle;
+mod manual;
 mod proxying;
 mod redis;
 mod slow;
