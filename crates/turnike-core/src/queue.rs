@@ -27,7 +27,7 @@ use crate::{
 pub(crate) type Ticket = u64;
 
 /// A counter's id and a key.
-type LineId = (u64, Key);
+pub(crate) type LineId = (u64, Key);
 
 /// Where a blocked request asks to wait.
 pub(crate) struct Seat {

@@ -7,7 +7,7 @@ use crate::{
     Algorithm, Quota, Reason, Refusal,
     algorithm::{Reading, Room, Rule},
     clock::Nanos,
-    queue::Seat,
+    queue::{LineId, Seat},
 };
 
 /// Nobody knows when a permit or a store comes back, so this is what a refusal suggests.
@@ -36,8 +36,26 @@ fn all_blockers_queue<C: Borrow<Counter>>(claims: &[Claim<C>]) -> bool {
 ///
 /// The readings were taken between `asked_at` and `now`. Counting from the former neither delays a
 /// turn nor overstates a wait; only a store's turn counts from the latter, to spare it a question.
-pub(super) fn seat(claims: &[Claim], asked_at: Nanos, now: Nanos) -> Option<Seat> {
-    let (claim, _) = longest(claims).filter(|_| all_blockers_queue(claims))?;
+///
+/// A waiter is also decided when it comes to the head of its `line`. While that limit has no room
+/// its turn has not come, and a limit without a queue may be free by then.
+pub(super) fn seat(
+    claims: &[Claim],
+    line: Option<LineId>,
+    asked_at: Nanos,
+    now: Nanos,
+) -> Option<Seat> {
+    let claim = if all_blockers_queue(claims) {
+        longest(claims)?.0
+    } else {
+        let own = claims.iter().find(|it| line == Some((it.counter().id(), it.key)))?;
+        let outlasts = |other: &Claim| match (other.reading.room, own.reading.room) {
+            (Room::After(wait), Room::After(own)) => !other.found.has_queue && wait > own,
+            (room, _) => room == Room::Never,
+        };
+        let is_hopeless = claims.iter().any(|other| other.is_blocking() && outlasts(other));
+        (own.is_blocking() && !is_hopeless).then_some(own)?
+    };
     let turn_in = match claim.reading.room {
         Room::After(wait) => Some(wait),
         Room::OnRelease => claim.found.is_shared.then_some(STORE_POLL),

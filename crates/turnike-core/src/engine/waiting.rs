@@ -12,7 +12,7 @@ use super::{
 use crate::{
     clock::{Alarm, Nanos},
     key::{Halves, Key},
-    queue::Ticket,
+    queue::{LineId, Ticket},
     store::{Question, Reply, Store},
 };
 
@@ -23,6 +23,8 @@ pub(super) struct Request {
     patience: Patience,
     /// When its latest turn began, if it has had one.
     asked_at: Option<Nanos>,
+    /// Where it last waited.
+    line: Option<LineId>,
     slot: Arc<Slot<Decided>>,
 }
 
@@ -64,6 +66,7 @@ impl Core {
                 claims: claims.iter().map(Claim::to_owned).collect(),
                 patience,
                 asked_at: None,
+                line: None,
                 slot,
             },
             pending,
@@ -94,12 +97,17 @@ impl Core {
         let now = self.clock.precise();
         let may_wait = request.patience == Patience::Queue && matches!(verdict, Verdict::Blocked);
         let asked_at = request.asked_at.unwrap_or(now);
-        let seat = if may_wait { blocker::seat(&request.claims, asked_at, now) } else { None };
+        let seat = if may_wait {
+            blocker::seat(&request.claims, request.line, asked_at, now)
+        } else {
+            None
+        };
         let touches_queue = seat.is_some() || place != Place::Newcomer;
         if touches_queue {
             let (ticket, mut queue) = (request.ticket, self.waiting.queue.lock());
             // Checked under the lock: a caller that leaves closes its slot, then takes the lock.
             if let Some(seat) = seat.filter(|_| !request.slot.is_closed()) {
+                request.line = Some((seat.counter.id(), seat.key));
                 match queue.park(ticket, request, &seat, now) {
                     Ok(()) => return true,
                     Err(unseated) => request = unseated,

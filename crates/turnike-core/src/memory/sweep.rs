@@ -14,6 +14,11 @@ use crate::clock::Nanos;
 /// The rest between two passes over all tables.
 const INTERVAL: Nanos = 1_000_000_000;
 
+/// A table rests for this part of its period, if that is longer. Its keys live for about a period,
+/// so more passes would free little, and each looks at every key.
+const PASSES_PER_PERIOD: Nanos = 4;
+const LONGEST_REST: Nanos = 60 * INTERVAL;
+
 /// Visiting a shard is taken to cost as much as looking at this many keys.
 const SHARD_WORK: usize = 4;
 
@@ -25,22 +30,30 @@ pub(crate) struct Sweeper {
 
 #[derive(Debug, Default)]
 struct Cursor {
-    tables: Vec<Weak<Table>>,
+    tables: Vec<Watched>,
     table: usize,
     shard: usize,
 }
 
+#[derive(Debug)]
+struct Watched {
+    table: Weak<Table>,
+    rest: Nanos,
+    due_at: Nanos,
+}
+
 impl Sweeper {
-    pub(crate) fn watch(&self, table: &Arc<Table>) {
+    pub(crate) fn watch(&self, table: &Arc<Table>, period: Nanos) {
         let tables = &mut self.cursor.lock().tables;
         if tables.len() == tables.capacity() {
-            tables.retain(|table| table.strong_count() > 0);
+            tables.retain(|it| it.table.strong_count() > 0);
         }
-        tables.push(Arc::downgrade(table));
+        let rest = (period / PASSES_PER_PERIOD).min(LONGEST_REST);
+        tables.push(Watched { table: Arc::downgrade(table), rest, due_at: 0 });
     }
 
     pub(crate) fn tables(&self) -> Vec<Arc<Table>> {
-        self.cursor.lock().tables.iter().filter_map(Weak::upgrade).collect()
+        self.cursor.lock().tables.iter().filter_map(|it| it.table.upgrade()).collect()
     }
 
     /// Call it with no shard locked.
@@ -54,9 +67,11 @@ impl Sweeper {
     #[cold]
     fn sweep_slice(&self, now: Nanos) {
         let Some(mut cursor) = self.cursor.try_lock() else { return };
-        let mut work = 0;
-        while let Some(table) = cursor.tables.get(cursor.table) {
-            if let Some(table) = table.upgrade() {
+        let (cursor, mut work) = (&mut *cursor, 0);
+        while let Some(watched) = cursor.tables.get_mut(cursor.table) {
+            if now >= watched.due_at
+                && let Some(table) = watched.table.upgrade()
+            {
                 while let Some(stripe) = table.stripes().get(cursor.shard) {
                     if work >= KEYS_PER_SHARD {
                         return;
@@ -64,6 +79,7 @@ impl Sweeper {
                     work += SHARD_WORK + stripe.shard.lock().sweep(&table.layout, now);
                     cursor.shard += 1;
                 }
+                watched.due_at = now + watched.rest;
             }
             (cursor.table, cursor.shard) = (cursor.table + 1, 0);
         }

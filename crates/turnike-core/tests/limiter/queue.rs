@@ -135,3 +135,18 @@ fn chains_of_queues_end_every_wait_and_charge_each_admission_once() {
         assert!(limiter.stats().iter().all(|stats| stats.queued + stats.in_use == 0));
     }
 }
+
+#[test]
+fn a_limit_without_a_queue_is_asked_only_at_a_waiters_turn() {
+    for (is_released, expected) in [(true, ADMITTED), (false, refused(Reason::Concurrency))] {
+        let (limiter, clock) =
+            on_manual_clock([Limit::bucket(1, 10 * SECOND).queue(5), Limit::concurrency(1)]);
+        drop(limiter.try_acquire(()).unwrap());
+        let [mut first, mut second] = [(); 2].map(|()| Task::start(limiter.acquire(())));
+        clock.advance(10 * SECOND);
+        assert_eq!((first.outcome(), second.outcome()), (ADMITTED, WAITING));
+        let _running = (!is_released).then_some(first);
+        clock.advance(10 * SECOND);
+        assert_eq!(second.outcome(), expected);
+    }
+}
