@@ -19,6 +19,6 @@ impl<S: Sync> FromRequestParts<S> for Decision {
 
 impl IntoResponse for Rejection {
     fn into_response(self) -> Response {
-        self.response().map(Body::from)
+        self.handler_response().map(Body::from)
     }
 }

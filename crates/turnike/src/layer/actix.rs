@@ -263,7 +263,7 @@ impl ResponseError for Rejection {
     }
 
     fn error_response(&self) -> HttpResponse {
-        response_of(self.response())
+        response_of(self.handler_response())
     }
 }
 

@@ -107,7 +107,9 @@ impl TurnikeLayer {
             Verdict::Refuse(rejection) => self.turnike.respond(&head, &rejection),
             Verdict::NoPeer => no_peer_response(),
         };
-        response.extensions_mut().insert(Refused::ByLayer);
+        if mark.is_none() {
+            response.extensions_mut().insert(Refused::ByLayer);
+        }
         Step::Respond(Box::new(response))
     }
 }

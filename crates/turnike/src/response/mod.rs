@@ -5,6 +5,8 @@ mod number;
 mod quota;
 mod rejection;
 
+use std::sync::OnceLock;
+
 use bytes::Bytes;
 use http::{HeaderMap, HeaderValue, Response, StatusCode, header};
 
@@ -29,6 +31,8 @@ pub(crate) struct Wording {
     status: StatusCode,
     title: String,
     detail: Option<String>,
+    /// The part of the usual problem body that never changes.
+    usual_start: OnceLock<Vec<u8>>,
 }
 
 impl Wording {
@@ -47,6 +51,7 @@ impl Wording {
             status: status.unwrap_or(StatusCode::TOO_MANY_REQUESTS),
             title: config.title.clone().unwrap_or_else(|| "Too Many Requests".to_owned()),
             detail: config.detail.clone(),
+            usual_start: OnceLock::new(),
         }
     }
 }

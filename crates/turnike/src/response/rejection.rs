@@ -39,6 +39,7 @@ struct Details {
 pub(crate) enum Refused {
     /// The request never ran, so they give their charges back.
     ByLayer,
+    #[cfg_attr(not(any(feature = "axum", feature = "actix")), expect(dead_code))]
     ByHandler,
 }
 
@@ -115,9 +116,27 @@ impl Rejection {
         };
         let mut body = Vec::with_capacity(320);
         // Writing to a vector cannot fail.
-        let _ = self.write_problem(&mut body, status, problem_type);
+        let write_start = |body: &mut Vec<u8>| drop(self.write_start(body, status, problem_type));
+        if self.0.refusal.reason() == Reason::Rate {
+            body.extend_from_slice(self.0.rules.wording.usual_start.get_or_init(|| {
+                let mut start = Vec::new();
+                write_start(&mut start);
+                start
+            }));
+        } else {
+            write_start(&mut body);
+        }
+        let _ = self.write_end(&mut body);
         let mut response = self.with_headers(body.into(), PROBLEM_JSON);
         *response.status_mut() = status;
+        response
+    }
+
+    /// The response, marked so that the layers outside leave its quota headers alone.
+    #[cfg(any(feature = "axum", feature = "actix"))]
+    pub(crate) fn handler_response(&self) -> Response<Bytes> {
+        let mut response = self.response();
+        response.extensions_mut().insert(Refused::ByHandler);
         response
     }
 
@@ -152,7 +171,7 @@ impl Rejection {
 
     fn with_headers(&self, body: Bytes, content_type: HeaderValue) -> Response<Bytes> {
         let Details { rules, refusal, wall, .. } = &*self.0;
-        let mut headers = HeaderMap::with_capacity(10);
+        let mut headers = HeaderMap::with_capacity(6);
         headers.insert(header::CONTENT_TYPE, content_type);
         if let Some(seconds) = self.retry_seconds() {
             headers.insert(header::RETRY_AFTER, header_value(seconds));
@@ -171,11 +190,11 @@ impl Rejection {
         }
         let mut response = Response::new(body);
         *response.headers_mut() = headers;
-        response.extensions_mut().insert(Refused::ByHandler);
+
         response
     }
 
-    fn write_problem(
+    fn write_start(
         &self,
         body: &mut Vec<u8>,
         status: StatusCode,
@@ -186,9 +205,13 @@ impl Rejection {
         write!(body, r#"{{"type":"{PROBLEM_TYPES}#{problem_type}","title":"#)?;
         serde_json::to_writer(&mut *body, title)?;
         write!(body, r#","status":{},"detail":"#, status.as_str())?;
-        serde_json::to_writer(&mut *body, self.detail())?;
+        Ok(serde_json::to_writer(body, self.detail())?)
+    }
+
+    fn write_end(&self, body: &mut Vec<u8>) -> std::io::Result<()> {
         if let Some(seconds) = self.retry_seconds() {
-            write!(body, r#","retryAfter":{seconds}"#)?;
+            body.extend_from_slice(br#","retryAfter":"#);
+            body.extend_from_slice(itoa::Buffer::new().format(seconds).as_bytes());
         }
         body.extend_from_slice(br#","violated-policies":"#);
         serde_json::to_writer(&mut *body, &self.policies().collect::<SmallVec<[_; 2]>>()[..])?;
