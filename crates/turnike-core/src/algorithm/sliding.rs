@@ -172,3 +172,43 @@ impl State for Sliding {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Limit, MINUTE, terms::Terms};
+
+    const SECOND: Nanos = 1_000_000_000;
+
+    /// The second at which each permit returns, after reports of (second, used, seconds to reset).
+    fn returns_after(reports: &[(u64, u64, u64)]) -> Vec<u64> {
+        let rule = Terms::of(&Limit::sliding(9, MINUTE)).unwrap().unwrap().rule;
+        let (mut state, mut now) = (Sliding::default(), 0);
+        for &(second, used, reset_in) in reports {
+            now = second * SECOND;
+            state.expire(&rule, now);
+            state.adopt(&rule, now, used, reset_in * SECOND);
+        }
+        let return_of = |allowed| match state.room(&rule, now, allowed) {
+            Room::After(wait) => (now + wait) / SECOND,
+            other => panic!("{other:?}"),
+        };
+        (0..state.used).rev().map(return_of).collect()
+    }
+
+    #[test]
+    fn permits_new_to_us_are_dated_at_the_stores_last_grant_and_never_before_our_own() {
+        assert_eq!(returns_after(&[(0, 1, 60), (10, 3, 55)]), [60, 65, 65]);
+        assert_eq!(returns_after(&[(0, 1, 60), (10, 2, 5)]), [60, 60]);
+        assert_eq!(returns_after(&[(0, 1, 60), (10, 1, 60)]), [60]);
+        assert_eq!(returns_after(&[(0, 1, 60), (1, 0, 0), (10, 1, 5)]), [15]);
+    }
+
+    #[test]
+    fn permits_that_the_store_no_longer_counts_are_our_oldest() {
+        assert_eq!(
+            returns_after(&[(0, 2, 60), (10, 5, 60), (20, 7, 60), (21, 3, 59)]),
+            [70, 80, 80]
+        );
+    }
+}

@@ -102,3 +102,15 @@ fn a_lone_refund_leaves_a_bucket_no_fuller_than_had_the_request_never_come() {
     }
     assert!(refunded > 100);
 }
+
+#[test]
+fn a_segment_that_was_refunded_whole_no_longer_delays_the_reset() {
+    let (limiter, clock) = on_manual_clock(Limit::sliding(9, MINUTE));
+    limiter.try_acquire(()).unwrap();
+    let later = [(); 2].map(|()| {
+        clock.advance(10 * SECOND);
+        limiter.try_reserve((), 1).unwrap()
+    });
+    later.into_iter().for_each(|reservation| reservation.refund());
+    assert_eq!(limiter.usage(())[0].reset_after, 40 * SECOND);
+}
