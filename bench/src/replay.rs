@@ -4,7 +4,6 @@ use std::{
     env, fs,
     io::{self, BufWriter, Read, Write},
     net::Ipv4Addr,
-    path::{Path, PathBuf},
     process::{self, ChildStdin, Command, Stdio},
     time::Duration,
 };
@@ -32,7 +31,7 @@ struct Counts {
 }
 
 pub fn run(report: &mut Report) -> Result {
-    let turnike = build()?;
+    let turnike = turnike_bench::build()?;
     let replay = || {
         let mut command = Command::new(&turnike);
         command.args(["replay", "--json", "--limit", "20/1m"]);
@@ -68,14 +67,6 @@ pub fn run(report: &mut Report) -> Result {
         report.record(cell, "itself at 1M lines", "MB", megabytes(10 * LINES)?, megabytes(LINES)?);
     }
     Ok(())
-}
-
-fn build() -> Result<PathBuf> {
-    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
-    let mut cargo = Command::new(env!("CARGO"));
-    cargo.args(["build", "--quiet", "--release", "-p", "turnike-cli", "--target-dir", "target"]);
-    let is_built = cargo.current_dir(&root).status()?.success();
-    is_built.then(|| root.join("target/release/turnike")).ok_or_else(|| "the build failed".into())
 }
 
 /// Runs a command to its end, and gives its counts and CPU time, and its peak memory in bytes.

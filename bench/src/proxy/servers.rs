@@ -28,8 +28,8 @@ pub struct Server {
 impl Lab {
     /// Builds the binary as a user would, unless `TURNIKE_BIN` names one.
     pub fn new() -> Result<Self> {
-        let turnike =
-            env::var_os("TURNIKE_BIN").map_or_else(build, |path| Ok(fs::canonicalize(path)?))?;
+        let turnike = env::var_os("TURNIKE_BIN")
+            .map_or_else(turnike_bench::build, |path| Ok(fs::canonicalize(path)?))?;
         let directory = env::temp_dir().join(format!("turnike-bench-proxy-{}", process::id()));
         fs::create_dir(&directory)?;
         Ok(Self { directory, turnike })
@@ -177,14 +177,6 @@ impl Drop for Server {
 
 fn root() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("..")
-}
-
-fn build() -> Result<PathBuf> {
-    let args = ["build", "--quiet", "--release", "-p", "turnike-cli", "--target-dir", "target"];
-    if !Command::new(env!("CARGO")).args(args).current_dir(root()).status()?.success() {
-        return Err("turnike did not build".into());
-    }
-    Ok(root().join("target/release/turnike"))
 }
 
 fn free_port() -> Result<u16> {

@@ -40,3 +40,12 @@ fn the_reference_setup_and_the_sidecars_rules() {
     let manifest = read("deploy/sidecar.yaml");
     assert_passes(manifest.split("turnike.toml: |").nth(1).unwrap().split("\n---").next().unwrap());
 }
+
+#[test]
+fn the_shipped_schema_is_current() {
+    let shipped: serde_json::Value = serde_json::from_str(&read("turnike.schema.json")).unwrap();
+    assert!(
+        shipped == Site::new().run(&["schema"]).json(),
+        "run `turnike schema > turnike.schema.json`"
+    );
+}

@@ -13,8 +13,6 @@ mod redis;
 #[cfg(feature = "redis")]
 mod redis_settings;
 mod reloads;
-#[cfg(feature = "schema")]
-mod schema;
 mod secrets;
 mod spellings;
 mod support;
