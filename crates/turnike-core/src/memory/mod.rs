@@ -14,7 +14,7 @@ use std::{
     },
 };
 
-use foldhash::{SharedSeed, quality::FoldHasher};
+use foldhash::{SharedSeed, fast::FoldHasher};
 pub(crate) use lock::Guard;
 use lock::Lock;
 use parking_lot::Mutex;
@@ -30,8 +30,9 @@ use crate::{
     terms::Terms,
 };
 
-/// Growing or sweeping a shard holds its lock, so a full shard stays about this small.
-const KEYS_PER_SHARD: usize = 4096;
+/// Growing or sweeping a shard holds its lock, so a full one stays about this small. Smaller ones
+/// would be too many for their locks to stay in the first-level cache.
+const KEYS_PER_SHARD: usize = 8192;
 
 pub(crate) struct Table {
     /// Made on first use, so that a file with thousands of policies costs little.
