@@ -23,16 +23,9 @@ impl Bucket {
         self.full_at.saturating_sub(product(now, rule.count))
     }
 
-    #[inline(always)]
     fn set_debt(&mut self, rule: &Rule, now: Nanos, debt: u128) {
-        // The least ceiling of any valid rule is above 2^61, which spares most charges the check.
-        let debt = if debt >> 61 == 0 {
-            debt
-        } else {
-            cold_path();
-            debt.min(product(MAX_USED, rule.period)).min(product(MAX_DEBT, rule.count))
-        };
-        self.full_at = product(now, rule.count) + debt;
+        let ceiling = product(MAX_USED, rule.period).min(product(MAX_DEBT, rule.count));
+        self.full_at = product(now, rule.count) + debt.min(ceiling);
     }
 }
 
@@ -56,15 +49,22 @@ impl State for Bucket {
 
     #[inline(always)]
     fn room(&self, rule: &Rule, now: Nanos, allowed: u64) -> Room {
-        match self.debt(rule, now).saturating_sub(product(allowed, rule.period)) {
-            0 => Room::Now,
-            missing => Room::After(quotient_up(missing, rule.count)),
+        let latest = product(now, rule.count) + product(allowed, rule.period);
+        match self.full_at.checked_sub(latest) {
+            None | Some(0) => Room::Now,
+            Some(missing) => Room::After(quotient_up(missing, rule.count)),
         }
     }
 
     #[inline(always)]
     fn charge(&mut self, rule: &Rule, now: Nanos, cost: u64) {
         self.set_debt(rule, now, self.debt(rule, now) + product(cost, rule.period));
+    }
+
+    /// Within the capacity, the debt is under its ceilings.
+    #[inline(always)]
+    fn charge_within_room(&mut self, rule: &Rule, now: Nanos, cost: u64) {
+        self.full_at = { self.full_at }.max(product(now, rule.count)) + product(cost, rule.period);
     }
 
     /// When the refill will have made up for the charge.

@@ -96,6 +96,12 @@ pub(crate) trait State: Clone + Default {
     /// Charges `cost`, which is not 0, with or without room for it.
     fn charge(&mut self, rule: &Rule, now: Nanos, cost: u64);
 
+    /// [`charge`](Self::charge) for a cost that has room.
+    #[inline(always)]
+    fn charge_within_room(&mut self, rule: &Rule, now: Nanos, cost: u64) {
+        self.charge(rule, now, cost);
+    }
+
     /// What a refund needs to know of a charge made at `now`.
     fn stamp(now: Nanos, _reset_in: Nanos) -> u64 {
         now
@@ -128,7 +134,7 @@ pub(crate) trait State: Clone + Default {
         };
         let fits = matches!(room, Room::Now);
         if commit(fits) && fits && cost > 0 {
-            self.charge(rule, now, cost);
+            self.charge_within_room(rule, now, cost);
         }
         let reset_in = self.reset_in(rule, now);
         let remaining = rule.capacity.saturating_sub(self.used(rule, now));

@@ -146,6 +146,11 @@ impl State for Sliding {
         }
     }
 
+    #[inline(always)]
+    fn charge_within_room(&mut self, rule: &Rule, now: Nanos, cost: u64) {
+        self.add(rule, cost, now + rule.period);
+    }
+
     fn refund(&mut self, rule: &Rule, _: Nanos, cost: u64, charged_at: Nanos) {
         let due = charged_at + rule.period;
         let mut refund = Some(cost);
