@@ -1,4 +1,4 @@
-//! A short cut for the usual request: one key, in memory, no waiters near it and no shadow limit.
+//! A short cut for the usual request: in memory, with no waiters near its keys and no shadow limit.
 //!
 //! It locks and charges as [`in_memory`](super::in_memory) does, and leaves out the claims, which
 //! cost more than the decision. Whatever it cannot finish it leaves untouched for the full path.
