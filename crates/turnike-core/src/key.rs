@@ -3,7 +3,7 @@
 use std::{
     borrow::Cow,
     fmt,
-    hash::{BuildHasher, Hasher, RandomState},
+    hash::{BuildHasher, Hash, Hasher, RandomState},
     net::{IpAddr, Ipv4Addr, Ipv6Addr},
     sync::Arc,
 };
@@ -39,7 +39,7 @@ const DIGEST: u8 = 7;
 ///
 /// Up to 31 bytes are held as they are, and anything longer as a 120-bit cryptographic digest, so
 /// that no key can be made to collide with another. Byte 15 holds the kind and the length.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Key(pub(crate) [u64; 4]);
 
 /// A [`Key`] in the form that a call takes in registers, so that it need not be written to memory.
@@ -101,6 +101,13 @@ impl Key {
 #[inline]
 fn ends<const N: usize>(bytes: &[u8]) -> Option<([u8; N], [u8; N])> {
     Some((*bytes.first_chunk()?, *bytes.last_chunk()?))
+}
+
+impl Hash for Key {
+    #[inline]
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.into_halves().hash(state);
+    }
 }
 
 /// A key may hold a secret, such as a header's value.

@@ -36,6 +36,10 @@ pub(crate) struct Answers {
 }
 
 impl Answers {
+    pub(crate) fn len(&self) -> usize {
+        self.waiters.len()
+    }
+
     pub(crate) fn hand_out(self) {
         for (waiter, readings) in self.waiters.into_iter().zip(self.readings) {
             if let Some(waiter) = waiter {

@@ -23,8 +23,7 @@ pub(crate) struct LimitName([u8; LIMIT_BYTES]);
 
 impl LimitName {
     pub(crate) fn of(identity: &str) -> Self {
-        let digest = Sha256::digest(identity);
-        Self(std::array::from_fn(|index| digest[index]))
+        Self(digest(identity.as_bytes()))
     }
 }
 
@@ -47,17 +46,16 @@ impl Names {
         if self.lanes() == 1 {
             return 0;
         }
-        let digest = Sha256::digest(key.to_bytes());
-        usize::from(u16::from_be_bytes([digest[0], digest[1]])) % self.lanes()
+        usize::from(u16::from_be_bytes(digest(&key.to_bytes()))) % self.lanes()
     }
 
     /// Replaces the contents of `name`.
     pub(crate) fn write(&self, lane: usize, limit: LimitName, key: Key, name: &mut Vec<u8>) {
         name.clear();
         name.extend_from_slice(self.stems[lane].as_bytes());
-        push_hex(&limit.0, name);
+        push_hex(limit.0, name);
         name.push(b':');
-        push_hex(&Sha256::digest(key.to_bytes())[..KEY_BYTES], name);
+        push_hex(digest::<KEY_BYTES>(&key.to_bytes()), name);
     }
 
     /// A key of the lane that holds no count.
@@ -76,7 +74,13 @@ fn tag(lane: usize, lanes: usize) -> u32 {
     (0..u32::MAX).find(|tag| slot(tag) * lanes / HASH_SLOTS == lane).unwrap_or_default()
 }
 
-fn push_hex(bytes: &[u8], text: &mut Vec<u8>) {
+/// The first bytes of the SHA-256.
+fn digest<const N: usize>(bytes: &[u8]) -> [u8; N] {
+    let digest = Sha256::digest(bytes);
+    std::array::from_fn(|index| digest[index])
+}
+
+fn push_hex<const N: usize>(bytes: [u8; N], text: &mut Vec<u8>) {
     let digit = |nibble: u8| b"0123456789abcdef"[usize::from(nibble)];
-    text.extend(bytes.iter().flat_map(|byte| [digit(byte >> 4), digit(byte & 15)]));
+    text.extend_from_slice(bytes.map(|byte| [digit(byte >> 4), digit(byte & 15)]).as_flattened());
 }

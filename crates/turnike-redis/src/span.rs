@@ -111,11 +111,22 @@ impl Span {
                 self.record(part, question, &readings);
                 self.proceed();
             }
+            // A shadow limit never fails a request: it goes uncounted.
+            Err(_) if self.has_enforced_part() && question.charges.iter().all(|it| it.shadow) => {
+                for (&index, charge) in part.iter().zip(&question.charges) {
+                    self.readings[index].remaining = charge.rule.capacity;
+                }
+                self.proceed();
+            }
             Err(error) => {
                 self.give_back();
                 self.waiter.reply.send(Err(error));
             }
         }
+    }
+
+    fn has_enforced_part(&self) -> bool {
+        self.question.charges.iter().any(|charge| !charge.shadow)
     }
 
     fn record(&mut self, part: &Part, question: &Question, readings: &[Reading]) {

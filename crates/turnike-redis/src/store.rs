@@ -36,8 +36,8 @@ use crate::{
 /// A [`Store`] in Redis 7 or later, or Valkey. Clones share their connections.
 ///
 /// It has a thread of its own, which ends when the last clone is dropped, and so serves callers on
-/// any runtime or none. On a tokio runtime, which must have I/O enabled, light traffic also gets a
-/// connection of its own.
+/// any runtime or none. On a tokio runtime, which must have I/O enabled, callers also get a
+/// connection on that runtime.
 #[derive(Clone)]
 pub struct RedisStore {
     shared: Arc<Shared>,
@@ -126,9 +126,9 @@ impl RedisStore {
 impl Store for RedisStore {
     fn answer_now(&self, question: &Question) -> Option<Answer> {
         let shared = &self.shared;
+        let mut enforced = question.charges.iter().filter(|charge| !charge.shadow);
         if shared.lanes_down.load(SeqCst) > 0
-            && let Err(error) =
-                question.charges.iter().try_for_each(|charge| shared.lane_of(charge).health())
+            && let Err(error) = enforced.try_for_each(|charge| shared.lane_of(charge).health())
         {
             return Some(Err(error));
         }

@@ -59,6 +59,8 @@ pub(super) struct Found {
     pub(super) has_seat: bool,
     pub(super) is_shadow: bool,
     pub(super) is_shared: bool,
+    /// Whether memory holds usage that the store may lack, so that both must have room.
+    pub(super) is_checked_twice: bool,
     pub(super) charged: Charged,
     /// The store's stamp. The reading's own is for the copy in memory.
     pub(super) store_stamp: u64,
@@ -76,6 +78,7 @@ impl<C: Borrow<Counter>> Claim<C> {
             has_seat: false,
             is_shadow: false,
             is_shared: false,
+            is_checked_twice: false,
             charged: Charged::Nowhere,
             store_stamp: 0,
         };

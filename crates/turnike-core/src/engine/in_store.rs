@@ -1,7 +1,12 @@
 //! Deciding with a shared store: the claims in memory are taken first, and given back if the store
 //! refuses.
 
-use std::{borrow::Borrow, sync::Arc};
+use std::{
+    borrow::Borrow,
+    cmp::Reverse,
+    mem,
+    sync::{Arc, atomic::Ordering::Relaxed},
+};
 
 use super::{
     Claim, Core, Counter, Grant, Outcome, Patience, Pending, Place, blocker, claim::Charged,
@@ -9,6 +14,7 @@ use super::{
 };
 use crate::{
     algorithm::{Reading, Room},
+    clock::Nanos,
     memory::Change,
     store::{Amendment, Answer, OnError, Question, Reply, Store, StoreError},
 };
@@ -109,10 +115,12 @@ impl Core {
         commit: bool,
     ) -> bool {
         for (claim, reading) in claims.iter_mut().zip(readings) {
-            claim.reading = stricter(claim.reading, *reading);
+            claim.found.store_stamp = reading.stamp;
+            claim.take_reading(*reading);
         }
-        let is_admitted = commit && !claims.iter().any(Claim::is_blocking);
         let now = self.clock.precise();
+        let is_admitted =
+            commit && !claims.iter().any(Claim::is_blocking) && confirm_in_memory(claims, now);
         for claim in claims {
             let Claim { counter, key, cost, reading, found, .. } = claim;
             let counter: &Counter = (*counter).borrow();
@@ -120,7 +128,7 @@ impl Core {
             let spot = counter.table().spot(key);
             let mut shard = counter.table().lock(spot);
             let knows_more = shard.reading_from_outage(spot, || now, 0).is_some();
-            if is_charged && (knows_more || counter.is_concurrency()) {
+            if is_charged && !found.is_checked_twice && (knows_more || counter.is_concurrency()) {
                 shard.change(spot, now, Change::Amend(Amendment::Add, *cost));
             }
             if !counter.is_concurrency() {
@@ -132,7 +140,7 @@ impl Core {
                 shard.count(is_charged);
             }
             if is_charged {
-                (found.charged, found.store_stamp) = (Charged::Store, reading.stamp);
+                found.charged = Charged::Store;
                 reading.stamp = shard.decide(spot, now, 0, |_| false).0.stamp;
             }
         }
@@ -146,11 +154,12 @@ impl Core {
         place: Place,
         commit: bool,
     ) -> Option<bool> {
+        self.waiting.store_errors.fetch_add(1, Relaxed);
         let on_error = self.settings.lock().on_error;
         if on_error == OnError::Local {
             let is_admitted = self.decide_in_memory(claims, place, commit);
             let now = self.clock.precise();
-            for claim in claims.iter().filter(|claim| claim.reading.reset_in > 0) {
+            for claim in claims.iter().filter(|claim| claim.reading.remaining < claim.found.limit) {
                 let table = claim.counter().table();
                 let spot = table.spot(&claim.key);
                 table.lock(spot).note_decided_alone(spot, now + claim.reading.reset_in);
@@ -193,9 +202,7 @@ impl Core {
         let finish = move |answer: Answer| {
             drop(slot.fill(answer.map(|readings| {
                 let shared = claims.iter_mut().filter(|claim| claim.found.is_shared);
-                shared
-                    .zip(readings)
-                    .for_each(|(claim, reading)| claim.reading = stricter(claim.reading, reading));
+                shared.zip(readings).for_each(|(claim, reading)| claim.take_reading(reading));
                 claims
             })));
         };
@@ -207,13 +214,50 @@ impl Core {
     }
 }
 
-/// What memory refuses after an outage stays refused, whatever the store has missed or lost.
-fn stricter(in_memory: Reading, in_store: Reading) -> Reading {
-    match (in_memory.room, in_store.room) {
-        (Room::After(_), Room::Now) => in_memory,
-        (Room::After(own), Room::After(theirs)) if own > theirs => in_memory,
-        _ => in_store,
+impl<C> Claim<C> {
+    /// Takes the store's reading, unless that of memory counts too and is stricter.
+    fn take_reading(&mut self, in_store: Reading) {
+        let strictness = |reading: &Reading| {
+            let wait = match reading.room {
+                Room::Now => 0,
+                Room::After(wait) => wait,
+                Room::OnRelease | Room::Never => Nanos::MAX,
+            };
+            (wait, Reverse(reading.remaining))
+        };
+        if !self.found.is_checked_twice || strictness(&self.reading) <= strictness(&in_store) {
+            self.reading = in_store;
+        }
     }
+}
+
+/// Charges in memory too those of the claims, all granted by the store, that are checked twice.
+/// Another request may have taken the room since they were looked at; then all is given back.
+fn confirm_in_memory<C: Borrow<Counter>>(claims: &mut [Claim<C>], now: Nanos) -> bool {
+    let lacks_room = |claim: &mut Claim<C>| {
+        if !claim.found.is_checked_twice {
+            return false;
+        }
+        let table = claim.counter().table();
+        let spot = table.spot(&claim.key);
+        let (own, _) = table.lock(spot).decide(spot, now, claim.cost, |_| true);
+        let in_store = mem::replace(&mut claim.reading, own);
+        claim.take_reading(Reading { stamp: own.stamp, ..in_store });
+        own.room != Room::Now
+    };
+    let Some(refuser) = claims.iter_mut().position(lacks_room) else { return true };
+    for (index, claim) in claims.iter_mut().enumerate().filter(|(_, claim)| !claim.would_block()) {
+        let Claim { key, cost, found, reading, .. } = *claim;
+        claim.counter().amend_in_store(key, Amendment::Refund { stamp: found.store_stamp }, cost);
+        if index < refuser && found.is_checked_twice {
+            let refund = Amendment::Refund { stamp: reading.stamp };
+            claim.counter().change(&key, Change::Amend(refund, cost));
+        }
+        if index != refuser {
+            claim.reading.remaining += cost;
+        }
+    }
+    false
 }
 
 fn submit(store: &dyn Store, question: Question, receive: impl FnOnce(Answer) + Send + 'static) {
@@ -239,8 +283,9 @@ fn question_for<C: Borrow<Counter>>(claims: &mut [Claim<C>], place: Place) -> Qu
         let mut shard = counter.table().lock(spot);
         found.observe(&shard, key, *cost, place);
         let own = shard.reading_from_outage(spot, || counter.core().clock.precise(), *cost);
-        (*reading, found.charged) =
-            (own.filter(|_| !found.is_shadow).unwrap_or_default(), Charged::Nowhere);
+        let own = own.filter(|_| !found.is_shadow);
+        (*reading, found.charged) = (own.unwrap_or_default(), Charged::Nowhere);
+        found.is_checked_twice = own.is_some();
         counter.charge(&shard.terms, *key, *cost)
     };
     Question { charges: claims.iter_mut().map(charge).collect(), commit: false }

@@ -14,7 +14,6 @@ mod identity;
 mod in_memory;
 mod in_store;
 mod pending;
-
 mod waiting;
 
 use std::{
@@ -139,6 +138,7 @@ struct Waiting {
     /// Taken before a shard's lock, never after.
     queue: Mutex<Queue<Request>>,
     next_number: AtomicU64,
+    store_errors: AtomicU64,
 }
 
 impl Engine {
@@ -152,7 +152,7 @@ impl Engine {
             sweeper: Sweeper::default(),
             store,
             settings: Mutex::new(Settings { max_keys, on_error }),
-            waiting: Box::new(Waiting { queue, next_number: AtomicU64::new(0) }),
+            waiting: Box::new(Waiting { queue, next_number: 0.into(), store_errors: 0.into() }),
             me: Weak::clone(me),
         }))
     }
@@ -231,6 +231,11 @@ impl Engine {
     /// The shared store, if there is one.
     pub fn store(&self) -> Option<&dyn Store> {
         self.0.store.as_deref()
+    }
+
+    /// How many decisions have followed [`Options::on_error`] for want of the store's answer.
+    pub fn store_errors(&self) -> u64 {
+        self.0.waiting.store_errors.load(Relaxed)
     }
 
     pub(crate) fn core(&self) -> &Core {

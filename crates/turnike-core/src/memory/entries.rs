@@ -6,6 +6,7 @@ use super::{Home, Layout, Spot};
 use crate::{
     algorithm::{Rule, State},
     clock::Nanos,
+    key::Key,
 };
 
 /// A table is shrunk when at most one in this many of its slots is in use.
@@ -142,6 +143,11 @@ impl<S: State> Entries<S> {
     pub(super) fn states(&mut self) -> impl Iterator<Item = &mut S> {
         let narrow = self.narrow.0.iter_mut().map(|(_, state)| state);
         narrow.chain(self.wide.0.iter_mut().map(|(_, state)| state)).chain(&mut self.cells)
+    }
+
+    pub(super) fn for_each(&mut self, mut visit: impl FnMut(Key, &mut S)) {
+        self.narrow.0.iter_mut().for_each(|([a, b], state)| visit(Key([*a, *b, 0, 0]), state));
+        self.wide.0.iter_mut().for_each(|(words, state)| visit(Key(*words), state));
     }
 
     pub(super) fn len(&self) -> usize {

@@ -83,6 +83,12 @@ impl Layout {
         hasher.finish()
     }
 
+    #[inline(always)]
+    fn spot(&self, key: &Key) -> Spot<'_> {
+        let hash = if key.is_narrow() { self.hash(&key.0[..2]) } else { self.hash(&key.0) };
+        Spot { key: *key, hash, layout: self }
+    }
+
     /// Keys in one cell share a budget, so the choice must be one that no client can predict.
     fn cell(&self, key: &Key) -> usize {
         self.cell_hasher.hash(&key.to_bytes()) as usize % self.cells_per_shard
@@ -119,9 +125,7 @@ impl Table {
 
     #[inline(always)]
     pub(crate) fn spot(&self, key: &Key) -> Spot<'_> {
-        let layout = &self.layout;
-        let hash = if key.is_narrow() { layout.hash(&key.0[..2]) } else { layout.hash(&key.0) };
-        Spot { key: *key, hash, layout }
+        self.layout.spot(key)
     }
 
     /// Uses bits of the hash that the shard's own table does not.

@@ -76,8 +76,8 @@ pub(crate) struct Shard {
     shadow_refused: u64,
     overflowed: u64,
     backlogs: BTreeMap<Key, Backlog>,
-    /// The keys that were decided while a shared store was down, and until when their state holds
-    /// usage that the store may lack.
+    /// The keys that were decided without the shared store, and until when their state holds usage
+    /// that it may lack. For concurrency, that is until their last permit returns.
     alone: BTreeMap<Key, Nanos>,
 }
 
@@ -181,7 +181,9 @@ impl Shard {
     pub(crate) fn change(&mut self, spot: Spot<'_>, now: Nanos, change: Change) {
         let now = self.time(now);
         let rule = &self.rule;
-        with_entries!(&mut self.book, |entries| change_state(entries, spot, rule, now, change));
+        let home =
+            with_entries!(&mut self.book, |entries| change_state(entries, spot, rule, now, change));
+        self.overflowed += u64::from(home == Home::Cell);
     }
 
     /// Takes concurrency permits, if there is room for them.
@@ -234,7 +236,14 @@ impl Shard {
         cost: u64,
     ) -> Option<Reading> {
         let (until, now) = (*self.alone.get(&spot.key)?, now());
-        (now < until).then(|| self.decide(spot, now, cost, |_| false).0)
+        let is_in_force = match &mut self.book {
+            Book::Held(entries) => entries.get(spot).is_some(),
+            _ => now < until,
+        };
+        if !is_in_force {
+            self.alone.remove(&spot.key);
+        }
+        is_in_force.then(|| self.decide(spot, now, cost, |_| false).0)
     }
 
     pub(super) fn set_terms(&mut self, terms: Terms, now: Nanos) {
@@ -243,13 +252,24 @@ impl Shard {
             let from = &self.rule;
             with_entries!(&mut self.book, |entries| entries.convert(from, &terms.rule, now));
         }
+        if self.terms.local && !terms.local {
+            with_entries!(&mut self.book, |entries| {
+                entries.for_each(|key, state| {
+                    state.expire(&terms.rule, now);
+                    self.alone.insert(key, now + state.reset_in(&terms.rule, now));
+                });
+            });
+        }
         (self.terms, self.rule) = (terms, terms.rule);
         self.review_plainness();
     }
 
     pub(super) fn sweep(&mut self, layout: &Layout, now: Nanos) -> usize {
         let now = self.time(now);
-        self.alone.retain(|_, until| now < *until);
+        self.alone.retain(|key, until| match &mut self.book {
+            Book::Held(entries) => entries.get(layout.spot(key)).is_some(),
+            _ => now < *until,
+        });
         self.alone.len()
             + with_entries!(&mut self.book, |entries| entries.sweep(layout, &self.rule, now))
     }
@@ -297,7 +317,7 @@ fn change_state<S: State>(
     rule: &Rule,
     now: Nanos,
     change: Change,
-) {
+) -> Home {
     let apply = |state: &mut S| {
         state.expire(rule, now);
         match change {
@@ -312,14 +332,13 @@ fn change_state<S: State>(
         }
     };
     if let Some(state) = entries.get(spot) {
-        return apply(state);
+        apply(state);
+        return Home::Entry;
     }
     // A cell holds other keys' usage too, so nothing may be taken out of one.
     let mut state = entries.inherited(spot);
     state.expire(rule, now);
     let before = state.used(rule, now);
     apply(&mut state);
-    if state.used(rule, now) > before {
-        entries.insert(spot, state);
-    }
+    if state.used(rule, now) > before { entries.insert(spot, state) } else { Home::Entry }
 }

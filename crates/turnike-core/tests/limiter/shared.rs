@@ -154,6 +154,54 @@ fn an_outage_counts_the_permits_that_this_instance_holds() {
 }
 
 #[test]
+fn what_was_admitted_alone_counts_against_parallel_requests_afterwards() {
+    for limit in every_algorithm(10, HOUR) {
+        let remote = Remote::new();
+        let limiter = remote.instance([Limit::fixed(100, MINUTE), limit.clone()]);
+        remote.set_down(true);
+        let held = block_on(limiter.try_acquire_n((), 8)).unwrap();
+        remote.set_down(false);
+        let remaining =
+            || Vec::from_iter(block_on(limiter.usage(())).unwrap().iter().map(|it| it.remaining));
+        assert_eq!(remaining(), [92, 2], "{limit:?}");
+
+        remote.network.lock().is_slow = true;
+        let mut tasks = [(); 9].map(|()| Task::start(limiter.try_acquire(())));
+        remote.deliver();
+        let admitted = tasks.iter_mut().map(Task::outcome).filter(|it| *it == ADMITTED).count();
+        remote.network.lock().is_slow = false;
+        assert_eq!((admitted, remaining()), (2, vec![90, 0]), "{limit:?}");
+        // The store has had the other seven back.
+        let other = remote.instance([Limit::fixed(100, MINUTE), limit.clone()]);
+        assert_eq!(remote.admitted(&other, 20), 8, "{limit:?}");
+
+        drop((held, tasks));
+        remote.clock.advance(HOUR);
+        assert_eq!(remote.admitted(&limiter, 20), 10, "{limit:?}");
+    }
+}
+
+#[test]
+fn a_local_limit_that_becomes_shared_keeps_its_usage() {
+    for limit in every_algorithm(3, HOUR) {
+        let remote = Remote::new();
+        let limiter = remote.instance(limit.clone().local());
+        let _held = block_on(limiter.try_acquire_n((), 2)).unwrap();
+        limiter.update(limit.clone()).unwrap();
+        assert_eq!(remote.admitted(&limiter, 9), 1, "{limit:?}");
+    }
+}
+
+#[test]
+fn keys_that_memory_cannot_follow_count_as_overflow() {
+    let remote = Remote::new();
+    let builder = Limiter::builder(Limit::fixed(9, HOUR)).clock(remote.clock.clone()).max_keys(4);
+    let limiter = builder.build_shared("api", remote).unwrap();
+    (0..5).for_each(|key| drop(block_on(limiter.try_acquire(key)).unwrap()));
+    assert_eq!(limiter.stats()[0].overflowed, 1);
+}
+
+#[test]
 fn an_outage_that_allows_still_enforces_local_limits() {
     for remote in both_speeds() {
         let limiter = remote

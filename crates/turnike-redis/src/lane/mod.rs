@@ -13,12 +13,12 @@ use std::{collections::VecDeque, sync::Arc, time::Instant};
 use leases::Leases;
 pub(crate) use leases::is_leased;
 use parking_lot::Mutex;
-pub(crate) use sending::Load;
-use tokio::sync::Notify;
+pub(crate) use sending::{Load, Taken};
+use tokio::{sync::Notify, task::JoinHandle};
 use turnike_core::store::{Amendment, Charge, Question, Reply, StoreError};
 
 use crate::{
-    net::{Address, Link},
+    net::{Address, Fault, Link},
     refusals::Amending,
     shortcut::{Offer, Shortcut},
     store::Shared,
@@ -26,6 +26,10 @@ use crate::{
 
 /// The most questions and amendments that wait in all lanes together.
 pub(crate) const MAX_QUEUED: usize = 100_000;
+
+/// Of one carrier in one lane. With two, the server works on one while the answers to the other
+/// are handed out.
+const MAX_CALLS: usize = 2;
 
 pub(crate) enum Work {
     Ask(Question),
@@ -79,6 +83,8 @@ struct Call {
     sent_at: Instant,
     link: Arc<Link>,
     shortcut: Option<Arc<Shortcut>>,
+    /// Made when a shortcut's call is nearly overdue, to tell a slow server from a blocked runtime.
+    roll_call: Option<JoinHandle<()>>,
     /// Whether later calls wait for it: one that has to be sent again must not be overtaken.
     is_ordered: bool,
     /// One for each piece of work, until its deadline.
@@ -90,7 +96,7 @@ struct State {
     /// Where the keys were last known to be.
     address: Option<Address>,
     queue: VecDeque<Item>,
-    /// The shortcut that is about to take the whole queue.
+    /// The shortcut that is to take the queue.
     offer: Option<Offer>,
     calls: Vec<Call>,
     calls_made: u64,
@@ -154,7 +160,10 @@ impl Lane {
         let refusal = match &state.status {
             Status::Down(error) => Some(error.clone()),
             _ if state.queue.len() >= self.max_queued => {
-                Some(StoreError::new("too many requests are waiting for Redis"))
+                let address = state.address.as_ref().unwrap_or(shared.servers.first_address());
+                let fault = Fault::overloaded(address);
+                shared.log.failed(&fault);
+                Some(fault.error)
             }
             _ => None,
         };
@@ -167,17 +176,17 @@ impl Lane {
         state.is_stirred = true;
         let was_offered = state.offer.is_some();
         let is_first = state.queue.len() == 1;
-        state.offer.take_if(|offer| !(is_unordered && offer.takes(state.queue.len())));
+        state.offer.take_if(|offer| !(is_unordered && offer.is_to_calling_runtime()));
         let mut found = None;
         if is_first
             && is_unordered
-            && let Some(link) = state.quiet_link()
+            && let Some(link) = state.link_for_shortcuts()
         {
             found = link.shortcuts.find(shared, link);
             state.offer = found.as_ref().and_then(|found| found.offer());
         }
         let is_for_background =
-            state.offer.is_none() && (was_offered || state.queue.len() == state.worth_a_call());
+            state.offer.is_none() && (was_offered || state.queue.len() == state.worth_a_call(None));
         drop(guard);
         if let Some(found) = found {
             found.wake(self.index);
@@ -227,13 +236,20 @@ impl Lane {
 }
 
 impl State {
-    /// The link, if the background thread has nothing under way that a question must follow, or
-    /// could join.
-    fn quiet_link(&self) -> Option<&Arc<Link>> {
+    /// The link, unless a question must follow a call under way, or had better wait with the
+    /// background thread for one to end.
+    fn link_for_shortcuts(&self) -> Option<&Arc<Link>> {
         let Status::Up(link) = &self.status else { return None };
-        let is_quiet =
-            self.migrating_until.is_none() && self.calls.iter().all(|call| call.shortcut.is_some());
-        is_quiet.then_some(link)
+        let is_free = self.migrating_until.is_none()
+            && !self.calls.iter().any(|call| call.is_ordered)
+            && self.calls_by(None).count() < MAX_CALLS;
+        is_free.then_some(link)
+    }
+
+    /// The calls under way on a shortcut, or with `None` on the link itself.
+    fn calls_by(&self, carrier: Option<&Arc<Shortcut>>) -> impl Iterator<Item = &Call> {
+        let carrier = carrier.map(Arc::as_ptr);
+        self.calls.iter().filter(move |call| call.shortcut.as_ref().map(Arc::as_ptr) == carrier)
     }
 }
 

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Instant};
 use foldhash::HashSet;
 use turnike_core::store::{Charge, Reading, Room};
 
-use super::{Call, Item, Lane, State, Status, Waiter, Work, is_leased};
+use super::{Call, Item, Lane, MAX_CALLS, State, Status, Waiter, Work, is_leased};
 use crate::{
     net::Link,
     script::{MAX_CHARGES, is_granted},
@@ -14,12 +14,19 @@ use crate::{
     store::Shared,
 };
 
-/// With two, the server works on one while the answers to the other are handed out.
-const MAX_CALLS: usize = 2;
 const MAX_CALLS_WHILE_MIGRATING: usize = 64;
 
 /// Renewals share calls with requests, and so never keep them waiting for long.
 const MAX_DUE_LEASES: usize = MAX_CHARGES / 2;
+
+/// A shortcut with no call under way sends a queue of this length as two.
+const WORTH_TWO_CALLS: usize = 32;
+
+/// What a shortcut got of an offer.
+pub(crate) struct Taken {
+    pub(crate) load: Option<Load>,
+    pub(crate) is_still_offered: bool,
+}
 
 /// What one call carries.
 pub(crate) struct Load {
@@ -37,8 +44,8 @@ impl Lane {
         let mut state = self.state.lock();
         let is_migrating = state.migrating_until.is_some();
         let max_calls = if is_migrating { MAX_CALLS_WHILE_MIGRATING } else { MAX_CALLS };
-        let own_calls = state.calls.iter().filter(|call| call.shortcut.is_none()).count();
-        let has_work = state.queue.len() >= state.worth_a_call() && state.offer.is_none();
+        let own_calls = state.calls_by(None).count();
+        let has_work = state.queue.len() >= state.worth_a_call(None) && state.offer.is_none();
         let wants_heartbeat = state.wants_heartbeat && own_calls == 0;
         if !(has_work || wants_heartbeat || state.leases.is_any_due())
             || own_calls >= max_calls
@@ -61,19 +68,29 @@ impl Lane {
         Some(state.begin_call(link, None, count, totals))
     }
 
-    /// The call for a shortcut that was offered the queue, unless the offer has been withdrawn.
-    pub(crate) fn take_offered(&self, shortcut: &Arc<Shortcut>) -> Option<Load> {
+    /// The next call for a shortcut that was offered the queue, if one may go.
+    pub(crate) fn take_offered(&self, shortcut: &Arc<Shortcut>) -> Taken {
+        const NOTHING: Taken = Taken { load: None, is_still_offered: false };
         let mut state = self.state.lock();
-        let offer = state.offer.take_if(|offer| offer.is_to(shortcut))?;
-        let (Some(link), count @ 1..) = (state.quiet_link().cloned(), state.fitting()) else {
-            self.has_work.notify_one();
-            return None;
+        let Some(mut offer) = state.offer.take_if(|offer| offer.is_to(shortcut)) else {
+            return NOTHING;
         };
-        let load = state.begin_call(link, Some(offer.shortcut), count, Vec::new());
-        if !state.queue.is_empty() {
+        let (Some(link), count @ 1..) = (state.link_for_shortcuts().cloned(), state.fitting())
+        else {
             self.has_work.notify_one();
+            return NOTHING;
+        };
+        let own_calls = state.calls_by(Some(shortcut)).count();
+        let mut load = None;
+        if own_calls < MAX_CALLS && count >= state.worth_a_call(Some(shortcut)) {
+            let is_halved = own_calls == 0 && count >= WORTH_TWO_CALLS;
+            let count = if is_halved { count.min(state.queue.len() / 2) } else { count };
+            load = Some(state.begin_call(link, Some(Arc::clone(shortcut)), count, Vec::new()));
+            offer.has_seen_tick = false;
         }
-        Some(load)
+        offer.is_noted = true;
+        state.offer = (!state.queue.is_empty()).then_some(offer);
+        Taken { load, is_still_offered: state.offer.is_some() }
     }
 
     /// Closes a call that was answered, with readings for each piece of its work, and returns those
@@ -106,7 +123,7 @@ impl Lane {
     }
 
     pub(super) fn end_call(&self, state: &mut State, number: u64) -> Option<Call> {
-        if !state.queue.is_empty() || state.leases.is_any_due() {
+        if (!state.queue.is_empty() && state.offer.is_none()) || state.leases.is_any_due() {
             self.has_work.notify_one();
         }
         let index = state.calls.iter().position(|call| call.number == number)?;
@@ -117,10 +134,10 @@ impl Lane {
 impl State {
     /// The shortest queue that is sent. Beside a call under way it must be about as large, or load
     /// would settle into one large call and one tiny one.
-    pub(super) fn worth_a_call(&self) -> usize {
-        match &self.calls[..] {
-            [only] if only.shortcut.is_none() && self.migrating_until.is_none() => {
-                only.waiters.len().clamp(1, MAX_CHARGES / 8)
+    pub(super) fn worth_a_call(&self, carrier: Option<&Arc<Shortcut>>) -> usize {
+        match self.calls_by(carrier).next() {
+            Some(call) if self.migrating_until.is_none() => {
+                (call.waiters.len() * 3 / 4).clamp(1, MAX_CHARGES / 8)
             }
             _ => 1,
         }
@@ -178,6 +195,7 @@ impl State {
             sent_at: Instant::now(),
             link: Arc::clone(&link),
             shortcut,
+            roll_call: None,
             is_ordered,
             waiters,
         });

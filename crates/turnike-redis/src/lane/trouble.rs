@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{Item, Lane, Load, State, Status, Waiter, Work, fail};
+use super::{Call, Item, Lane, Load, State, Status, Waiter, Work, fail};
 use crate::{
     net::{Fault, Kind, Link},
     store::Shared,
@@ -14,6 +14,10 @@ use crate::{
 
 /// How long after the last sign of a migration batches are tried again.
 const MIGRATION: Duration = Duration::from_millis(250);
+
+/// How long a call waits for a runtime that is too busy to read the answer. Its callers
+/// cannot run meanwhile, and Redis is not at fault.
+const BLOCKED_RUNTIME: Duration = Duration::from_secs(5);
 
 impl Lane {
     pub(crate) fn connected(&self, shared: &Shared, link: Arc<Link>) {
@@ -116,9 +120,10 @@ impl Lane {
         if state.doubt_shortcuts(now, tick, timeout) {
             self.has_work.notify_one();
         }
-        let mut overdue = state.take_overdue(now + tick);
-        let silent: Vec<_> =
-            state.calls.extract_if(.., |call| call.sent_at + timeout <= now + tick).collect();
+        let mut overdue = state.take_overdue(now, tick);
+        let is_silent =
+            |call: &mut Call| call.sent_at + timeout <= now + tick && !call.is_held_up(now);
+        let silent: Vec<_> = state.calls.extract_if(.., is_silent).collect();
         let mut is_down = !overdue.is_empty() && matches!(state.status, Status::Connecting);
         is_down |= silent.iter().any(|call| call.shortcut.is_none() && state.is_on(&call.link));
         let is_busy =
@@ -133,6 +138,8 @@ impl Lane {
         drop(state);
         if is_down {
             self.go_down(shared, &fault);
+        } else {
+            shared.log.failed(&fault);
         }
         for call in silent {
             call.shortcut.as_ref().map_or(&call.link.closed, |shortcut| &shortcut.closed).cancel();
@@ -150,16 +157,26 @@ impl Item {
     }
 }
 
+impl Call {
+    /// Whether its answer may be lying unread.
+    fn is_held_up(&self, now: Instant) -> bool {
+        self.roll_call.as_ref().is_some_and(|roll_call| !roll_call.is_finished())
+            && now < self.sent_at + BLOCKED_RUNTIME
+    }
+}
+
 impl State {
     fn is_on(&self, link: &Arc<Link>) -> bool {
         matches!(&self.status, Status::Up(own) if Arc::ptr_eq(own, link))
     }
 
-    fn take_overdue(&mut self, by: Instant) -> Vec<Waiter> {
+    fn take_overdue(&mut self, now: Instant, tick: Duration) -> Vec<Waiter> {
         let queued = self.queue.iter_mut().map(|item| &mut item.waiter);
-        let waiters = self.calls.iter_mut().flat_map(|call| &mut call.waiters).chain(queued);
-        let overdue: Vec<_> =
-            waiters.filter_map(|waiter| waiter.take_if(|waiter| waiter.deadline <= by)).collect();
+        let calls = self.calls.iter_mut().filter(|call| !call.is_held_up(now));
+        let waiters = calls.flat_map(|call| &mut call.waiters).chain(queued);
+        let overdue: Vec<_> = waiters
+            .filter_map(|waiter| waiter.take_if(|waiter| waiter.deadline <= now + tick))
+            .collect();
         if !overdue.is_empty() {
             self.queue.retain(Item::is_wanted);
         }
@@ -170,12 +187,17 @@ impl State {
     /// takes over and finds out how Redis is. Returns whether that has work to do.
     fn doubt_shortcuts(&mut self, now: Instant, tick: Duration, timeout: Duration) -> bool {
         let untaken = self.offer.take_if(|offer| mem::replace(&mut offer.has_seen_tick, true));
-        untaken.iter().for_each(|offer| offer.shortcut.missed());
-        for call in &self.calls {
+        untaken.iter().filter(|offer| !offer.is_noted).for_each(|offer| offer.shortcut.missed());
+        for call in &mut self.calls {
             let Some(shortcut) = &call.shortcut else { continue };
             self.wants_heartbeat |= call.sent_at + tick <= now;
-            if call.sent_at + timeout / 4 <= now {
+            let first_deadline = call.waiters.iter().flatten().map(|waiter| waiter.deadline).next();
+            let is_nearly_overdue = first_deadline.is_some_and(|at| at <= now + 3 * tick);
+            if is_nearly_overdue || call.sent_at + timeout / 4 <= now {
                 shortcut.rest();
+            }
+            if is_nearly_overdue {
+                call.roll_call.get_or_insert_with(|| shortcut.roll_call());
             }
         }
         untaken.is_some() || self.wants_heartbeat

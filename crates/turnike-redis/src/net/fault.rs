@@ -43,6 +43,10 @@ impl Fault {
         Self::new(Kind::Unavailable, address, format_args!("did not answer within {waited:?}"))
     }
 
+    pub(crate) fn overloaded(address: &Address) -> Self {
+        Self::new(Kind::Unavailable, address, "has too many requests waiting for it")
+    }
+
     pub(crate) fn garbled(address: &Address) -> Self {
         Self::new(Kind::Unavailable, address, "sent a reply that makes no sense")
     }

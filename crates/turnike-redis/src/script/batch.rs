@@ -1,9 +1,13 @@
 //! Many operations as one script call.
 //!
 //! The script takes steps, each on one key. A question with several charges first checks all but
-//! one, and then decides each, starting with the one that was not checked.
+//! one, and then decides each, starting with the one that was not checked. Steps that differ only
+//! in being on the next key are sent as one run, since unpacking a step costs as much as a key.
 
-use std::time::Duration;
+use std::{
+    hash::{Hash, Hasher},
+    time::Duration,
+};
 
 use foldhash::{HashMap, HashMapExt};
 use redis::Cmd;
@@ -16,7 +20,7 @@ use super::{HASH, SOURCE, push_number, terms::Terms};
 use crate::names::{LimitName, Names};
 
 const HEADER_BYTES: usize = 32;
-const STEP_BYTES: usize = 12;
+const RUN_BYTES: usize = 14;
 
 /// What the script needs beside the steps.
 #[derive(Clone, Copy, Debug)]
@@ -30,8 +34,20 @@ pub(crate) struct Header {
     pub(crate) lease: Duration,
 }
 
-#[derive(Clone, Copy)]
-enum Step {
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct Step {
+    kind: Kind,
+    /// The script saves a key after the last step on it.
+    is_last_use: bool,
+    times: u16,
+    /// How many askings may be granted; -1 goes on from the step before.
+    grant: i16,
+    key: u16,
+    terms: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Kind {
     Check = 0,
     Decide = 1,
     Refund = 2,
@@ -43,13 +59,24 @@ enum Step {
 #[derive(Debug)]
 pub(crate) struct Batch<'a> {
     header: Header,
-    /// Each with the offset of the last step on it, after which the script saves it.
-    keys: Vec<(&'a str, Key, usize)>,
-    key_indices: HashMap<(&'a str, Key), usize>,
+    /// Each with the index of the last step on it.
+    keys: Vec<(Name<'a>, usize)>,
+    key_indices: HashMap<Name<'a>, usize>,
     terms: Vec<u8>,
     term_positions: HashMap<Terms, u32>,
     last_terms: Option<(Terms, u32)>,
-    steps: Vec<u8>,
+    steps: Vec<Step>,
+}
+
+/// A limit's identity and a key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct Name<'a>(&'a str, Key);
+
+/// A batch has few limits, so their long identities are left to the comparison.
+impl Hash for Name<'_> {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.1.hash(state);
+    }
 }
 
 impl<'a> Batch<'a> {
@@ -61,7 +88,7 @@ impl<'a> Batch<'a> {
             terms: Vec::with_capacity(128),
             term_positions: HashMap::new(),
             last_terms: None,
-            steps: Vec::with_capacity(charges * STEP_BYTES),
+            steps: Vec::with_capacity(charges),
         }
     }
 
@@ -69,44 +96,42 @@ impl<'a> Batch<'a> {
     pub(crate) fn ask(&mut self, question: &'a Question, times: u16) {
         let checked =
             question.charges.iter().skip(1).filter(|charge| question.commit && !charge.shadow);
-        let checks = checked.map(|charge| (Step::Check, charge));
-        let decisions = question.charges.iter().map(|charge| (Step::Decide, charge));
+        let checks = checked.map(|charge| (Kind::Check, charge));
+        let decisions = question.charges.iter().map(|charge| (Kind::Decide, charge));
         // The first step says how many may be granted, and the others go on from there.
         let mut grant = if question.commit { times as i16 } else { 0 };
-        for (step, charge) in checks.chain(decisions) {
-            self.push(step, charge, 0, times, grant);
+        for (kind, charge) in checks.chain(decisions) {
+            self.push(kind, charge, 0, times, grant);
             grant = -1;
         }
     }
 
     pub(crate) fn amend(&mut self, charge: &'a Charge, amendment: Amendment) {
-        let (step, stamp) = match amendment {
-            Amendment::Refund { stamp } => (Step::Refund, stamp),
-            Amendment::Add => (Step::Add, 0),
-            Amendment::Reset => (Step::Reset, 0),
+        let (kind, stamp) = match amendment {
+            Amendment::Refund { stamp } => (Kind::Refund, stamp),
+            Amendment::Add => (Kind::Add, 0),
+            Amendment::Reset => (Kind::Reset, 0),
         };
-        self.push(step, charge, stamp, 1, -1);
+        self.push(kind, charge, stamp, 1, -1);
     }
 
     /// Whether a step is on the key of `charge`.
     pub(crate) fn touches(&self, charge: &Charge) -> bool {
-        self.key_indices.contains_key(&(&*charge.limit, charge.key))
+        self.key_indices.contains_key(&Name(&charge.limit, charge.key))
     }
 
-    fn push(&mut self, step: Step, charge: &'a Charge, stamp: u64, times: u16, grant: i16) {
+    fn push(&mut self, kind: Kind, charge: &'a Charge, stamp: u64, times: u16, grant: i16) {
         let Charge { ref limit, key, rule, cost, shadow, .. } = *charge;
-        let offset = self.steps.len();
-        let index = *self.key_indices.entry((limit, key)).or_insert(self.keys.len());
+        let (name, step) = (Name(limit, key), self.steps.len());
+        let index = *self.key_indices.entry(name).or_insert(self.keys.len());
         match self.keys.get_mut(index) {
-            Some((.., last_use)) => self.steps[std::mem::replace(last_use, offset) + 1] = 0,
-            None => self.keys.push((limit, key, offset)),
+            Some((_, last_use)) => {
+                self.steps[std::mem::replace(last_use, step)].is_last_use = false
+            }
+            None => self.keys.push((name, step)),
         }
-        let position = self.position(Terms { rule, cost, shadow, stamp });
-        self.steps.extend([step as u8, 1]);
-        self.steps.extend(times.to_le_bytes());
-        self.steps.extend(grant.to_le_bytes());
-        self.steps.extend((index as u16 + 1).to_le_bytes());
-        self.steps.extend(position.to_le_bytes());
+        let (key, terms) = (index as u16 + 1, self.position(Terms { rule, cost, shadow, stamp }));
+        self.steps.push(Step { kind, is_last_use: true, times, grant, key, terms });
     }
 
     /// Where in the input the terms are.
@@ -136,7 +161,7 @@ impl<'a> Batch<'a> {
         command.arg(self.keys.len().max(1));
         let (mut limits, mut last) = (HashMap::new(), None);
         let mut name = Vec::with_capacity(96);
-        for &(limit, key, _) in &self.keys {
+        for &(Name(limit, key), _) in &self.keys {
             let limit_name = match last {
                 Some((last_limit, limit_name)) if std::ptr::eq(last_limit, limit) => limit_name,
                 _ => *limits.entry(limit).or_insert_with(|| LimitName::of(limit)),
@@ -156,12 +181,19 @@ impl<'a> Batch<'a> {
     fn input(&self) -> Vec<u8> {
         let Header { time, holder, sequence, .. } = self.header;
         let before_steps = HEADER_BYTES + self.terms.len();
-        let mut input = Vec::with_capacity(before_steps + self.steps.len());
+        let mut input = Vec::with_capacity(before_steps + self.steps.len() * RUN_BYTES);
         for number in [time.unwrap_or(0), holder, sequence, before_steps as u64 + 1] {
             push_number(number, &mut input);
         }
         input.extend_from_slice(&self.terms);
-        input.extend_from_slice(&self.steps);
+        for run in self.steps.chunk_by(|step, next| *next == Step { key: step.key + 1, ..*step }) {
+            let Step { kind, is_last_use, times, grant, key, terms } = run[0];
+            input.extend([kind as u8, is_last_use.into()]);
+            for number in [times, grant as u16, key, key + run.len() as u16 - 1] {
+                input.extend(number.to_le_bytes());
+            }
+            input.extend(terms.to_le_bytes());
+        }
         input
     }
 }

@@ -48,197 +48,199 @@ local terms_at, algorithm, shadow, span, segment, cost, cost_part, allowed, allo
 -- How many of a question's askings no charge has refused so far.
 local granted
 
-for at = first_step, #input, 12 do
-  local kind, is_last_use, times, grant, key, terms = read('<BBHhHI4', input, at)
-  if grant >= 0 then granted = grant end
+for at = first_step, #input, 14 do
+  local kind, is_last_use, times, grant, first_key, last_key, terms = read('<BBHhHHI4', input, at)
   if terms ~= terms_at then
     terms_at, algorithm, shadow, span, segment, cost, cost_part, allowed, allowed_part, ceiling,
       ceiling_part, stamp = terms, read('<BBddddddddd', input, terms)
   end
+  for key = first_key, last_key do
+    if grant >= 0 then granted = grant end
 
-  -- Read the key, and let go of what time has returned. An `expiry` of 0 has it written whole.
-  -- A `tail` of false stands for the value's own, which is copied only when it must be.
-  local value, is_changed = values[key], false
-  local now, skew, expiry, used, ends, extra, tail = clock, 0, 0, 0, clock, 0, ''
-  if value then
-    local size, written = #value - HEAD, -1
-    if size == 0 or (size > 0 and ((algorithm == SLIDING and size % SEGMENT == 0)
-      or (algorithm == LEASES and size % LEASE == 0))) then
-      written, skew, expiry, used, ends, extra = read('<dddddd', unsaved[key] or value)
-    end
-    if not (written >= 0 and written < 5.5e15 and skew >= 0 and skew <= written and expiry < 9e9
-      and used >= 0 and used <= 1e15 and extra >= 0 and extra <= 1e15 and ends >= written
-      and ends <= written + (algorithm < BUCKET and span or 3.2e15)
-      and (algorithm ~= BUCKET or used < extra or ends + used == written)) then
-      corrupt, is_changed, skew, expiry, used, ends, extra = corrupt + 1, true, 0, 0, 0, clock, 0
-    else
-      now = clock + skew
-      -- When the server's clock has gone back, the key's time goes on from where it was.
-      if now < written then now, skew, is_changed = written, written - clock, true end
-      if ends < now or (ends == now and (algorithm ~= BUCKET or used == 0)) then
-        used, ends, extra = 0, now, 0
-        -- Also mends a key that has lost its expiry.
-        if size > 0 or now - written > 1e6 then expiry = 0 end
-      elseif algorithm == SLIDING then
-        local total = used
-        for from = HEAD + 1, #value, SEGMENT do
-          local count, returns = read('<dd', value, from)
-          if returns > now then
-            tail = from > HEAD + 1 and sub(value, from)
-            break
+    -- Read the key, and let go of what time has returned. An `expiry` of 0 has it written whole.
+    -- A `tail` of false stands for the value's own, which is copied only when it must be.
+    local value, is_changed = values[key], false
+    local now, skew, expiry, used, ends, extra, tail = clock, 0, 0, 0, clock, 0, ''
+    if value then
+      local size, written = #value - HEAD, -1
+      if size == 0 or (size > 0 and ((algorithm == SLIDING and size % SEGMENT == 0)
+        or (algorithm == LEASES and size % LEASE == 0))) then
+        written, skew, expiry, used, ends, extra = read('<dddddd', unsaved[key] or value)
+      end
+      if not (written >= 0 and written < 5.5e15 and skew >= 0 and skew <= written and expiry < 9e9
+        and used >= 0 and used <= 1e15 and extra >= 0 and extra <= 1e15 and ends >= written
+        and ends <= written + (algorithm < BUCKET and span or 3.2e15)
+        and (algorithm ~= BUCKET or used < extra or ends + used == written)) then
+        corrupt, is_changed, skew, expiry, used, ends, extra = corrupt + 1, true, 0, 0, 0, clock, 0
+      else
+        now = clock + skew
+        -- When the server's clock has gone back, the key's time goes on from where it was.
+        if now < written then now, skew, is_changed = written, written - clock, true end
+        if ends < now or (ends == now and (algorithm ~= BUCKET or used == 0)) then
+          used, ends, extra = 0, now, 0
+          -- Also mends a key that has lost its expiry.
+          if size > 0 or now - written > 1e6 then expiry = 0 end
+        elseif algorithm == SLIDING then
+          local total = used
+          for from = HEAD + 1, #value, SEGMENT do
+            local count, returns = read('<dd', value, from)
+            if returns > now then
+              tail = from > HEAD + 1 and sub(value, from)
+              break
+            end
+            used, expiry = used - count, 0
           end
-          used, expiry = used - count, 0
-        end
-        if not (used >= extra and used <= total) then used, tail, expiry = extra, '', 0 end
-      elseif algorithm == LEASES then
-        -- The caller's earlier lease is dropped, since each call adds all that it holds. One from a
-        -- later call, which has overtaken this one, stays.
-        local latest = ends
-        used, ends, extra, expiry = 0, now, 0, 0
-        for from = HEAD + 1, #value, LEASE do
-          local owner, number, held, lapses = read('<dddd', value, from)
-          if owner == holder and number < sequence then
-            is_changed = true
-          elseif lapses > now and lapses <= latest and held > 0 and held <= 1e15 then
-            used, ends = used + held, lapses > ends and lapses or ends
-            if owner == holder and number == sequence then
-              extra = held
-            else
-              tail = tail .. sub(value, from, from + LEASE - 1)
+          if not (used >= extra and used <= total) then used, tail, expiry = extra, '', 0 end
+        elseif algorithm == LEASES then
+          -- The caller's earlier lease is dropped, since each call adds all that it holds. One from a
+          -- later call, which has overtaken this one, stays.
+          local latest = ends
+          used, ends, extra, expiry = 0, now, 0, 0
+          for from = HEAD + 1, #value, LEASE do
+            local owner, number, held, lapses = read('<dddd', value, from)
+            if owner == holder and number < sequence then
+              is_changed = true
+            elseif lapses > now and lapses <= latest and held > 0 and held <= 1e15 then
+              used, ends = used + held, lapses > ends and lapses or ends
+              if owner == holder and number == sequence then
+                extra = held
+              else
+                tail = tail .. sub(value, from, from + LEASE - 1)
+              end
             end
           end
+        elseif algorithm == BUCKET and extra ~= span then
+          local debt, part = convert(ends - now, used, extra, span)
+          if debt > ceiling or (debt == ceiling and part > ceiling_part) then
+            debt, part = ceiling, ceiling_part
+          end
+          used, ends, extra, is_changed = part, now + debt, span, true
         end
-      elseif algorithm == BUCKET and extra ~= span then
-        local debt, part = convert(ends - now, used, extra, span)
-        if debt > ceiling or (debt == ceiling and part > ceiling_part) then
-          debt, part = ceiling, ceiling_part
-        end
-        used, ends, extra, is_changed = part, now + debt, span, true
       end
     end
-  end
 
-  -- Find how many askings fit, one after the other, and so how many charges to make.
-  local fit, charges = times, 0
-  if kind <= DECIDE then
-    if algorithm == BUCKET then
-      local debt, part = ends - now, used
-      for done = 0, times - 1 do
-        if debt > allowed or (debt == allowed and part > allowed_part) then
-          fit = done
-          break
+    -- Find how many askings fit, one after the other, and so how many charges to make.
+    local fit, charges = times, 0
+    if kind <= DECIDE then
+      if algorithm == BUCKET then
+        local debt, part = ends - now, used
+        for done = 0, times - 1 do
+          if debt > allowed or (debt == allowed and part > allowed_part) then
+            fit = done
+            break
+          end
+          debt, part = debt + cost, part + cost_part
+          if part >= span then debt, part = debt + 1, part - span end
         end
-        debt, part = debt + cost, part + cost_part
-        if part >= span then debt, part = debt + 1, part - span end
+      elseif used > allowed then
+        fit = 0
+      elseif used + (times - 1) * cost > allowed then
+        fit = math.floor((allowed - used) / cost) + 1
       end
-    elseif used > allowed then
-      fit = 0
-    elseif used + (times - 1) * cost > allowed then
-      fit = math.floor((allowed - used) / cost) + 1
-    end
-    if fit < granted and shadow == 0 then granted = fit end
-    if kind ~= CHECK then charges = fit < granted and fit or granted end
-  elseif kind == RESET then
-    used, ends, extra, tail, expiry, is_changed = 0, now, 0, '', 0, true
-  elseif kind ~= REFUND then
-    charges = 1
-  elseif algorithm == BUCKET then
-    -- Only what has not been refilled since.
-    local amount, part = cost, cost_part
-    if amount >= stamp - now then amount, part = math.max(stamp - now, 0), 0 end
-    ends, used, is_changed = ends - amount, used - part, true
-    if used < 0 then ends, used = ends - 1, used + span end
-    if ends < now then ends, used = now, 0 end
-  elseif used > 0 and stamp <= now then
-    local due = stamp + span
-    if algorithm == FIXED then
-      if ends <= due then used, is_changed = math.max(used - cost, 0), true end
-    else
-      local all = (tail or sub(value, HEAD + 1)) .. pack('<dd', extra, ends)
-      for from = 1, #all, SEGMENT do
-        local count, returns = read('<dd', all, from)
-        if returns >= due then
-          if returns - due > (returns - span) % segment then break end
-          local rest = math.max(count - cost, 0)
-          all = sub(all, 1, from - 1) .. (rest > 0 and pack('<dd', rest, returns) or '')
-            .. sub(all, from + SEGMENT)
-          used, extra, tail = used - count + rest, 0, sub(all, 1, -SEGMENT - 1)
-          if all ~= '' then extra, ends = read('<dd', all, #all - SEGMENT + 1) end
-          expiry, is_changed = 0, true
-          break
-        end
-      end
-    end
-    if used == 0 then ends = now end
-  end
-
-  -- Charge, with or without room.
-  if charges > 0 and cost + cost_part > 0 then
-    if algorithm == BUCKET then
-      local parts = used + charges * cost_part
-      used = parts % span
-      local debt = ends - now + charges * cost + (parts - used) / span
-      if debt > ceiling or (debt == ceiling and used > ceiling_part) then
-        debt, used = ceiling, ceiling_part
-      end
-      ends, extra, is_changed = now + debt, span, true
-    elseif used < ceiling then
-      local count = charges * cost
-      if count > ceiling - used then count = ceiling - used end
+      if fit < granted and shadow == 0 then granted = fit end
+      if kind ~= CHECK then charges = fit < granted and fit or granted end
+    elseif kind == RESET then
+      used, ends, extra, tail, expiry, is_changed = 0, now, 0, '', 0, true
+    elseif kind ~= REFUND then
+      charges = 1
+    elseif algorithm == BUCKET then
+      -- Only what has not been refilled since.
+      local amount, part = cost, cost_part
+      if amount >= stamp - now then amount, part = math.max(stamp - now, 0), 0 end
+      ends, used, is_changed = ends - amount, used - part, true
+      if used < 0 then ends, used = ends - 1, used + span end
+      if ends < now then ends, used = now, 0 end
+    elseif used > 0 and stamp <= now then
+      local due = stamp + span
       if algorithm == FIXED then
-        if used == 0 then ends = now + span end
-      elseif algorithm == SLIDING then
-        if used > 0 and now + span - ends > now % segment then
-          tail, extra, expiry = (tail or sub(value, HEAD + 1)) .. pack('<dd', extra, ends), 0, 0
-        end
-        ends, extra = now + span, extra + count
+        if ends <= due then used, is_changed = math.max(used - cost, 0), true end
       else
-        ends, extra, expiry = math.max(ends, now + span), extra + count, 0
-      end
-      used, is_changed = used + count, true
-    end
-  end
-
-  -- Save. A key that is used again keeps some time to spare, so that most writes leave its expiry.
-  local is_saved = is_last_use == 1 and (is_changed or unsaved[key])
-  local is_whole = is_saved and ends - skew >= expiry * 1e6
-  if is_whole then
-    local spare = not value and 0 or algorithm == BUCKET and ends - now + 1e7 or segment
-    expiry = (ends - skew + (spare < 3.6e9 and spare or 3.6e9)) / 1e6
-    expiry = expiry - expiry % 1 + 1
-  end
-  local head = (kind == DECIDE or is_changed or is_saved)
-    and pack('<dddddd', now, skew, expiry, used, ends, extra)
-  if algorithm == LEASES and extra > 0 then
-    tail = tail .. pack('<dddd', holder, sequence, extra, now + span)
-  end
-  if not is_saved then
-    if is_changed then values[key], unsaved[key] = tail and head .. tail or value, head end
-  elseif used == 0 and ends <= now then
-    call('DEL', keys[key])
-  elseif is_whole then
-    call('SET', keys[key], head .. (tail or sub(value, HEAD + 1)), 'EXAT', string.format('%d', expiry))
-  else
-    call('SETRANGE', keys[key], '0', head)
-  end
-
-  -- Reply with the head. If not all askings fit, first say how many did, as a negative number, and
-  -- when a window has room again.
-  if kind == DECIDE then
-    if fit < times then
-      local room_at, left, older = ends, used, tail or value
-      for from = tail and 1 or HEAD + 1, algorithm == SLIDING and #older or 0, SEGMENT do
-        local count, returns = read('<dd', older, from)
-        left = left - count
-        if left <= allowed then
-          room_at = returns
-          break
+        local all = (tail or sub(value, HEAD + 1)) .. pack('<dd', extra, ends)
+        for from = 1, #all, SEGMENT do
+          local count, returns = read('<dd', all, from)
+          if returns >= due then
+            if returns - due > (returns - span) % segment then break end
+            local rest = math.max(count - cost, 0)
+            all = sub(all, 1, from - 1) .. (rest > 0 and pack('<dd', rest, returns) or '')
+              .. sub(all, from + SEGMENT)
+            used, extra, tail = used - count + rest, 0, sub(all, 1, -SEGMENT - 1)
+            if all ~= '' then extra, ends = read('<dd', all, #all - SEGMENT + 1) end
+            expiry, is_changed = 0, true
+            break
+          end
         end
       end
-      head = pack('<dd', -1 - fit, room_at) .. head
+      if used == 0 then ends = now end
     end
-    replies = replies + 1
-    reply[replies] = head
+
+    -- Charge, with or without room.
+    if charges > 0 and cost + cost_part > 0 then
+      if algorithm == BUCKET then
+        local parts = used + charges * cost_part
+        used = parts % span
+        local debt = ends - now + charges * cost + (parts - used) / span
+        if debt > ceiling or (debt == ceiling and used > ceiling_part) then
+          debt, used = ceiling, ceiling_part
+        end
+        ends, extra, is_changed = now + debt, span, true
+      elseif used < ceiling then
+        local count = charges * cost
+        if count > ceiling - used then count = ceiling - used end
+        if algorithm == FIXED then
+          if used == 0 then ends = now + span end
+        elseif algorithm == SLIDING then
+          if used > 0 and now + span - ends > now % segment then
+            tail, extra, expiry = (tail or sub(value, HEAD + 1)) .. pack('<dd', extra, ends), 0, 0
+          end
+          ends, extra = now + span, extra + count
+        else
+          ends, extra, expiry = math.max(ends, now + span), extra + count, 0
+        end
+        used, is_changed = used + count, true
+      end
+    end
+
+    -- Save. A key that is used again keeps some time to spare, so that most writes leave its expiry.
+    local is_saved = is_last_use == 1 and (is_changed or unsaved[key])
+    local is_whole = is_saved and ends - skew >= expiry * 1e6
+    if is_whole then
+      local spare = not value and 0 or algorithm == BUCKET and ends - now + 1e7 or segment
+      expiry = (ends - skew + (spare < 3.6e9 and spare or 3.6e9)) / 1e6
+      expiry = expiry - expiry % 1 + 1
+    end
+    local head = (kind == DECIDE or is_changed or is_saved)
+      and pack('<dddddd', now, skew, expiry, used, ends, extra)
+    if algorithm == LEASES and extra > 0 then
+      tail = tail .. pack('<dddd', holder, sequence, extra, now + span)
+    end
+    if not is_saved then
+      if is_changed then values[key], unsaved[key] = tail and head .. tail or value, head end
+    elseif used == 0 and ends <= now then
+      call('DEL', keys[key])
+    elseif is_whole then
+      call('SET', keys[key], head .. (tail or sub(value, HEAD + 1)), 'EXAT', string.format('%d', expiry))
+    else
+      call('SETRANGE', keys[key], '0', head)
+    end
+
+    -- Reply with the head. If not all askings fit, first say how many did, as a negative number, and
+    -- when a window has room again.
+    if kind == DECIDE then
+      if fit < times then
+        local room_at, left, older = ends, used, tail or value
+        for from = tail and 1 or HEAD + 1, algorithm == SLIDING and #older or 0, SEGMENT do
+          local count, returns = read('<dd', older, from)
+          left = left - count
+          if left <= allowed then
+            room_at = returns
+            break
+          end
+        end
+        head = pack('<dd', -1 - fit, room_at) .. head
+      end
+      replies = replies + 1
+      reply[replies] = head
+    end
   end
 end
 

@@ -38,11 +38,14 @@ struct Instance(Engine, [Counter; 2]);
 
 impl Instance {
     fn new(settings: RedisSettings) -> Self {
+        Self::with_limit_for_all(settings, Limit::fixed(300, HOUR))
+    }
+
+    fn with_limit_for_all(settings: RedisSettings, limit: Limit) -> Self {
         let store = Some(std::sync::Arc::new(store(settings)) as _);
         let engine = Engine::new(Options { store, on_error: OnError::Deny, ..Options::default() });
         let counter = |name, limit| engine.counter(name, Terms::of(&limit).unwrap().unwrap());
-        let counters =
-            [counter("each", Limit::sliding(10, HOUR)), counter("all", Limit::fixed(300, HOUR))];
+        let counters = [counter("each", Limit::sliding(10, HOUR)), counter("all", limit)];
         Self(engine, counters)
     }
 
@@ -85,6 +88,34 @@ async fn a_request_that_spans_slots_gives_back_on_refusal() {
         instances[1].used(client).await;
         assert_eq!(instances[0].used(client).await, [admitted, 300]);
     }
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_shadow_limit_on_a_dead_shard_changes_no_decision() {
+    let mut cluster = Cluster::start(0, "cluster-require-full-coverage no");
+    let instance =
+        Instance::with_limit_for_all(cluster.settings(), Limit::fixed(300, HOUR).shadow());
+    let mut survivor = None;
+    for client in 0.. {
+        cluster.nodes.iter().for_each(|node| node.run("FLUSHALL"));
+        assert!(instance.admits(client).await);
+        let names = Vec::from_iter(cluster.nodes.iter().map(Server::keys));
+        if names.iter().all(|names| names.len() < 2) {
+            // Only a sliding window's value has its newest segment's permits last.
+            let is_fixed = |node: &Server| {
+                let value = |name| node.run::<Vec<u8>>(&format!("GET {name}"));
+                node.keys().into_iter().any(|name| value(name).ends_with(&[0; 8]))
+            };
+            cluster.nodes.iter_mut().find(|node| is_fixed(node)).unwrap().kill();
+            survivor = Some(client);
+            break;
+        }
+    }
+    let store = instance.0.store().unwrap();
+    eventually("the outage is known", async || store.health().is_err()).await;
+    let tries = join_all((0..20).map(|_| instance.admits(survivor.unwrap()))).await;
+    assert_eq!(tries.into_iter().filter(|&is_admitted| is_admitted).count(), 9);
 }
 
 #[tokio::test]

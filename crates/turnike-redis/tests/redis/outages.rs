@@ -155,14 +155,33 @@ async fn a_frozen_server_keeps_nobody_past_the_timeout() {
 
 #[tokio::test]
 #[ignore = "needs redis-server"]
+async fn a_server_that_answers_too_slowly_for_some_is_logged() {
+    let (log, server) = (Log::capture(), Server::start());
+    let relay = Relay::to(&server).await;
+    let limiter = strict(Limit::concurrency(9), store(relay.settings().timeout(TIMEOUT)));
+    let _first = limiter.try_acquire("k").await.unwrap();
+    relay.delay_replies(TIMEOUT * 2 / 3);
+    // Calls with leases go one at a time, so the later one waits for two replies.
+    let later = async {
+        sleep(TIMEOUT / 10).await;
+        limiter.try_acquire("k").await
+    };
+    let (_earlier, later) = tokio::join!(limiter.try_acquire("k"), later);
+    assert_eq!(later.unwrap_err().reason(), Reason::StoreUnavailable);
+    assert!(log.about(relay.port).concat().contains("did not answer within"));
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
 async fn what_waits_for_redis_is_bounded() {
-    let server = Server::start();
+    let (log, server) = (Log::capture(), Server::start());
     let limiter = strict(Limit::fixed(1_000_000, HOUR), store(server.settings()));
     limiter.try_acquire("k").await.unwrap();
     server.signal("STOP");
     let mut requests: Vec<_> = (0..102_000).map(|_| Box::pin(limiter.try_acquire("k"))).collect();
     requests.retain_mut(|request| request.now_or_never().is_none());
     assert!((100_000..101_100).contains(&requests.len()), "{} wait", requests.len());
+    assert!(log.about(server.port).concat().contains("too many requests"));
     server.signal("CONT");
     for request in requests {
         request.await.unwrap();

@@ -2,7 +2,7 @@
 
 use std::thread;
 
-use futures_util::FutureExt;
+use futures_util::{FutureExt, future::join_all};
 use tokio::runtime::{Builder, Runtime};
 use turnike_core::{HOUR, Limit, SharedLimiter};
 
@@ -64,6 +64,47 @@ async fn a_caller_that_blocks_its_runtime_is_answered() {
         pollster::block_on(limiter.try_acquire("k")).unwrap();
     }
     assert_eq!(remaining(&limiter, "k").await, 80);
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_runtime_that_is_blocked_past_the_timeout_is_no_outage() {
+    let (server, timeout) = (Server::start(), 500 * MILLISECOND);
+    let limiter = strict(Limit::fixed(1000, HOUR), store(server.settings().timeout(timeout)));
+    open_shortcut(&server, &limiter).await;
+    server.signal("STOP");
+    let mut requests = Box::pin(join_all((0..20).map(|_| limiter.try_acquire("k"))));
+    assert!(requests.as_mut().now_or_never().is_none());
+    tokio::time::sleep(MILLISECOND).await;
+    server.signal("CONT");
+    thread::sleep(2 * timeout);
+    assert!(requests.await.iter().all(Result::is_ok));
+    assert_eq!(remaining(&limiter, "k").await, 980);
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_burst_takes_few_calls_and_one_write_a_key() {
+    for has_shortcut in [false, true] {
+        let server = Server::start();
+        let limiter = strict(Limit::bucket(1000, HOUR), store(server.settings()));
+        if has_shortcut {
+            open_shortcut(&server, &limiter).await;
+        } else {
+            pollster::block_on(limiter.usage("k")).unwrap();
+        }
+        // While the server is stopped, no answer makes room for a call that is not full.
+        server.run::<()>("CONFIG RESETSTAT");
+        server.signal("STOP");
+        let mut requests = Vec::from_iter((0..2000).map(|key| Box::pin(limiter.try_acquire(key))));
+        assert!(requests.iter_mut().all(|request| request.now_or_never().is_none()));
+        server.signal("CONT");
+        assert!(join_all(requests).await.iter().all(Result::is_ok));
+        let calls = server.calls("evalsha");
+        assert!((4..=10).contains(&calls), "{calls} calls");
+        assert!(server.calls("time") <= calls + 1 && server.calls("mget") <= calls + 1);
+        assert_eq!(server.calls("set") + server.calls("setrange"), 2000);
+    }
 }
 
 #[test]

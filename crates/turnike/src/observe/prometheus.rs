@@ -136,7 +136,10 @@ impl Families<'_> {
         )
     }
 
-    fn of_instance(&mut self, Statistics { reloads, store, .. }: &Statistics) -> fmt::Result {
+    fn of_instance(
+        &mut self,
+        Statistics { reloads, store, store_errors, .. }: &Statistics,
+    ) -> fmt::Result {
         self.counter(
             "reloads",
             "Reloads of the rules. After a failure the running rules stay in force.",
@@ -149,6 +152,11 @@ impl Families<'_> {
             "last_reload_successful",
             "0 while the latest reload has failed, else 1.",
             [([], reloads.last_error.is_none().into())],
+        )?;
+        self.counter(
+            "store_errors",
+            "Decisions that followed on_error, because the shared store was down or slow.",
+            store.iter().map(|_| ([], *store_errors)),
         )?;
         self.gauge(
             "store_up",

@@ -17,6 +17,8 @@ pub struct Statistics {
     pub reloads: Reloads,
     /// The shared store's health; `None` if counts are kept in memory.
     pub store: Option<Result<(), StoreError>>,
+    /// Decisions that followed `on_error`, because the store was down, slow or overloaded.
+    pub store_errors: u64,
 }
 
 /// The requests that one policy applied to.
@@ -109,6 +111,7 @@ impl Turnike {
             limits: limits.collect(),
             reloads,
             store: self.store_health(),
+            store_errors: self.0.engine.store_errors(),
         }
     }
 

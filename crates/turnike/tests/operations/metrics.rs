@@ -66,7 +66,7 @@ fn reloads_are_counted_and_keep_the_series() {
     app.turnike().reload_from(&file(&per_minute(2))).unwrap();
     assert_has(&app, &[r#"reloads_total{result="success"} 1"#, "last_reload_successful 1"]);
     assert_has(&app, &[r#"rejected_total{policy="global",path="*",method="GET"} 1"#]);
-    assert!(!app.turnike().metrics().contains("store_up"));
+    assert!(!app.turnike().metrics().contains("store_"));
 }
 
 #[test]

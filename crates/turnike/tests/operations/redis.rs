@@ -142,6 +142,9 @@ async fn instances_start_while_redis_is_down() {
     assert_eq!(statuses(&local, 1, 4).await, [200, 200, 200, 429]);
     assert_eq!(statuses(&allow, 1, 5).await, [200; 5]);
     await_health(&local, false);
+    assert_eq!([&local, &allow].map(|it| it.statistics().store_errors), [4, 5]);
+    #[cfg(feature = "prometheus")]
+    assert!(local.metrics().contains("api_rate_limit_store_errors_total 4\n"));
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
