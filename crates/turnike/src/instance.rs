@@ -155,7 +155,7 @@ impl Turnike {
 
     /// Whether `peer` is one of the trusted proxies.
     pub fn trusts(&self, peer: IpAddr) -> bool {
-        self.0.rules.load().clients.is_trusted(peer.to_canonical())
+        self.0.rules.load().clients.is_trusted(peer.into())
     }
 
     /// Replaces the rules while requests go on. On an error, which is also logged and counted, the

@@ -4,6 +4,8 @@ use std::{fmt, net::IpAddr};
 
 use http::{Extensions, HeaderMap, Method, header};
 
+use crate::client::Address;
+
 /// What a decision can see of a request: everything but the body.
 #[derive(Clone, Copy)]
 pub struct RequestHead<'a> {
@@ -12,7 +14,7 @@ pub struct RequestHead<'a> {
     query: Option<&'a str>,
     headers: &'a HeaderMap,
     extensions: &'a Extensions,
-    peer: Option<IpAddr>,
+    pub(crate) peer: Option<Address>,
 }
 
 impl<'a> RequestHead<'a> {
@@ -27,12 +29,18 @@ impl<'a> RequestHead<'a> {
     ) -> Self {
         let (path, rest) = target
             .split_at(target.bytes().position(|b| b == b'?' || b == b'#').unwrap_or(target.len()));
+        let peer = peer.map(Address::from);
         Self { method, path, query: rest.strip_prefix('?'), headers, extensions, peer }
     }
 
     /// A view of `request`, which arrived on a connection from `peer`.
     #[inline]
     pub fn of<B>(request: &'a http::Request<B>, peer: Option<IpAddr>) -> Self {
+        Self::from_peer(request, peer.map(Address::from))
+    }
+
+    #[inline(always)]
+    pub(crate) fn from_peer<B>(request: &'a http::Request<B>, peer: Option<Address>) -> Self {
         let (method, headers, extensions) =
             (request.method(), request.headers(), request.extensions());
         let uri = request.uri();
@@ -68,9 +76,9 @@ impl<'a> RequestHead<'a> {
         self.extensions
     }
 
-    /// The other end of the connection, which may be a proxy.
+    /// The other end of the connection, which may be a proxy. An IPv4-mapped address is IPv4.
     pub fn peer(&self) -> Option<IpAddr> {
-        self.peer
+        self.peer.map(IpAddr::from)
     }
 
     #[inline]
@@ -84,11 +92,11 @@ impl<'a> RequestHead<'a> {
 /// Leaves out the query and the headers, which may hold secrets.
 impl fmt::Debug for RequestHead<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { method, path, peer, .. } = self;
+        let Self { method, path, .. } = self;
         f.debug_struct("RequestHead")
             .field("method", method)
             .field("path", path)
-            .field("peer", peer)
+            .field("peer", &self.peer())
             .finish_non_exhaustive()
     }
 }

@@ -1,12 +1,12 @@
 //! Finding the client's address behind proxies.
 
+mod address;
 mod forwarded;
 pub(crate) mod ranges;
 
-use std::net::IpAddr;
-
 use http::{HeaderMap, HeaderName, header};
 
+pub(crate) use self::address::Address;
 use self::{forwarded::Syntax, ranges::Ranges};
 use crate::{
     config::Clients,
@@ -16,7 +16,7 @@ use crate::{
 /// The address that a request is counted against.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Origin {
-    pub(crate) address: IpAddr,
+    pub(crate) address: Address,
     pub(crate) standing: Standing,
 }
 
@@ -33,7 +33,7 @@ pub(crate) enum Standing {
 impl Origin {
     /// The address, if it may earn an exemption or a tier. A proxy's would earn it for everyone.
     #[inline]
-    pub(crate) fn own_address(self) -> Option<IpAddr> {
+    pub(crate) fn own_address(self) -> Option<Address> {
         (self.standing == Standing::Client).then_some(self.address)
     }
 }
@@ -72,9 +72,8 @@ impl ClientRules {
         Self { trusted, allowed, header, syntax }
     }
 
-    #[inline]
-    pub(crate) fn origin(&self, peer: IpAddr, headers: &HeaderMap) -> Origin {
-        let address = peer.to_canonical();
+    #[inline(always)]
+    pub(crate) fn origin(&self, address: Address, headers: &HeaderMap) -> Origin {
         if self.is_trusted(address) {
             return self.walk(address, headers);
         }
@@ -87,11 +86,11 @@ impl ClientRules {
     }
 
     /// Follows the header from the right to the first hop that is not a trusted proxy.
-    fn walk(&self, mut address: IpAddr, headers: &HeaderMap) -> Origin {
+    fn walk(&self, mut address: Address, headers: &HeaderMap) -> Origin {
         let lines = headers.get_all(&self.header).into_iter().rev();
         for hop in lines.flat_map(|line| forwarded::hops(line.as_bytes(), self.syntax)) {
             let Some(hop) = hop else { return Origin { address, standing: Standing::LastProxy } };
-            address = hop;
+            address = hop.into();
             if !self.is_trusted(address) {
                 break;
             }
@@ -100,7 +99,7 @@ impl ClientRules {
     }
 
     #[inline]
-    pub(crate) fn is_trusted(&self, address: IpAddr) -> bool {
+    pub(crate) fn is_trusted(&self, address: Address) -> bool {
         self.trusted.get(address).is_some()
     }
 

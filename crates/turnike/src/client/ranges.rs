@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use ipnet::{IpNet, Ipv4Net};
 use rangemap::RangeInclusiveMap;
 
+use super::Address;
 use crate::error::{At, Problem};
 
 /// Maps an address to the value of the narrowest range that holds it.
@@ -42,15 +43,14 @@ impl<T: Copy + Eq> Ranges<T> {
         }
     }
 
-    /// `address` must be canonical: IPv4 rather than IPv4-mapped.
-    #[inline]
-    pub(crate) fn get(&self, address: IpAddr) -> Option<T> {
+    #[inline(always)]
+    pub(crate) fn get(&self, address: Address) -> Option<T> {
         if self.is_empty() {
             return None;
         }
-        match address {
-            IpAddr::V4(v4) => find(&self.v4, v4.to_bits()),
-            IpAddr::V6(v6) => find(&self.v6, v6.to_bits()),
+        match address.v4() {
+            Some(bits) => find(&self.v4, bits),
+            None => find(&self.v6, address.0),
         }
     }
 

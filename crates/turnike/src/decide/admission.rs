@@ -103,12 +103,22 @@ impl Admission {
     /// what it returns until the response's body has ended.
     #[inline]
     #[must_use = "dropping it releases the request's concurrency permits"]
-    pub fn finish(self, status: StatusCode, headers: &mut HeaderMap) -> Option<Hold> {
-        if let Some(quota) = self.headers {
+    pub fn finish(mut self, status: StatusCode, headers: &mut HeaderMap) -> Option<Hold> {
+        self.finish_in_place(status, headers)
+    }
+
+    #[inline(always)]
+    fn finish_in_place(&mut self, status: StatusCode, headers: &mut HeaderMap) -> Option<Hold> {
+        if let Some(quota) = &self.headers {
             quota.merge_into(headers);
         }
+        self.extras.as_ref()?;
+        self.finish_extras(status, headers)
+    }
+
+    fn finish_extras(&mut self, status: StatusCode, headers: &mut HeaderMap) -> Option<Hold> {
         let hold = self.hold();
-        let Extras { ietf, receipts, .. } = *self.extras?;
+        let Extras { ietf, receipts, .. } = *self.extras.take()?;
         if let Some(ietf) = ietf.filter(|_| !status.is_redirection()) {
             ietf.append_to(headers);
         }
@@ -121,16 +131,16 @@ impl Admission {
     }
 
     /// [`finish`](Self::finish) for a response that may be one of our own refusals.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn finish_inside_layer(
-        self,
+        &mut self,
         refused: Option<Refused>,
         status: StatusCode,
         headers: &mut HeaderMap,
     ) -> Option<Hold> {
         match refused {
-            None => self.finish(status, headers),
-            Some(Refused::ByHandler) => self.finish(status, &mut HeaderMap::new()),
+            None => self.finish_in_place(status, headers),
+            Some(Refused::ByHandler) => self.finish_in_place(status, &mut HeaderMap::new()),
             Some(Refused::ByLayer) => {
                 self.give_back();
                 None
@@ -138,9 +148,9 @@ impl Admission {
         }
     }
 
-    fn give_back(self) {
+    fn give_back(&mut self) {
         if let Some(receipts) =
-            self.extras.filter(|extras| extras.gives_back).and_then(|extras| extras.receipts)
+            self.extras.take().filter(|extras| extras.gives_back).and_then(|extras| extras.receipts)
         {
             let grant = mem::take(&mut *receipts.grant.lock());
             grant.give_back();

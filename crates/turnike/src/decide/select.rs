@@ -92,7 +92,7 @@ impl<'r, 'q, 'a> Selection<'r, 'q, 'a> {
     }
 
     /// Collects what is wanted under every reading of the path, showing each reading to `see`.
-    #[inline]
+    #[inline(always)]
     pub(super) fn gather(&mut self, mut see: impl FnMut(&Match<'_>)) {
         if self.subject.is_allowed {
             return;
@@ -138,6 +138,7 @@ impl<'r, 'q, 'a> Selection<'r, 'q, 'a> {
         }
     }
 
+    #[inline]
     fn add_policy(&mut self, index: usize, route: Option<&BoundRoute>, reading: &Match<'_>) {
         let rules = self.rules;
         let policy = &rules.policies[index];
@@ -233,7 +234,7 @@ impl<'r, 'q, 'a> Selection<'r, 'q, 'a> {
             Part::Ip => None,
             _ => self.value(part, route, reading, line),
         };
-        own.or_else(|| Some(keys.address(self.subject.address()?)))
+        own.or_else(|| Some(self.subject.origin?.address.key(keys)))
     }
 
     #[inline(never)]

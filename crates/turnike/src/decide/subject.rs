@@ -17,13 +17,19 @@ pub(crate) struct Subject<'a> {
     pub(crate) is_allowed: bool,
 }
 
+#[inline(always)]
+fn left_in<'a>(head: &RequestHead<'a>) -> Option<Caller<'a>> {
+    head.extensions().get::<Caller<'static>>().map(Caller::borrowed)
+}
+
 impl<'a> Subject<'a> {
     #[inline(always)]
     pub(super) fn of(rules: &Rules, hooks: &Hooks, head: &RequestHead<'a>) -> Self {
-        let origin = head.peer().map(|peer| rules.clients.origin(peer, head.headers()));
-        let identified = hooks.identify.as_ref().and_then(|identify| identify(head));
-        let caller =
-            identified.or_else(|| head.extensions().get::<Caller<'static>>().map(Caller::borrowed));
+        let origin = head.peer.map(|peer| rules.clients.origin(peer, head.headers()));
+        let caller = match &hooks.identify {
+            Some(identify) => identify(head).or_else(|| left_in(head)),
+            None => left_in(head),
+        };
         // All callers with an empty id would share one budget.
         let caller = caller.filter(|caller| !caller.id().is_empty());
         let is_allowed = origin.is_some_and(|origin| rules.clients.is_allowed(origin));
@@ -32,7 +38,7 @@ impl<'a> Subject<'a> {
 
     #[inline]
     pub(crate) fn address(&self) -> Option<IpAddr> {
-        self.origin.map(|origin| origin.address)
+        self.origin.map(|origin| origin.address.into())
     }
 
     pub(crate) fn identity(&self) -> Option<Client> {

@@ -169,7 +169,7 @@ where
     }
 }
 
-fn finish<B>(response: &mut HttpResponse<B>, admission: Admission) -> Option<Hold> {
+fn finish<B>(response: &mut HttpResponse<B>, mut admission: Admission) -> Option<Hold> {
     let status = StatusCode::from_u16(response.status().as_u16()).unwrap_or_default();
     let refused = response.extensions().get().copied();
     let quota = response.headers().iter().filter(|(name, _)| name.as_str().contains("ratelimit"));

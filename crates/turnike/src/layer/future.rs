@@ -15,7 +15,7 @@ use super::{
     ResponseBody, Step, TurnikeLayer,
     stack::{Mark, inside},
 };
-use crate::decide::{Admission, Waiting};
+use crate::decide::{Admission, Hold, Waiting};
 
 pin_project! {
     /// The response of a [`TurnikeService`](super::TurnikeService). Dropping it frees the request's
@@ -32,7 +32,7 @@ pin_project! {
 pin_project! {
     #[project = StateProjection]
     enum State<S, B, F> {
-        Called { #[pin] future: F, admission: Option<Admission>, mark: Option<Mark> },
+        Called { #[pin] future: F, admission: Admission, mark: Option<Mark> },
         Answered { response: Option<Box<Response<Bytes>>> },
         Delayed { delayed: Option<Box<Delayed<S, B>>> },
     }
@@ -55,7 +55,7 @@ impl<S: Service<Request<B>>, B> ResponseFuture<S, B> {
         mark: Option<Mark>,
     ) -> Self {
         let future = inside(mark, || inner.call(request));
-        Self { state: State::Called { future, admission: Some(admission), mark } }
+        Self { state: State::Called { future, admission, mark } }
     }
 
     pub(super) fn answered(response: Box<Response<Bytes>>) -> Self {
@@ -112,8 +112,16 @@ where
             match self.as_mut().project().state.project() {
                 StateProjection::Called { future, admission, mark } => {
                     let result = ready!(inside(*mark, || future.poll(cx)));
-                    let Some(admission) = admission.take() else { return Poll::Pending };
-                    return Poll::Ready(result.map(|response| finish(response, admission)));
+                    return Poll::Ready(match result {
+                        Ok(mut response) => {
+                            let hold = finish(&mut response, admission);
+                            Ok(response.map(|body| ResponseBody::inner(body, hold)))
+                        }
+                        Err(error) => {
+                            *admission = Admission::FREE;
+                            Err(error)
+                        }
+                    });
                 }
                 StateProjection::Answered { response } => {
                     return response.take().map_or(Poll::Pending, |response| {
@@ -132,11 +140,10 @@ where
     }
 }
 
-#[inline]
-fn finish<B>(mut response: Response<B>, admission: Admission) -> Response<ResponseBody<B>> {
+#[inline(always)]
+fn finish<B>(response: &mut Response<B>, admission: &mut Admission) -> Option<Hold> {
     let (refused, status) = (response.extensions().get().copied(), response.status());
-    let hold = admission.finish_inside_layer(refused, status, response.headers_mut());
-    response.map(|body| ResponseBody::inner(body, hold))
+    admission.finish_inside_layer(refused, status, response.headers_mut())
 }
 
 impl<S: Service<Request<B>>, B> fmt::Debug for ResponseFuture<S, B> {

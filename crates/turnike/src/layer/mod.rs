@@ -8,7 +8,7 @@ mod stack;
 mod upgrade;
 
 use std::{
-    net::{IpAddr, SocketAddr},
+    net::SocketAddr,
     sync::Arc,
     task::{Context, Poll},
 };
@@ -24,6 +24,7 @@ use self::stack::{Mark, Position};
 pub use self::{body::ResponseBody, future::ResponseFuture};
 use crate::{
     RequestHead, Turnike,
+    client::Address,
     decide::{Admission, Scope, Turn, Verdict, Waiting, no_peer_response},
     response::Refused,
 };
@@ -45,7 +46,7 @@ use crate::{
 pub struct TurnikeLayer {
     turnike: Turnike,
     policy: Option<Arc<str>>,
-    peer: Option<IpAddr>,
+    peer: Option<Address>,
 }
 
 /// A service behind a [`TurnikeLayer`]. A refusal is a response, never an error, and `poll_ready`
@@ -71,14 +72,14 @@ impl TurnikeLayer {
     /// The same layer for one connection, whose requests all come from `peer`.
     #[must_use]
     pub fn with_peer(&self, peer: SocketAddr) -> Self {
-        Self { peer: Some(peer.ip()), ..self.clone() }
+        Self { peer: Some(peer.ip().into()), ..self.clone() }
     }
 
     /// Decides a request, for the first time or after its `turn`.
-    #[inline]
+    #[inline(always)]
     fn step<B>(&self, request: &mut Request<B>, turn: Option<Turn>) -> Step {
         let shared = &*self.turnike.0;
-        let head = RequestHead::of(request, self.peer.or_else(|| peer(request.extensions())));
+        let head = RequestHead::from_peer(request, self.peer.or_else(|| peer(request.extensions())));
         let (mark, charged) = match stack::position(shared, &head) {
             Position::Alone(mark) => (Some(mark), None),
             Position::Stacked(charged) => (None, Some(charged)),
@@ -114,22 +115,23 @@ impl TurnikeLayer {
     }
 }
 
-#[inline]
-fn peer(extensions: &Extensions) -> Option<IpAddr> {
+#[inline(always)]
+fn peer(extensions: &Extensions) -> Option<Address> {
+    let address = |socket: &SocketAddr| socket.ip().into();
     #[cfg(feature = "axum")]
     if let Some(info) = extensions.get::<axum::extract::ConnectInfo<SocketAddr>>() {
-        return Some(info.0.ip());
+        return Some(address(&info.0));
     }
     #[cfg(feature = "tonic")]
     if let Some(info) = extensions.get::<tonic::transport::server::TcpConnectInfo>() {
-        return info.remote_addr().map(|address| address.ip());
+        return info.remote_addr().as_ref().map(address);
     }
     #[cfg(feature = "axum")]
     if let Some(info) = extensions.get::<axum::extract::connect_info::MockConnectInfo<SocketAddr>>()
     {
-        return Some(info.0.ip());
+        return Some(address(&info.0));
     }
-    extensions.get().map(SocketAddr::ip)
+    extensions.get().map(address)
 }
 
 impl<S> Layer<S> for TurnikeLayer {

@@ -6,6 +6,8 @@
 
 use std::{
     cell::Cell,
+    num::NonZeroUsize,
+    ptr::NonNull,
     sync::{Arc, atomic::Ordering::Relaxed},
 };
 
@@ -13,7 +15,7 @@ use crate::{RequestHead, instance::Shared};
 
 /// A Turnike, by its address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-struct Owner(usize);
+struct Owner(NonZeroUsize);
 
 /// The policies charged so far.
 #[derive(Clone, Default)]
@@ -88,5 +90,5 @@ pub(super) fn inside<T>(mark: Option<Mark>, run: impl FnOnce() -> T) -> T {
 
 #[inline]
 fn owner(shared: &Shared) -> Owner {
-    Owner(std::ptr::from_ref(shared).addr())
+    Owner(NonNull::from_ref(shared).addr())
 }

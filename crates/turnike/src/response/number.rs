@@ -58,12 +58,13 @@ fn small<const WIDTH: usize>(number: u64) -> HeaderValue {
     HeaderValue::from_static(&DIGITS[end - WIDTH..end])
 }
 
+#[inline(always)]
 fn large(number: u64) -> HeaderValue {
     LARGE.try_with(|large| large.borrow_mut().value(number)).unwrap_or_else(|_| number.into())
 }
 
 impl Large {
-    #[inline]
+    #[inline(always)]
     fn value(&mut self, number: u64) -> HeaderValue {
         match &self.recent[number as usize % RECENT] {
             Some((known, value)) if *known == number => value.clone(),

@@ -1,8 +1,8 @@
 //! The `X-RateLimit-*` headers.
 
-use std::cmp::Reverse;
+use std::{cmp::Reverse, hint::cold_path};
 
-use http::{HeaderMap, HeaderName, HeaderValue, header::Entry};
+use http::{HeaderMap, HeaderName, HeaderValue};
 use turnike_core::{
     Quota,
     clock::{Nanos, nanos},
@@ -30,23 +30,18 @@ impl QuotaHeaders {
     }
 
     /// Writes the headers, unless an inner layer or an upstream has reported a tighter quota.
-    pub(crate) fn merge_into(self, headers: &mut HeaderMap) {
+    pub(crate) fn merge_into(&self, headers: &mut HeaderMap) {
         // A map that has no room left goes without.
         if headers.try_reserve(3).is_err() {
             return;
         }
-        let remaining = header_value(self.remaining);
-        match headers.entry(REMAINING) {
-            Entry::Vacant(entry) => drop(entry.insert(remaining)),
-            Entry::Occupied(entry) => {
-                let theirs = number(entry.get());
-                let their_reset = Reverse(headers.get(RESET).and_then(number).unwrap_or(0));
-                if theirs.is_some_and(|theirs| {
-                    (theirs, their_reset) <= (self.remaining, Reverse(self.reset))
-                }) {
-                    return;
-                }
-                headers.insert(REMAINING, remaining);
+        if let Some(theirs) = headers.insert(REMAINING, header_value(self.remaining)) {
+            cold_path();
+            let their_reset = Reverse(headers.get(RESET).and_then(number).unwrap_or(0));
+            let ours = (self.remaining, Reverse(self.reset));
+            if number(&theirs).is_some_and(|remaining| (remaining, their_reset) <= ours) {
+                headers.insert(REMAINING, theirs);
+                return;
             }
         }
         headers.insert(LIMIT, header_value(self.limit));

@@ -158,7 +158,7 @@ impl Tiers {
     }
 
     /// Assignments come first, the most personal of them first; then the caller's own tier.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn of(&self, caller: Option<&Caller<'_>>, origin: Option<Origin>) -> Placement {
         let assigned = |tier| Placement { tier, has_choice: false, besides: None };
         if let Some(tier) = caller.and_then(|caller| self.assigned(caller)) {

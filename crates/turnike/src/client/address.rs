@@ -1,0 +1,43 @@
+//! An IP address in the form that is quickest to pass around.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+use turnike_core::key::{Key, KeyMaker};
+
+/// The bits of an IPv6 address, with IPv4 mapped into them. It stays in registers, where an
+/// [`IpAddr`] is 17 unaligned bytes whose every copy stalls.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Address(pub(super) u128);
+
+const MAPPED: u128 = 0xffff << 32;
+
+impl Address {
+    #[inline(always)]
+    pub(super) fn v4(self) -> Option<u32> {
+        (self.0 >> 32 == MAPPED >> 32).then_some(self.0 as u32)
+    }
+
+    #[inline(always)]
+    pub(crate) fn key(self, keys: &KeyMaker) -> Key {
+        match self.v4() {
+            Some(bits) => keys.address(Ipv4Addr::from_bits(bits).into()),
+            None => keys.address(Ipv6Addr::from_bits(self.0).into()),
+        }
+    }
+}
+
+impl From<IpAddr> for Address {
+    #[inline(always)]
+    fn from(address: IpAddr) -> Self {
+        match address {
+            IpAddr::V4(v4) => Self(MAPPED | u128::from(v4.to_bits())),
+            IpAddr::V6(v6) => Self(v6.to_bits()),
+        }
+    }
+}
+
+impl From<Address> for IpAddr {
+    fn from(address: Address) -> Self {
+        Ipv6Addr::from_bits(address.0).to_canonical()
+    }
+}
