@@ -14,9 +14,9 @@ use axum::{
     Router,
     body::Body,
     extract::ConnectInfo,
-    http::{HeaderValue, Request, Response, Uri, header},
+    http::{HeaderName, HeaderValue, Request, Response, Uri, header},
 };
-use tower::{Layer, Service, service_fn};
+use tower::{Layer, Service, ServiceExt, service_fn};
 use tower_governor::{GovernorLayer, governor::GovernorConfigBuilder};
 use turnike::{Builder, Caller, HOUR, Limit, MINUTE, Turnike};
 use turnike_bench::{Contestant, Expect, Report, Result, Round, keys};
@@ -87,6 +87,27 @@ impl Traffic {
         })
     }
 
+    /// The least that any such layer does: it reads the peer's address and adds three headers.
+    fn floor(&self) -> Contestant<'_> {
+        const NAMES: [HeaderName; 3] = [
+            HeaderName::from_static("x-ratelimit-limit"),
+            HeaderName::from_static("x-ratelimit-remaining"),
+            HeaderName::from_static("x-ratelimit-reset"),
+        ];
+        let no_limiter = app()
+            .map_request(|request: Request<Body>| {
+                black_box(request.extensions().get::<ConnectInfo<SocketAddr>>().copied());
+                request
+            })
+            .map_response(|mut response: Response<Body>| {
+                for name in NAMES {
+                    response.headers_mut().insert(name, HeaderValue::from_static("1"));
+                }
+                response
+            });
+        self.overhead("headers alone", app(), no_limiter)
+    }
+
     fn turnike(&self, name: &str, builder: Builder) -> Result<Contestant<'_>> {
         Ok(self.overhead(name, app(), builder.build()?.layer().layer(app())))
     }
@@ -144,7 +165,9 @@ fn beside_tower_governor(report: &mut Report) -> Result {
                     &cell,
                     expect,
                     ROUNDS,
-                    [traffic.turnike("turnike", global(limit))?, theirs],
+                    [traffic.turnike("turnike", global(limit))?, theirs]
+                        .into_iter()
+                        .chain((expect == Expect::Admitted).then(|| traffic.floor())),
                 )?;
             }
             let router = Router::new().route_service("/api/products/{id}", app());

@@ -33,8 +33,8 @@ impl State for Bucket {
     #[inline(always)]
     fn expire(&mut self, _: &Rule, _: Nanos) {}
 
-    fn is_idle(&self, rule: &Rule, now: Nanos) -> bool {
-        self.debt(rule, now) == 0
+    fn is_idle(&self, rule: &Rule, at: Nanos) -> bool {
+        self.debt(rule, at) == 0
     }
 
     #[inline(always)]

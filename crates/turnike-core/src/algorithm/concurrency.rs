@@ -7,8 +7,17 @@ use crate::clock::Nanos;
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Held(u64);
 
+impl Held {
+    #[inline]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0 == 0
+    }
+}
+
 impl State for Held {
-    const IS_HELD: bool = true;
+    fn is_idle(&self, _: &Rule, _: Nanos) -> bool {
+        self.is_empty()
+    }
 
     #[inline]
     fn expire(&mut self, _: &Rule, _: Nanos) {}

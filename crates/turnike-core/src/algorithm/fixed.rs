@@ -18,6 +18,10 @@ impl State for Fixed {
         }
     }
 
+    fn is_idle(&self, _: &Rule, at: Nanos) -> bool {
+        self.used == 0 || self.closes_at <= at
+    }
+
     #[inline]
     fn used(&self, _: &Rule, _: Nanos) -> u64 {
         self.used

@@ -74,16 +74,12 @@ pub struct Reading {
 /// One key's state. The default is a new key's. `now` never decreases from call to call, and every
 /// other method may assume that [`expire`](Self::expire) has run for it.
 pub(crate) trait State: Clone + Default {
-    /// Whether the state ends with a release rather than with time.
-    const IS_HELD: bool = false;
-
     /// Lets go of the permits whose time has passed.
     fn expire(&mut self, rule: &Rule, now: Nanos);
 
-    /// Whether the state equals a new key's.
-    fn is_idle(&self, rule: &Rule, now: Nanos) -> bool {
-        self.used(rule, now) == 0
-    }
+    /// Whether the state has equalled a new key's since the moment `at`, which may be past. It needs
+    /// no [`expire`](Self::expire).
+    fn is_idle(&self, rule: &Rule, at: Nanos) -> bool;
 
     /// Permits in use, rounded up.
     fn used(&self, rule: &Rule, now: Nanos) -> u64;

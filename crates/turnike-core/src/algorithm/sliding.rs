@@ -3,7 +3,7 @@
 //! A segment's permits return one window after its last grant. None returns early, so no span of
 //! one window's length holds more than the limit.
 
-use std::collections::VecDeque;
+use thin_vec::ThinVec;
 
 use super::{Room, Rule, State, countable};
 use crate::clock::Nanos;
@@ -23,52 +23,39 @@ pub(crate) struct Sliding {
     /// When the newest segment returns. It holds whatever the older ones do not, and is empty only
     /// if nothing is used.
     last_return: Nanos,
-    older: Option<Box<Older>>,
-}
-
-#[derive(Clone, Debug, Default)]
-struct Older {
-    used: u64,
-    /// Oldest first.
-    segments: VecDeque<Segment>,
+    /// Oldest first. One word here and one allocation, since each costs a cache miss.
+    older: ThinVec<Segment>,
 }
 
 impl Sliding {
     #[cold]
     fn drop_returned(&mut self, now: Nanos) {
-        if let Some(older) = &mut self.older {
-            while let Some(oldest) = older.segments.pop_front_if(|it| it.returns_at <= now) {
-                older.used -= oldest.count;
-                self.used -= oldest.count;
-            }
-            if let Some(oldest) = older.segments.front() {
-                self.first_return = oldest.returns_at;
-                return;
-            }
-        }
-        self.first_return = self.last_return;
+        let returned = self.older.iter().take_while(|segment| segment.returns_at <= now).count();
+        self.used -= total(&self.older[..returned]);
+        self.older.copy_within(returned.., 0);
+        self.older.truncate(self.older.len() - returned);
+        self.first_return = self.older.first().map_or(self.last_return, |it| it.returns_at);
         if self.last_return <= now {
             self.used = 0;
         }
     }
 
+    fn newest(&self) -> Segment {
+        Segment { count: self.used - total(&self.older), returns_at: self.last_return }
+    }
+
     /// Takes out of each segment, oldest first, as many permits as `part_of` says.
     fn take_out(&mut self, mut part_of: impl FnMut(Segment) -> u64) {
-        let mut newest = Segment { count: self.used, returns_at: self.last_return };
-        let Some(older) = &mut self.older else {
-            self.used -= part_of(newest);
-            return;
-        };
-        newest.count -= older.used;
-        older.segments.retain_mut(|segment| {
-            let part = part_of(*segment);
-            (segment.count, older.used) = (segment.count - part, older.used - part);
+        let mut newest = self.newest();
+        self.older.retain_mut(|segment| {
+            segment.count -= part_of(*segment);
             segment.count > 0
         });
         newest.count -= part_of(newest);
-        self.used = older.used + newest.count;
-        if let Some(before) = older.segments.pop_back_if(|_| newest.count == 0) {
-            older.used -= before.count;
+        self.used = total(&self.older) + newest.count;
+        if newest.count == 0
+            && let Some(before) = self.older.pop()
+        {
             self.last_return = before.returns_at;
         }
     }
@@ -87,11 +74,12 @@ impl Sliding {
 
     #[cold]
     fn close_newest(&mut self) {
-        let older = self.older.get_or_insert_default();
-        let count = self.used - older.used;
-        older.segments.push_back(Segment { count, returns_at: self.last_return });
-        older.used = self.used;
+        self.older.push(self.newest());
     }
+}
+
+fn total(segments: &[Segment]) -> u64 {
+    segments.iter().map(|segment| segment.count).sum()
 }
 
 /// Whether the grants that return at `earlier` and at `later` fall in one segment.
@@ -113,6 +101,10 @@ impl State for Sliding {
         }
     }
 
+    fn is_idle(&self, _: &Rule, at: Nanos) -> bool {
+        self.used == 0 || self.last_return <= at
+    }
+
     #[inline]
     fn used(&self, _: &Rule, _: Nanos) -> u64 {
         self.used
@@ -129,11 +121,9 @@ impl State for Sliding {
             return Room::Now;
         }
         let mut still_used = self.used;
-        let enough = self.older.as_ref().and_then(|older| {
-            older.segments.iter().find(|segment| {
-                still_used -= segment.count;
-                still_used <= allowed
-            })
+        let enough = self.older.iter().find(|segment| {
+            still_used -= segment.count;
+            still_used <= allowed
         });
         Room::After(enough.map_or(self.last_return, |segment| segment.returns_at) - now)
     }

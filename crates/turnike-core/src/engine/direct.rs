@@ -48,8 +48,7 @@ impl Engine {
     }
 
     /// Decides for a lone concurrency limit: whether the permits were taken.
-    pub(crate) fn hold_directly(&self, counter: &Counter, key: Halves, cost: u64) -> Option<bool> {
-        self.0.begin(true);
+    pub(crate) fn hold_directly(counter: &Counter, key: Halves, cost: u64) -> Option<bool> {
         let table = counter.table();
         let spot = table.spot(&Key::from_halves(key));
         let mut shard = lock_plain(table, spot)?;

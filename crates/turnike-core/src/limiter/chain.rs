@@ -153,7 +153,7 @@ impl Chain {
             return Ok(Permit::of_rate(quota));
         }
         if let Shape::Concurrency(counter, holds) = &self.shape
-            && let Some(is_held) = self.engine.hold_directly(counter, key.into_halves(), cost)
+            && let Some(is_held) = Engine::hold_directly(counter, key.into_halves(), cost)
         {
             return if is_held {
                 Ok(Permit::holding(holds.hold(key.into_halves(), cost)))

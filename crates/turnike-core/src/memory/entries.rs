@@ -12,6 +12,10 @@ use crate::{
 /// A table is shrunk when at most one in this many of its slots is in use.
 const SPARSE: usize = 8;
 
+/// An idle key keeps its entry this long: a busy client's bucket is often full, and dropping and
+/// making its entry costs more than its decisions.
+const LINGER: Nanos = 1_000_000_000;
+
 /// Short keys, addresses among them, have a table of their own with smaller entries.
 #[derive(Default)]
 #[repr(C)]
@@ -48,18 +52,6 @@ impl<const WORDS: usize, S: State> Keyed<WORDS, S> {
         self.0.insert_unique(spot.hash, (Self::words(spot), state), rehash);
     }
 
-    #[inline(always)]
-    fn update<T>(&mut self, spot: Spot<'_>, change: impl FnOnce(&mut S) -> (T, bool)) -> T {
-        let rehash = |(words, _): &([u64; WORDS], S)| spot.layout.hash(words);
-        let entry = self.0.entry(spot.hash, Self::is(spot), rehash);
-        let mut entry = entry.or_insert_with(|| (Self::words(spot), S::default()));
-        let (result, stays) = change(&mut entry.get_mut().1);
-        if !stays {
-            entry.remove();
-        }
-        result
-    }
-
     fn sweep(&mut self, layout: &Layout, mut is_idle: impl FnMut(&mut S) -> bool) {
         // Judged before the sweep, so that keys which come back every window keep their room.
         let needed = self.0.len().max(SPARSE);
@@ -88,7 +80,7 @@ impl<S: State> Entries<S> {
 
     /// Keeps the state of a key without an entry, in a new entry if there is room for one.
     pub(super) fn insert(&mut self, spot: Spot<'_>, state: S) -> Home {
-        if S::IS_HELD || spot.layout.reserve_entry() {
+        if spot.layout.reserve_entry() {
             if spot.key.is_narrow() {
                 self.narrow.insert(spot, state)
             } else {
@@ -103,34 +95,16 @@ impl<S: State> Entries<S> {
         Home::Cell
     }
 
-    /// Changes the key's state, which keeps an entry if `change` says so. Only for concurrency,
-    /// whose entries are not counted.
-    #[inline(always)]
-    pub(super) fn update<T>(
-        &mut self,
-        spot: Spot<'_>,
-        change: impl FnOnce(&mut S) -> (T, bool),
-    ) -> T {
-        if spot.key.is_narrow() {
-            self.narrow.update(spot, change)
-        } else {
-            self.wide.update(spot, change)
-        }
-    }
-
     /// Drops what equals a new key's state, and returns the number of states looked at.
     pub(super) fn sweep(&mut self, layout: &Layout, rule: &Rule, now: Nanos) -> usize {
-        let is_idle = |state: &mut S| {
-            state.expire(rule, now);
-            state.is_idle(rule, now)
-        };
+        let is_idle = |state: &mut S| state.is_idle(rule, now.saturating_sub(LINGER));
         let (entries, cells) = (self.len(), self.cells.len());
         self.narrow.sweep(layout, is_idle);
         self.wide.sweep(layout, is_idle);
-        if !S::IS_HELD && self.len() < entries {
+        if self.len() < entries {
             layout.free_entries(entries - self.len());
         }
-        if self.cells.iter_mut().all(is_idle) {
+        if self.cells.iter().all(|cell| cell.is_idle(rule, now)) {
             self.cells = Box::default();
         }
         entries + cells
@@ -140,7 +114,7 @@ impl<S: State> Entries<S> {
         self.states().for_each(|state| state.convert(from, to, now));
     }
 
-    pub(super) fn states(&mut self) -> impl Iterator<Item = &mut S> {
+    fn states(&mut self) -> impl Iterator<Item = &mut S> {
         let narrow = self.narrow.0.iter_mut().map(|(_, state)| state);
         narrow.chain(self.wide.0.iter_mut().map(|(_, state)| state)).chain(&mut self.cells)
     }

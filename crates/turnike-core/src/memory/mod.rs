@@ -1,6 +1,7 @@
 //! The memory store: one sharded table of keys for each limit.
 
 mod entries;
+mod holders;
 mod lock;
 mod shard;
 mod sweep;

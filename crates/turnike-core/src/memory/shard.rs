@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, hint::cold_path};
 
-use super::{Layout, Spot, entries::Entries};
+use super::{Layout, Spot, entries::Entries, holders::Holders};
 use crate::{
     Algorithm, Stats,
     algorithm::{Bucket, Fixed, Held, Reading, Room, Rule, Sliding, State},
@@ -40,21 +40,35 @@ pub(crate) enum Change {
     },
 }
 
+impl Change {
+    fn apply<S: State>(self, state: &mut S, rule: &Rule, now: Nanos) {
+        state.expire(rule, now);
+        match self {
+            Self::Amend(Amendment::Add, 0) => {}
+            Self::Amend(Amendment::Add, cost) => state.charge(rule, now, cost),
+            Self::Amend(Amendment::Refund { stamp }, cost) => state.refund(rule, now, cost, stamp),
+            Self::Amend(Amendment::Reset, _) => *state = S::default(),
+            Self::Adopt { used, only_if_more: true, .. } if used <= state.used(rule, now) => {}
+            Self::Adopt { used, reset_in, .. } => state.adopt(rule, now, used, reset_in),
+        }
+    }
+}
+
 #[repr(u8)]
 enum Book {
     Fixed(Entries<Fixed>),
     Sliding(Entries<Sliding>),
     Bucket(Entries<Bucket>),
-    Held(Entries<Held>),
+    Held(Holders),
 }
 
 macro_rules! with_entries {
-    ($book:expr, |$entries:ident| $body:expr) => {
+    ($book:expr, |$entries:ident| $body:expr, |$holders:pat_param| $held:expr) => {
         match $book {
             Book::Fixed($entries) => $body,
             Book::Sliding($entries) => $body,
             Book::Bucket($entries) => $body,
-            Book::Held($entries) => $body,
+            Book::Held($holders) => $held,
         }
     };
 }
@@ -87,7 +101,7 @@ impl Shard {
             Algorithm::Fixed => Book::Fixed(Entries::default()),
             Algorithm::Sliding => Book::Sliding(Entries::default()),
             Algorithm::Bucket => Book::Bucket(Entries::default()),
-            Algorithm::Concurrency => Book::Held(Entries::default()),
+            Algorithm::Concurrency => Book::Held(Holders::new()),
         };
         Self {
             latest: 0,
@@ -131,14 +145,21 @@ impl Shard {
     ) -> (Reading, Home) {
         let now = self.time(now);
         let rule = &self.rule;
-        with_entries!(&mut self.book, |entries| match entries.get(spot) {
-            Some(state) => (state.decide(rule, now, cost, commit), Home::Entry),
-            None => {
-                let decided = decide_new(entries, spot, rule, now, cost, commit);
-                self.overflowed += u64::from(decided.1 == Home::Cell);
-                decided
-            }
-        })
+        with_entries!(
+            &mut self.book,
+            |entries| match entries.get(spot) {
+                Some(state) => (state.decide(rule, now, cost, commit), Home::Entry),
+                None => {
+                    let decided = decide_new(entries, spot, rule, now, cost, commit);
+                    self.overflowed += u64::from(decided.1 == Home::Cell);
+                    decided
+                }
+            },
+            |holders| (
+                holders.update(spot, |held| held.decide(rule, now, cost, commit)),
+                Home::Entry
+            )
+        )
     }
 
     /// [`decide`](Self::decide) for a rate limit's key with an entry. The reading
@@ -154,18 +175,21 @@ impl Shard {
     ) -> Option<T> {
         let now = self.time(now);
         let rule = self.rule;
-        if matches!(self.book, Book::Held(_)) {
-            cold_path();
-            return None;
-        }
-        with_entries!(&mut self.book, |entries| {
-            let Some(state) = entries.get(spot) else {
+        with_entries!(
+            &mut self.book,
+            |entries| {
+                let Some(state) = entries.get(spot) else {
+                    cold_path();
+                    return None;
+                };
+                let reading = state.decide(&rule, now, cost, commit);
+                conclude(self, reading)
+            },
+            |_| {
                 cold_path();
-                return None;
-            };
-            let reading = state.decide(&rule, now, cost, commit);
-            conclude(self, reading)
-        })
+                None
+            }
+        )
     }
 
     /// Counts a request that no other limit refused.
@@ -181,31 +205,36 @@ impl Shard {
     pub(crate) fn change(&mut self, spot: Spot<'_>, now: Nanos, change: Change) {
         let now = self.time(now);
         let rule = &self.rule;
-        let home =
-            with_entries!(&mut self.book, |entries| change_state(entries, spot, rule, now, change));
+        let home = with_entries!(
+            &mut self.book,
+            |entries| change_state(entries, spot, rule, now, change),
+            |holders| {
+                holders.update(spot, |held| change.apply(held, rule, now));
+                Home::Entry
+            }
+        );
         self.overflowed += u64::from(home == Home::Cell);
     }
 
     /// Takes concurrency permits, if there is room for them.
     #[inline(always)]
     pub(crate) fn hold(&mut self, spot: Spot<'_>, permits: u64) -> Option<Room> {
-        self.update_held(spot, |held, rule| held.decide(rule, 0, permits, |_| true).room)
+        self.update_held(spot, move |held, rule| held.decide(rule, 0, permits, |_| true).room)
     }
 
     #[inline(always)]
     pub(crate) fn release(&mut self, spot: Spot<'_>, permits: u64) {
-        self.update_held(spot, |held, rule| held.refund(rule, 0, permits, 0));
+        self.update_held(spot, move |held, rule| held.refund(rule, 0, permits, 0));
     }
 
-    /// A key's entry comes with its first permit and goes with its last.
     #[inline(always)]
     fn update_held<T>(
         &mut self,
         spot: Spot<'_>,
         change: impl FnOnce(&mut Held, &Rule) -> T,
     ) -> Option<T> {
-        let (Book::Held(entries), rule) = (&mut self.book, &self.rule) else { return None };
-        Some(entries.update(spot, |held| (change(held, rule), !held.is_idle(rule, 0))))
+        let (Book::Held(holders), rule) = (&mut self.book, &self.rule) else { return None };
+        Some(holders.update(spot, move |held| change(held, rule)))
     }
 
     #[inline]
@@ -237,7 +266,7 @@ impl Shard {
     ) -> Option<Reading> {
         let (until, now) = (*self.alone.get(&spot.key)?, now());
         let is_in_force = match &mut self.book {
-            Book::Held(entries) => entries.get(spot).is_some(),
+            Book::Held(holders) => holders.contains(spot),
             _ => now < until,
         };
         if !is_in_force {
@@ -250,15 +279,23 @@ impl Shard {
         let now = self.time(now);
         if terms.rule != self.rule {
             let from = &self.rule;
-            with_entries!(&mut self.book, |entries| entries.convert(from, &terms.rule, now));
+            with_entries!(
+                &mut self.book,
+                |entries| entries.convert(from, &terms.rule, now),
+                |_| ()
+            );
         }
         if self.terms.local && !terms.local {
-            with_entries!(&mut self.book, |entries| {
-                entries.for_each(|key, state| {
-                    state.expire(&terms.rule, now);
-                    self.alone.insert(key, now + state.reset_in(&terms.rule, now));
-                });
-            });
+            with_entries!(
+                &mut self.book,
+                |entries| {
+                    entries.for_each(|key, state| {
+                        state.expire(&terms.rule, now);
+                        self.alone.insert(key, now + state.reset_in(&terms.rule, now));
+                    });
+                },
+                |holders| self.alone.extend(holders.iter().map(|(key, _)| (*key, now)))
+            );
         }
         (self.terms, self.rule) = (terms, terms.rule);
         self.review_plainness();
@@ -267,25 +304,27 @@ impl Shard {
     pub(super) fn sweep(&mut self, layout: &Layout, now: Nanos) -> usize {
         let now = self.time(now);
         self.alone.retain(|key, until| match &mut self.book {
-            Book::Held(entries) => entries.get(layout.spot(key)).is_some(),
+            Book::Held(holders) => holders.contains(layout.spot(key)),
             _ => now < *until,
         });
         self.alone.len()
-            + with_entries!(&mut self.book, |entries| entries.sweep(layout, &self.rule, now))
+            + with_entries!(&mut self.book, |entries| entries.sweep(layout, &self.rule, now), |_| 0)
     }
 
-    pub(super) fn add_to(&mut self, stats: &mut Stats) {
+    pub(super) fn add_to(&self, stats: &mut Stats) {
         stats.admitted += self.admitted;
         stats.refused += self.refused;
         stats.shadow_refused += self.shadow_refused;
         stats.overflowed += self.overflowed;
-        stats.tracked_keys += with_entries!(&self.book, |entries| entries.len()) as u64;
+        stats.tracked_keys += with_entries!(&self.book, |entries| entries.len(), |holders| holders
+            .iter()
+            .count()) as u64;
         for backlog in self.backlogs.values() {
             stats.waiting += backlog.requests;
             stats.queued += backlog.permits;
         }
-        if let Book::Held(entries) = &mut self.book {
-            let held = entries.states().map(|held| held.used(&self.rule, self.latest));
+        if let Book::Held(holders) = &self.book {
+            let held = holders.iter().map(|(_, held)| held.used(&self.rule, self.latest));
             stats.in_use = held.fold(stats.in_use, u64::saturating_add);
         }
     }
@@ -318,27 +357,14 @@ fn change_state<S: State>(
     now: Nanos,
     change: Change,
 ) -> Home {
-    let apply = |state: &mut S| {
-        state.expire(rule, now);
-        match change {
-            Change::Amend(Amendment::Add, 0) => {}
-            Change::Amend(Amendment::Add, cost) => state.charge(rule, now, cost),
-            Change::Amend(Amendment::Refund { stamp }, cost) => {
-                state.refund(rule, now, cost, stamp)
-            }
-            Change::Amend(Amendment::Reset, _) => *state = S::default(),
-            Change::Adopt { used, only_if_more: true, .. } if used <= state.used(rule, now) => {}
-            Change::Adopt { used, reset_in, .. } => state.adopt(rule, now, used, reset_in),
-        }
-    };
     if let Some(state) = entries.get(spot) {
-        apply(state);
+        change.apply(state, rule, now);
         return Home::Entry;
     }
     // A cell holds other keys' usage too, so nothing may be taken out of one.
     let mut state = entries.inherited(spot);
     state.expire(rule, now);
     let before = state.used(rule, now);
-    apply(&mut state);
+    change.apply(&mut state, rule, now);
     if state.used(rule, now) > before { entries.insert(spot, state) } else { Home::Entry }
 }

@@ -79,7 +79,8 @@ impl TurnikeLayer {
     #[inline(always)]
     fn step<B>(&self, request: &mut Request<B>, turn: Option<Turn>) -> Step {
         let shared = &*self.turnike.0;
-        let head = RequestHead::from_peer(request, self.peer.or_else(|| peer(request.extensions())));
+        let head =
+            RequestHead::from_peer(request, self.peer.or_else(|| peer(request.extensions())));
         let (mark, charged) = match stack::position(shared, &head) {
             Position::Alone(mark) => (Some(mark), None),
             Position::Stacked(charged) => (None, Some(charged)),
