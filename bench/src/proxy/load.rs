@@ -1,91 +1,131 @@
-//! A load generator that keeps one request in flight on each of its connections.
+//! A load generator that keeps one request in flight on each of its connections or streams.
 
-use std::{
-    io::{self, BufRead, BufReader, Read, Write},
-    net::TcpStream,
-    time::Duration,
+use std::{cell::RefCell, time::Duration};
+
+use futures_util::future::try_join_all;
+use http_body_util::{BodyExt, Full};
+use hyper::{
+    Request,
+    body::Bytes,
+    client::conn::{http1, http2},
 };
-
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    net::TcpStream,
+    runtime::{Builder, Runtime},
+    time::timeout,
+};
 use turnike_bench::{Result, Round};
 
-const CONNECTIONS: usize = 64;
-const CLIENTS: usize = 10_000;
+use super::{
+    cells::{CLIENTS, Cell, Wire},
+    clients::{Clients, HOST},
+};
+
+const LANES: usize = 64;
+const STREAMS_PER_CONNECTION: usize = 16;
 
 pub struct Load {
-    connections: Vec<BufReader<TcpStream>>,
-    /// One from each client, as a load balancer would forward it.
-    requests: Vec<String>,
+    lanes: Vec<Lane>,
+    /// One from each client.
+    requests: Vec<Request<Full<Bytes>>>,
     sent: usize,
+    runtime: Runtime,
+}
+
+enum Lane {
+    Connection(http1::SendRequest<Full<Bytes>>),
+    Stream(http2::SendRequest<Full<Bytes>>),
 }
 
 impl Load {
-    pub fn connect(port: u16, line: &str, body_bytes: usize) -> Result<Self> {
-        let rest = match body_bytes {
-            0 => "\r\n".to_owned(),
-            _ => format!("Content-Length: {body_bytes}\r\n\r\n{}", "x".repeat(body_bytes)),
-        };
-        let request = |client: usize| {
-            format!(
-                "{line} HTTP/1.1\r\nHost: api.test\r\nUser-Agent: turnike-bench\r\n\
-                 Accept: application/json\r\nX-Forwarded-For: 198.18.{}.{}\r\n{rest}",
-                client / 256,
-                client % 256
-            )
-        };
-        let mut requests: Vec<_> = (0..CLIENTS).map(request).collect();
+    pub fn connect(port: u16, cell: &Cell, clients: &Clients) -> Result<Self> {
+        let requests = (0..CLIENTS).map(|client| clients.request(cell, client));
+        let mut requests = requests.collect::<Result<Vec<_>>>()?;
         fastrand::Rng::with_seed(1).shuffle(&mut requests);
-        let connections = (0..CONNECTIONS).map(|_| open(port)).collect::<Result<_>>()?;
-        Ok(Self { connections, requests, sent: 0 })
+        let (runtime, mut lanes) = (runtime()?, Vec::new());
+        for number in 0..LANES {
+            lanes.push(match lanes.last() {
+                Some(Lane::Stream(sender)) if number % STREAMS_PER_CONNECTION > 0 => {
+                    Lane::Stream(sender.clone())
+                }
+                _ => finish(&runtime, Lane::open(port, cell.wire, clients))?,
+            });
+        }
+        Ok(Self { lanes, requests, sent: 0, runtime })
     }
 
     pub fn send(&mut self, count: usize) -> Result<Round> {
-        let (mut round, mut line) = (Round::default(), String::new());
-        for turn in 0..count + CONNECTIONS {
-            let connection = &mut self.connections[turn % CONNECTIONS];
-            if turn >= CONNECTIONS {
-                match read_response(connection, &mut line)? {
+        let turns = RefCell::new(self.sent..self.sent + count);
+        self.sent += count;
+        let next = || turns.borrow_mut().next().map(|turn| self.requests[turn % CLIENTS].clone());
+        let lanes = self.lanes.iter_mut().map(async |lane| {
+            let mut round = Round::default();
+            while let Some(request) = next() {
+                match lane.exchange(request).await? {
                     200 => round.admitted += 1,
                     429 => round.refused += 1,
                     other => return Err(format!("status {other}").into()),
                 }
             }
-            if turn < count {
-                connection.get_mut().write_all(self.requests[self.sent % CLIENTS].as_bytes())?;
-                self.sent += 1;
+            Ok(round)
+        });
+        let rounds = finish(&self.runtime, try_join_all(lanes))?;
+        Ok(rounds.into_iter().fold(Round::default(), Round::plus))
+    }
+}
+
+/// The status that a server gives the first client.
+pub fn probe(port: u16, cell: &Cell, clients: &Clients) -> Result<u16> {
+    finish(&runtime()?, async {
+        Lane::open(port, cell.wire, clients).await?.exchange(clients.request(cell, 0)?).await
+    })
+}
+
+impl Lane {
+    async fn open(port: u16, wire: Wire, clients: &Clients) -> Result<Self> {
+        let stream = TcpStream::connect(("127.0.0.1", port)).await?;
+        stream.set_nodelay(true)?;
+        let name = HOST.try_into()?;
+        match wire {
+            Wire::Plain => Self::http1(stream).await,
+            Wire::Tls => Self::http1(clients.tls("http/1.1")?.connect(name, stream).await?).await,
+            Wire::Http2OverTls => {
+                let stream = TokioIo::new(clients.tls("h2")?.connect(name, stream).await?);
+                let (sender, connection) = http2::handshake(TokioExecutor::new(), stream).await?;
+                tokio::spawn(connection);
+                Ok(Self::Stream(sender))
             }
         }
-        Ok(round)
+    }
+
+    async fn http1(stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static) -> Result<Self> {
+        let (sender, connection) =
+            http1::Builder::new().title_case_headers(true).handshake(TokioIo::new(stream)).await?;
+        tokio::spawn(connection);
+        Ok(Self::Connection(sender))
+    }
+
+    /// Reads the whole response, and gives its status.
+    async fn exchange(&mut self, request: Request<Full<Bytes>>) -> Result<u16> {
+        let mut response = match self {
+            Self::Connection(sender) => {
+                sender.ready().await?;
+                sender.send_request(request).await?
+            }
+            Self::Stream(sender) => sender.send_request(request).await?,
+        };
+        while response.frame().await.transpose()?.is_some() {}
+        Ok(response.status().as_u16())
     }
 }
 
-/// The status that a server gives one request from nobody in particular.
-pub fn probe(port: u16) -> Result<u16> {
-    let mut connection = open(port)?;
-    connection.get_mut().write_all(b"GET / HTTP/1.1\r\nHost: api.test\r\n\r\n")?;
-    read_response(&mut connection, &mut String::new())
+fn runtime() -> Result<Runtime> {
+    Ok(Builder::new_current_thread().enable_all().build()?)
 }
 
-fn open(port: u16) -> Result<BufReader<TcpStream>> {
-    let stream = TcpStream::connect(("127.0.0.1", port))?;
-    stream.set_nodelay(true)?;
-    stream.set_read_timeout(Some(Duration::from_secs(30)))?;
-    Ok(BufReader::with_capacity(128 * 1024, stream))
-}
-
-fn read_response(connection: &mut BufReader<TcpStream>, line: &mut String) -> Result<u16> {
-    line.clear();
-    connection.read_line(line)?;
-    let status = line.split(' ').nth(1).ok_or("the connection closed")?.parse()?;
-    let mut length = None;
-    while line.len() > "\r\n".len() {
-        line.clear();
-        connection.read_line(line)?;
-        if let Some((name, value)) = line.split_once(':')
-            && name.eq_ignore_ascii_case("content-length")
-        {
-            length = Some(value.trim().parse()?);
-        }
-    }
-    io::copy(&mut connection.take(length.ok_or("no content-length")?), &mut io::sink())?;
-    Ok(status)
+/// Fails if a server has stopped answering.
+fn finish<T>(runtime: &Runtime, work: impl Future<Output = Result<T>>) -> Result<T> {
+    runtime.block_on(async { timeout(Duration::from_secs(30), work).await? })
 }

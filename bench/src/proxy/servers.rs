@@ -1,28 +1,35 @@
-//! The contestants' configurations. None logs a request, and each counts by `X-Forwarded-For`.
+//! The contestants' configurations. None logs a request, and each counts by `X-Forwarded-For`
+//! unless there are JWTs.
 
 use std::{
     env, fs,
     net::TcpListener,
     path::{Path, PathBuf},
-    process::{self, Child, Command, Stdio},
+    process::{self, Command, Stdio},
     thread,
     time::Duration,
 };
 
-use turnike_bench::Result;
+use jsonwebtoken::Algorithm;
+use turnike_bench::{Expect, Result};
 
-use super::load::probe;
+use super::{
+    cells::{Ask, Cell, GET, Wire},
+    clients::{Clients, JWT_SECRET},
+    load::probe,
+    process::Server,
+};
+
+/// Since all callers come from one address, a cell is admitted throughout only if each token is
+/// verified, and counted by itself.
+const TIERS: &str =
+    r#"[{ tier = "member", sliding = "100/1m" }, { tier = "*", sliding = "1/1h" }]"#;
 
 /// A directory for the servers' files.
 pub struct Lab {
     directory: PathBuf,
     turnike: PathBuf,
-}
-
-/// One process, which ends with this.
-pub struct Server {
-    child: Child,
-    pub port: u16,
+    pub clients: Clients,
 }
 
 impl Lab {
@@ -30,12 +37,19 @@ impl Lab {
     pub fn new() -> Result<Self> {
         let turnike = env::var_os("TURNIKE_BIN")
             .map_or_else(turnike_bench::build, |path| Ok(fs::canonicalize(path)?))?;
+        let clients = Clients::new()?;
         let directory = env::temp_dir().join(format!("turnike-bench-proxy-{}", process::id()));
         fs::create_dir(&directory)?;
-        Ok(Self { directory, turnike })
+        let lab = Self { directory, turnike, clients };
+        let Clients { certificate, issuer, .. } = &lab.clients;
+        fs::write(lab.path("cert.pem"), certificate.cert.pem())?;
+        fs::write(lab.path("key.pem"), certificate.signing_key.serialize_pem())?;
+        fs::write(lab.path("issuer.pem"), issuer.public_key_pem())?;
+        fs::write(lab.path("large"), vec![b'x'; 100_000])?;
+        Ok(lab)
     }
 
-    pub fn path(&self, name: &str) -> PathBuf {
+    fn path(&self, name: &str) -> PathBuf {
         self.directory.join(name)
     }
 
@@ -44,25 +58,44 @@ impl Lab {
             default_type application/json;
             location / { return 200 '{"id":7,"name":"turnstile","in_stock":true}'; }
             location = /large { root .; sendfile on; }"#;
-        self.start_nginx("", locations)
+        self.start_nginx("", locations, &GET)
     }
 
-    pub fn turnike(&self, upstream: &Server, admits: bool) -> Result<Server> {
-        let (port, upstream) = (free_port()?, upstream.port);
-        let rate = if admits { "1000000/1m" } else { "1/1h" };
+    pub fn turnike(&self, upstream: &Server, cell: &Cell) -> Result<Server> {
+        let (port, upstream, workers) = (free_port()?, upstream.port, cell.workers);
+        let role = match cell.ask {
+            Ask::Check => format!("forward_auth = '127.0.0.1:{port}'"),
+            _ => format!("listen = '127.0.0.1:{port}'\nupstream = 'http://127.0.0.1:{upstream}'"),
+        };
+        let tls = match cell.wire {
+            Wire::Plain => "",
+            _ => "tls = { cert_file = 'cert.pem', key_file = 'key.pem' }",
+        };
+        let (jwt, limits) = match cell.jwt {
+            Some(Algorithm::HS256) => {
+                ("jwt = { secret_env = 'SECRET', tier_claim = 'plan' }", TIERS)
+            }
+            Some(_) => ("jwt = { public_key_file = 'issuer.pem', tier_claim = 'plan' }", TIERS),
+            None if cell.expect == Expect::Admitted => ("", "{ sliding = '1000000/1m' }"),
+            None => ("", "{ sliding = '1/1h' }"),
+        };
         let config = format!(
-            r#"serve = {{ listen = "127.0.0.1:{port}", upstream = "http://127.0.0.1:{upstream}", workers = 1 }}
-            clients.trusted_proxies = ["127.0.0.1"]
-            policies.global.sliding = "{rate}""#
+            "clients.trusted_proxies = ['127.0.0.1']
+            policies.global = {limits}
+            [serve]
+            workers = {workers}
+            {role}
+            {tls}
+            {jwt}"
         );
         fs::write(self.path(&format!("{port}.toml")), config)?;
-        self.start(
-            Command::new(&self.turnike).args(["serve", "--config", &format!("{port}.toml")]),
-            port,
-        )
+        let mut command = Command::new(&self.turnike);
+        command.env("SECRET", JWT_SECRET).args(["serve", "--config", &format!("{port}.toml")]);
+        self.start(&mut command, port, cell)
     }
 
-    pub fn nginx(&self, upstream: &Server, admits: bool) -> Result<Server> {
+    pub fn nginx(&self, upstream: &Server, cell: &Cell) -> Result<Server> {
+        let admits = cell.expect == Expect::Admitted;
         let (rate, burst) =
             if admits { ("1000000r/m", "burst=1000000 nodelay") } else { ("1r/m", "") };
         let http = format!(
@@ -70,18 +103,21 @@ impl Lab {
             upstream api {{ server 127.0.0.1:{}; keepalive 128; keepalive_requests 100000000; }}",
             upstream.port
         );
+        // `return` would answer before `limit_req` has run.
+        let answer = if cell.ask == Ask::Check { "empty_gif" } else { "proxy_pass http://api" };
         let server = format!(
             r#"set_real_ip_from 127.0.0.1; real_ip_header X-Forwarded-For;
             limit_req zone=clients {burst}; limit_req_status 429; limit_req_log_level info;
             proxy_http_version 1.1; proxy_buffers 8 32k; proxy_max_temp_file_size 0;
             proxy_set_header Connection ""; proxy_set_header Host $host;
             proxy_set_header X-Forwarded-For $proxy_add_x_forwarded_for;
-            location / {{ proxy_pass http://api; }}"#
+            location / {{ {answer}; }}"#
         );
-        self.start_nginx(&http, &server)
+        self.start_nginx(&http, &server, cell)
     }
 
-    pub fn traefik(&self, upstream: &Server, admits: bool) -> Result<Server> {
+    pub fn traefik(&self, upstream: &Server, cell: &Cell) -> Result<Server> {
+        let admits = cell.expect == Expect::Admitted;
         let (port, upstream) = (free_port()?, upstream.port);
         let (count, period) = if admits { (1_000_000, "1m") } else { (1, "1h") };
         let routes = format!(
@@ -102,17 +138,28 @@ impl Lab {
             &format!("--entryPoints.web.address=127.0.0.1:{port}"),
             &format!("--providers.file.filename={port}.toml"),
         ]);
-        self.start(&mut command, port)
+        self.start(&mut command, port, cell)
     }
 
-    fn start_nginx(&self, http: &str, server: &str) -> Result<Server> {
+    fn start_nginx(&self, http: &str, server: &str, cell: &Cell) -> Result<Server> {
         let port = free_port()?;
         let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
             .map(|it| format!("{it}_temp_path {it};"));
+        // Without `reuseport`, one worker takes most connections.
+        let (processes, sharing) = match cell.workers {
+            1 => ("master_process off".into(), ""),
+            workers => (format!("worker_processes {workers}"), "reuseport"),
+        };
+        let wire = match cell.wire {
+            Wire::Plain => "",
+            Wire::Tls => "ssl",
+            Wire::Http2OverTls => "ssl http2",
+        };
         let config = format!(
-            "daemon off; master_process off; pid {port}.pid; events {{ worker_connections 1024; }}
+            "daemon off; {processes}; pid {port}.pid; events {{ worker_connections 1024; }}
             http {{ access_log off; keepalive_requests 100000000; {} {http}
-            server {{ listen 127.0.0.1:{port}; {server} }} }}",
+            ssl_protocols TLSv1.3; ssl_certificate cert.pem; ssl_certificate_key key.pem;
+            server {{ listen 127.0.0.1:{port} {wire} {sharing}; {server} }} }}",
             temporary.concat()
         );
         fs::write(self.path(&format!("{port}.conf")), config)?;
@@ -123,10 +170,10 @@ impl Lab {
             "-c",
             &format!("{port}.conf"),
         ]);
-        self.start(&mut command, port)
+        self.start(&mut command, port, cell)
     }
 
-    fn start(&self, command: &mut Command, port: u16) -> Result<Server> {
+    fn start(&self, command: &mut Command, port: u16, cell: &Cell) -> Result<Server> {
         let (name, log) =
             (command.get_program().display().to_string(), self.path(&format!("{port}.log")));
         let path = format!(
@@ -141,7 +188,7 @@ impl Lab {
         })?;
         let server = Server { child, port };
         for _ in 0..300 {
-            if probe(port).is_ok_and(|status| status == 200) {
+            if probe(port, cell, &self.clients).is_ok_and(|status| status == 200) {
                 return Ok(server);
             }
             thread::sleep(Duration::from_millis(100));
@@ -153,25 +200,6 @@ impl Lab {
 impl Drop for Lab {
     fn drop(&mut self) {
         let _ = fs::remove_dir_all(&self.directory);
-    }
-}
-
-impl Server {
-    /// Of all its threads, in the kernel too.
-    pub fn cpu_time(&self) -> Result<Duration> {
-        let mut nanos = 0;
-        for thread in fs::read_dir(format!("/proc/{}/task", self.child.id()))? {
-            let figures = fs::read_to_string(thread?.path().join("schedstat"))?;
-            nanos += figures.split(' ').next().unwrap_or_default().parse::<u64>()?;
-        }
-        Ok(Duration::from_nanos(nanos))
-    }
-}
-
-impl Drop for Server {
-    fn drop(&mut self) {
-        let _ = self.child.kill();
-        let _ = self.child.wait();
     }
 }
 
