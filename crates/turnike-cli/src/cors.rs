@@ -8,14 +8,14 @@ const EXPOSED: HeaderValue = HeaderValue::from_static(
     "retry-after, x-ratelimit-limit, x-ratelimit-remaining, x-ratelimit-reset, ratelimit, ratelimit-policy",
 );
 
-/// A page that may read the response.
+/// The origin of a page that may read the response.
 #[derive(Debug)]
-pub(crate) enum Reader {
+pub(crate) enum AllowedOrigin {
     Any,
     Listed(HeaderValue),
 }
 
-impl Reader {
+impl AllowedOrigin {
     pub(crate) fn of(request: &HeaderMap, allowed: &[Origin]) -> Option<Self> {
         if allowed.is_empty() {
             return None;

@@ -12,7 +12,7 @@ use turnike::{
 };
 
 use crate::{
-    cors::Reader,
+    cors::AllowedOrigin,
     problem::Problem,
     serve::{Instance, Live},
     server::{Activity, Handler},
@@ -54,11 +54,11 @@ impl Handler for ForwardAuth {
             }
         };
         let (request, _) = request.into_parts();
-        let reader = Reader::of(&request.headers, &live.serve.cors_origins);
+        let origin = AllowedOrigin::of(&request.headers, &live.serve.cors_origins);
         let mut response = self.decide(&method, &target, request, &live).await;
         if response.status() != StatusCode::OK {
-            if let Some(reader) = reader {
-                reader.allow(response.headers_mut());
+            if let Some(origin) = origin {
+                origin.allow(response.headers_mut());
             }
             if is_nginx {
                 disguise_for_nginx(&mut response);
@@ -101,10 +101,10 @@ impl ForwardAuth {
         live: &Live,
     ) -> Response<Bytes> {
         // The other proxy passes the request on as it is, so an ambiguous one must stop here.
-        let imitation = request.headers.keys().find(|name| live.watched.is_imitated_by(name));
+        let imitation = request.headers.keys().find(|name| live.deciding.is_imitated_by(name));
         let screened = match imitation {
             Some(name) => Err(Problem::bad_request(format!("The header {name} imitates another."))),
-            None => live.watched.require_one_credential(&request.headers),
+            None => live.deciding.require_one_credential(&request.headers),
         };
         if let Err(problem) = screened {
             return problem.whole();

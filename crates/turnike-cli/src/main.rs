@@ -3,6 +3,7 @@
 mod admin;
 mod commands;
 mod cors;
+mod deciding;
 mod endpoint;
 mod error;
 mod forward_auth;
@@ -17,7 +18,6 @@ mod server;
 mod settings;
 mod terminal;
 mod tls;
-mod watched;
 
 use std::process::ExitCode;
 

@@ -8,7 +8,7 @@ use http::{
     header::{self, Entry},
 };
 
-use crate::{problem::Problem, watched::Watched};
+use crate::{deciding::DecidingHeaders, problem::Problem};
 
 const X_FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 const X_FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
@@ -46,15 +46,18 @@ impl Peer {
 }
 
 /// Runs before the decision, so that the limiter judges the request that the upstream will get.
-pub(super) fn screen<B>(request: &mut Request<B>, watched: &Watched) -> Result<Wishes, Problem> {
+pub(super) fn screen<B>(
+    request: &mut Request<B>,
+    deciding: &DecidingHeaders,
+) -> Result<Wishes, Problem> {
     if request.method() == Method::CONNECT {
         return Err(Problem::new(StatusCode::NOT_IMPLEMENTED, "CONNECT is not supported."));
     }
     settle_target(request)?;
     let may_upgrade = request.method() == Method::GET && request.version() == Version::HTTP_11;
     let headers = request.headers_mut();
-    watched.require_one_credential(headers)?;
-    if !headers.keys().any(|name| is_hop_by_hop(name) || watched.is_imitated_by(name)) {
+    deciding.require_one_credential(headers)?;
+    if !headers.keys().any(|name| is_hop_by_hop(name) || deciding.is_imitated_by(name)) {
         return Ok(Wishes::default());
     }
     if tokens(headers, header::TRANSFER_ENCODING)
@@ -73,9 +76,9 @@ pub(super) fn screen<B>(request: &mut Request<B>, watched: &Watched) -> Result<W
         trailers: has_token(headers, header::TE, "trailers"),
     };
     remove_hop_by_hop(headers, |name| {
-        watched.contains(name) || name == header::HOST || is_proxy_claim(name)
+        deciding.contains(name) || name == header::HOST || is_proxy_claim(name)
     });
-    remove_if(headers, |name| watched.is_imitated_by(name));
+    remove_if(headers, |name| deciding.is_imitated_by(name));
     Ok(wishes)
 }
 
@@ -115,14 +118,14 @@ pub(super) fn add_forwarded(
     headers: &mut HeaderMap,
     peer: &Peer,
     is_trusted: bool,
-    watched: &Watched,
+    deciding: &DecidingHeaders,
 ) {
     if is_trusted {
         remove_if(headers, |name| {
-            name.as_str().contains('_') && is_proxy_claim(name) && !watched.contains(name)
+            name.as_str().contains('_') && is_proxy_claim(name) && !deciding.contains(name)
         });
     } else {
-        remove_if(headers, |name| is_proxy_claim(name) || *name == watched.forwarded);
+        remove_if(headers, |name| is_proxy_claim(name) || *name == deciding.forwarded);
     }
     match headers.entry(X_FORWARDED_FOR) {
         Entry::Vacant(entry) => drop(entry.insert(peer.text.clone())),

@@ -24,7 +24,7 @@ use self::{
     upstream::{Answer, Failure},
 };
 use crate::{
-    cors::Reader,
+    cors::AllowedOrigin,
     endpoint::Protocol,
     problem::Problem,
     serve::{Instance, Live},
@@ -63,7 +63,7 @@ impl Handler for Proxy {
         activity: &Arc<Activity>,
     ) -> Response<Self::Body> {
         let live = &*self.instance.live.load_full();
-        let reader = Reader::of(request.headers(), &live.serve.cors_origins);
+        let origin = AllowedOrigin::of(request.headers(), &live.serve.cors_origins);
         let (head, body) = request.into_parts();
         let body = Some(body).filter(|body| !body.is_end_stream());
         let has_http1_body = body.is_some() && head.version != Version::HTTP_2;
@@ -77,11 +77,11 @@ impl Handler for Proxy {
             |it| it.map(Either::Left),
         );
 
-        match reader {
+        match origin {
             Some(_) if passage.is_answered_by_upstream => {
-                Reader::expose_quota(response.headers_mut())
+                AllowedOrigin::expose_quota(response.headers_mut())
             }
-            Some(reader) => reader.allow(response.headers_mut()),
+            Some(origin) => origin.allow(response.headers_mut()),
             None => {}
         }
         // hyper closes a connection whose request was left unread, without saying so. A load
@@ -141,7 +141,7 @@ impl Proxy {
         live: &Live,
         activity: &Arc<Activity>,
     ) -> Result<Response<ResponseBody<OrOwn<Download>>>, Problem> {
-        let wishes = headers::screen(&mut request, &live.watched)?;
+        let wishes = headers::screen(&mut request, &live.deciding)?;
         if let Some(caller) = live.identity.verify(request.headers()).await {
             request.extensions_mut().insert(caller);
         }
@@ -186,7 +186,7 @@ impl Proxy {
 
         let fields = &mut head.headers;
         let is_trusted = self.instance.turnike.trusts(self.peer.address);
-        headers::add_forwarded(fields, &self.peer, is_trusted, &live.watched);
+        headers::add_forwarded(fields, &self.peer, is_trusted, &live.deciding);
         if !upstream.preserves_host || !fields.contains_key(header::HOST) {
             fields.insert(header::HOST, upstream.host.clone());
         }

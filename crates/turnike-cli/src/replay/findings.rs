@@ -18,7 +18,7 @@ pub(super) struct Findings {
     pub(super) all: Tally,
     pub(super) policies: Vec<(String, Tally)>,
     /// In the order of the engine's statistics.
-    pub(super) limits: Vec<Watched>,
+    pub(super) limits: Vec<Measured>,
     /// Without durations, concurrency limits let everything pass.
     pub(super) has_durations: bool,
     /// The times of the first request and of the last.
@@ -32,7 +32,7 @@ pub(super) struct Findings {
     pub(super) headers_seen: HashSet<HeaderName>,
 }
 
-pub(super) struct Watched {
+pub(super) struct Measured {
     pub(super) policy: usize,
     pub(super) limit: Limit,
     /// `None` for a limit that the logs cannot judge.
@@ -52,7 +52,7 @@ impl Findings {
         for it in statistics.limits {
             let is_judged = has_durations || !is_concurrency(&it.limit);
             let peaks = is_judged.then(|| Peaks::new(&it.limit, clock, config.store.max_keys));
-            limits.push(Watched {
+            limits.push(Measured {
                 policy: policies.partition_point(|(name, _)| *name < it.policy),
                 peaks: peaks.transpose().context(|| format!("cannot follow {:?}", it.policy))?,
                 limit: it.limit,

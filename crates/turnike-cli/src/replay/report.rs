@@ -8,7 +8,7 @@ use turnike::{Algorithm, Per, config::describe};
 
 use super::{
     clients::Clients,
-    findings::{Findings, Watched},
+    findings::{Findings, Measured},
     log::{SECOND, SHOWN_LINES, Skipped, Summary},
     tally::{Counts, Tally, Timeline, Trouble},
 };
@@ -168,7 +168,7 @@ impl Outcomes {
 }
 
 impl LimitReport {
-    fn new(Watched { limit, peaks, .. }: &Watched, shadow_refused: u64) -> Self {
+    fn new(Measured { limit, peaks, .. }: &Measured, shadow_refused: u64) -> Self {
         let value = limit.capacity.unwrap_or(limit.count);
         Self {
             limit: describe(limit),

@@ -18,7 +18,7 @@ use turnike::{
 };
 
 use super::{
-    findings::{Findings, Watched, is_concurrency},
+    findings::{Findings, Measured, is_concurrency},
     log::{Nanos, Request, SECOND},
     peaks::{Loan, MAX_COUNT},
     tally::Counts,
@@ -120,7 +120,7 @@ impl Simulation {
         let Findings { turnike, limits, .. } = &mut self.findings;
         let head = head(&request, &self.no_headers, &self.extensions);
         let verdict = turnike.decide_observed(&head, |claim| {
-            let Watched { policy, limit, peaks } = &mut limits[claim.limit];
+            let Measured { policy, limit, peaks } = &mut limits[claim.limit];
             let has_queue = limit.queue > 0 && !limit.shadow && peaks.is_some();
             may_wait_for_time |= has_queue && !is_concurrency(limit);
             match policies.iter_mut().find(|(known, _)| known == policy) {

@@ -8,6 +8,7 @@ use tokio_rustls::TlsAcceptor;
 use turnike::{Config, Turnike};
 
 use crate::{
+    deciding::DecidingHeaders,
     error::{Context, Error, Result},
     identity::{self, Hash, Identity},
     log::Seldom,
@@ -15,7 +16,6 @@ use crate::{
     server::{Server, Terms},
     settings::Serve,
     tls,
-    watched::Watched,
 };
 
 pub(crate) struct Instance {
@@ -30,7 +30,7 @@ pub(crate) struct Instance {
 /// The settings in force, with the files and secrets that they name.
 pub(crate) struct Live {
     pub(crate) serve: Serve,
-    pub(crate) watched: Watched,
+    pub(crate) deciding: DecidingHeaders,
     pub(crate) identity: Identity,
     /// `None` under forward-auth.
     pub(crate) upstream: Option<Upstream>,
@@ -41,7 +41,7 @@ pub(crate) struct Live {
 impl Live {
     pub(super) fn load(serve: Serve, config: &Config, running: Option<&Self>) -> Result<Self> {
         Ok(Self {
-            watched: Watched::new(config, &serve),
+            deciding: DecidingHeaders::new(config, &serve),
             identity: Identity::load(&serve, running.map(|live| &live.identity))?,
             upstream: serve.upstream.as_ref().map(|url| Upstream::new(url, &serve)).transpose()?,
             admin_token: admin_token(&serve)?,

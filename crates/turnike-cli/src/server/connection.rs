@@ -42,9 +42,9 @@ pub(super) async fn serve<H: Handler>(
 ) {
     let activity = Activity::new();
     let shared = Arc::new((handler, Arc::clone(&activity), phase.clone()));
-    let mut watch = Watch { activity: Arc::clone(&activity), timeouts, phase };
+    let mut overseer = Overseer { activity: Arc::clone(&activity), timeouts, phase };
     let Some(Ok((stream, protocol))) =
-        watch.over(Box::pin(greet(stream, tls)).as_mut(), |_| ()).await
+        overseer.run(Box::pin(greet(stream, tls)).as_mut(), |_| ()).await
     else {
         return;
     };
@@ -79,7 +79,7 @@ pub(super) async fn serve<H: Handler>(
             .initial_stream_window_size(STREAM_WINDOW)
             .initial_connection_window_size(CONNECTION_WINDOW)
             .serve_connection(socket, service);
-        watch.over(Box::pin(connection).as_mut(), http2::Connection::graceful_shutdown).await;
+        overseer.run(Box::pin(connection).as_mut(), http2::Connection::graceful_shutdown).await;
     } else {
         let connection = http1::Builder::new()
             // One `send` costs less than a `writev` of a head and a small body.
@@ -88,11 +88,11 @@ pub(super) async fn serve<H: Handler>(
             .max_header_size(max_header_bytes)
             .header_read_timeout(None)
             .serve_connection(socket, service);
-        // A task of its own, so that a request does not also poll the watch's timers.
+        // A task of its own, so that a request does not also poll the overseer's timers.
         let mut task = tokio::spawn(connection.with_upgrades());
         // hyper's graceful shutdown would close under a request that is on its way. The next
         // response says goodbye instead.
-        watch.over(Pin::new(&mut task), |_| ()).await;
+        overseer.run(Pin::new(&mut task), |_| ()).await;
         task.abort();
     }
 }
@@ -112,15 +112,15 @@ async fn greet(stream: TcpStream, tls: Option<TlsAcceptor>) -> io::Result<(Strea
 }
 
 /// Decides when a connection has lasted long enough.
-struct Watch {
+struct Overseer {
     activity: Arc<Activity>,
     timeouts: Timeouts,
     phase: watch::Receiver<Phase>,
 }
 
-impl Watch {
+impl Overseer {
     /// Runs `work` until the client is overdue, or rests while the server is full or stopping.
-    async fn over<F: Future>(
+    async fn run<F: Future>(
         &mut self,
         mut work: Pin<&mut F>,
         say_goodbye: impl FnOnce(Pin<&mut F>),

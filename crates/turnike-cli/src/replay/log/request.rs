@@ -6,11 +6,12 @@ use std::{
 };
 
 use hashbrown::HashMap;
-use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, header};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
 use jiff::Timestamp;
-use turnike::{Per, Turnike};
+use turnike::Turnike;
 
 use super::{Nanos, SECOND, Unreadable};
+use crate::deciding;
 
 /// The year 2100, which is well within the reach of a manual clock.
 const END_OF_TIME: Nanos = 4_102_444_800 * SECOND;
@@ -61,18 +62,11 @@ pub(in crate::replay) struct Reader {
 impl Reader {
     pub(in crate::replay) fn new(turnike: &Turnike) -> Self {
         let config = turnike.config();
-        let mut key_headers = Vec::new();
-        for per in config.policies.values().flatten().flat_map(|limit| &limit.per) {
-            if let Per::Header(name) = per {
-                let name = name.trim().parse().ok();
-                key_headers.extend(name.filter(|name| !key_headers.contains(name)));
-            }
-        }
         Self {
             turnike: turnike.clone(),
             has_proxies: !config.clients.trusted_proxies.is_empty(),
-            forwarded: config.clients.forwarded_header.trim().parse().unwrap_or(header::FORWARDED),
-            key_headers,
+            forwarded: deciding::forwarded_header(&config),
+            key_headers: deciding::key_headers(&config),
             hosts: HashMap::new(),
             stamp: (Vec::new(), None),
         }

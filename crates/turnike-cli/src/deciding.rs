@@ -7,30 +7,26 @@ use turnike::{Config, Per};
 use crate::{problem::Problem, settings::Serve};
 
 #[derive(Debug)]
-pub(crate) struct Watched {
-    /// Where trusted proxies name the client.
+pub(crate) struct DecidingHeaders {
     pub(crate) forwarded: HeaderName,
     credentials: Vec<HeaderName>,
     /// Those two kinds, and the headers that limits count by.
     all: Vec<HeaderName>,
 }
 
-impl Watched {
+impl DecidingHeaders {
     pub(crate) fn new(config: &Config, serve: &Serve) -> Self {
-        // The rules have been checked, so each of these is a name.
-        let name = |name: &str| HeaderName::try_from(name.trim()).ok();
-        let forwarded = name(&config.clients.forwarded_header).unwrap_or(header::FORWARDED);
+        let forwarded = forwarded_header(config);
         let token = serve.jwt.as_ref().map(|_| header::AUTHORIZATION);
         let credentials = Vec::from_iter(
             serve.api_keys.as_ref().map(|keys| keys.header.0.clone()).into_iter().chain(token),
         );
-        let parts = config.policies.values().flatten().flat_map(|limit| &limit.per);
-        let keys =
-            parts.filter_map(|part| if let Per::Header(key) = part { name(key) } else { None });
-        let mut all: Vec<_> =
-            keys.chain(credentials.iter().cloned()).chain([forwarded.clone()]).collect();
-        all.sort_by(|a, b| a.as_str().cmp(b.as_str()));
-        all.dedup();
+        let mut all = key_headers(config);
+        for name in credentials.iter().chain([&forwarded]) {
+            if !all.contains(name) {
+                all.push(name.clone());
+            }
+        }
         Self { forwarded, credentials, all }
     }
 
@@ -41,7 +37,7 @@ impl Watched {
     /// Whether `name` is another spelling of one of them. CGI, PHP, Rack and WSGI read `x_api_key`
     /// as `x-api-key`.
     pub(crate) fn is_imitated_by(&self, name: &HeaderName) -> bool {
-        self.all.iter().any(|watched| is_alike(watched, name)) && !self.contains(name)
+        self.all.iter().any(|deciding| is_alike(deciding, name)) && !self.contains(name)
     }
 
     /// Servers differ on which of two credentials they read, so a request could be counted as one
@@ -57,6 +53,27 @@ impl Watched {
         }
         Ok(())
     }
+}
+
+/// Where trusted proxies name the client.
+pub(crate) fn forwarded_header(config: &Config) -> HeaderName {
+    name(&config.clients.forwarded_header).unwrap_or(header::FORWARDED)
+}
+
+/// The headers that limits count by, each once.
+pub(crate) fn key_headers(config: &Config) -> Vec<HeaderName> {
+    let parts = config.policies.values().flatten().flat_map(|limit| &limit.per);
+    let mut keys = Vec::from_iter(
+        parts.filter_map(|part| if let Per::Header(key) = part { name(key) } else { None }),
+    );
+    keys.sort_by(|a, b| a.as_str().cmp(b.as_str()));
+    keys.dedup();
+    keys
+}
+
+/// Never `None` in rules that have been checked.
+fn name(text: &str) -> Option<HeaderName> {
+    text.trim().parse().ok()
 }
 
 fn is_alike(a: &HeaderName, b: &HeaderName) -> bool {
