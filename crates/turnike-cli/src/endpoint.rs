@@ -6,6 +6,7 @@ use bytes::Bytes;
 use http::{Request, Response, header};
 use http_body_util::{BodyExt, Full, Limited};
 use hyper_util::rt::TokioIo;
+use socket2::SockRef;
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::TcpStream,
@@ -15,7 +16,7 @@ use tokio_rustls::{TlsConnector, rustls::pki_types::ServerName};
 
 use crate::{
     error::{Context, Result},
-    server::BoxError,
+    server::{BoxError, limit_unsent},
     settings::Url,
     tls,
 };
@@ -64,6 +65,7 @@ impl Endpoint {
     pub(crate) async fn connect(&self, protocol: Protocol) -> io::Result<Stream> {
         let stream = TcpStream::connect((self.url.host(), self.url.port())).await?;
         stream.set_nodelay(true)?;
+        limit_unsent(&SockRef::from(&stream));
         let Some(Secured { name, http1, http2 }) = &self.tls else { return Ok(Box::new(stream)) };
         let connector = if protocol == Protocol::Http1 { http1 } else { http2 };
         Ok(Box::new(connector.connect(name.clone(), stream).await?))

@@ -3,7 +3,13 @@
 //! hyper's own header timeout also runs between requests, so it cannot be short for a slow header
 //! and long for keep-alive, and it has none for a client that stops reading.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use parking_lot::Mutex;
 use tokio::time::Instant;
@@ -15,7 +21,11 @@ use crate::settings::Timeouts;
 pub(super) const GRACE: Duration = Duration::from_secs(1);
 
 #[derive(Debug)]
-pub(crate) struct Activity(Mutex<State>);
+pub(crate) struct Activity {
+    state: Mutex<State>,
+    /// Only the connection's own task writes and reads it.
+    is_parked: AtomicBool,
+}
 
 #[derive(Debug)]
 struct State {
@@ -25,7 +35,7 @@ struct State {
     head_since: Option<Instant>,
     /// When the client stopped taking what is written.
     blocked_since: Option<Instant>,
-    /// When a request last ended or a write succeeded.
+    /// When a request last ended or a part of a response went out.
     quiet_since: Instant,
     last_read: Instant,
 }
@@ -34,36 +44,51 @@ struct State {
 #[derive(Debug)]
 pub(crate) struct Busy(Arc<Activity>);
 
+/// Marks an HTTP/1 connection as waiting for its request's turn, until it is dropped.
+#[derive(Debug)]
+pub(crate) struct Parked<'a>(&'a Activity);
+
 impl Activity {
     pub(super) fn new() -> Arc<Self> {
         let now = Instant::now();
-        Arc::new(Self(Mutex::new(State {
+        let state = Mutex::new(State {
             requests: 0,
             is_http2: false,
             head_since: Some(now),
             blocked_since: None,
             quiet_since: now,
             last_read: now,
-        })))
+        });
+        Arc::new(Self { state, is_parked: AtomicBool::new(false) })
     }
 
     pub(crate) fn begin(self: &Arc<Self>) -> Busy {
-        let mut state = self.0.lock();
+        let mut state = self.state.lock();
         state.requests += 1;
         state.head_since = None;
         Busy(Arc::clone(self))
     }
 
+    /// Has the socket look out for a hang-up. On HTTP/2, hyper never stops reading, and sees it.
+    pub(crate) fn park(&self) -> Parked<'_> {
+        self.is_parked.store(!self.state.lock().is_http2, Relaxed);
+        Parked(self)
+    }
+
+    pub(super) fn is_parked(&self) -> bool {
+        self.is_parked.load(Relaxed)
+    }
+
     /// Such a client may connect long before its first request.
     pub(super) fn note_http2(&self) {
-        let mut state = self.0.lock();
+        let mut state = self.state.lock();
         state.is_http2 = true;
         state.head_since = None;
     }
 
     pub(super) fn note_read(&self) {
         let now = Instant::now();
-        let mut state = self.0.lock();
+        let mut state = self.state.lock();
         state.last_read = now;
         if state.requests == 0 && !state.is_http2 {
             state.head_since.get_or_insert(now);
@@ -71,19 +96,30 @@ impl Activity {
     }
 
     pub(super) fn note_written(&self) {
-        let mut state = self.0.lock();
+        let mut state = self.state.lock();
         state.blocked_since = None;
-        state.quiet_since = Instant::now();
+        // HTTP/2 also writes to answer pings, which must not keep a connection for ever.
+        if !state.is_http2 {
+            state.quiet_since = Instant::now();
+        }
+    }
+
+    /// On HTTP/2, a write that is worth waiting for.
+    pub(super) fn note_progress(&self) {
+        self.state.lock().quiet_since = Instant::now();
     }
 
     pub(super) fn note_blocked(&self) {
-        self.0.lock().blocked_since.get_or_insert_with(Instant::now);
+        self.state.lock().blocked_since.get_or_insert_with(Instant::now);
     }
 
     /// When to give up on the client, if nothing more happens. `None` while it is being served.
     pub(super) fn deadline(&self, timeouts: &Timeouts, is_hurried: bool) -> Option<Instant> {
-        let state = self.0.lock();
+        let state = self.state.lock();
         if let Some(since) = state.blocked_since {
+            // Nor must answers to pings that are read slowly.
+            let is_resting = state.is_http2 && state.requests == 0;
+            let since = if is_resting { state.quiet_since } else { since };
             return Some(since + *timeouts.client);
         }
         let (since, patience) = match state.head_since {
@@ -96,7 +132,7 @@ impl Activity {
 
     /// The same for a connection that has been upgraded.
     pub(crate) fn tunnel_deadline(&self, timeouts: &Timeouts) -> Instant {
-        let state = self.0.lock();
+        let state = self.state.lock();
         match state.blocked_since {
             Some(since) => since + *timeouts.client,
             None => state.quiet_since.max(state.last_read) + *timeouts.stream,
@@ -104,9 +140,21 @@ impl Activity {
     }
 }
 
+impl Busy {
+    pub(super) fn activity(&self) -> &Arc<Activity> {
+        &self.0
+    }
+}
+
+impl Drop for Parked<'_> {
+    fn drop(&mut self) {
+        self.0.is_parked.store(false, Relaxed);
+    }
+}
+
 impl Drop for Busy {
     fn drop(&mut self) {
-        let mut state = self.0.0.lock();
+        let mut state = self.0.state.lock();
         state.requests -= 1;
         state.quiet_since = Instant::now();
     }

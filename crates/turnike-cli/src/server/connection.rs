@@ -2,7 +2,7 @@
 
 use std::{convert::Infallible, io, pin::Pin, sync::Arc, time::Duration};
 
-use http::{HeaderValue, Request, StatusCode, header};
+use http::{HeaderValue, Method, Request, StatusCode, header};
 use hyper::{
     body::Incoming,
     server::conn::{http1, http2},
@@ -20,7 +20,7 @@ use super::{
     Activity, BUFFER_BYTES, Handler, Phase, STREAM_WINDOW, Terms,
     activity::GRACE,
     expiry,
-    response::{Followed, Streams},
+    response::{Streams, follow},
     socket::Socket,
 };
 use crate::{
@@ -52,6 +52,7 @@ pub(super) async fn serve<H: Handler>(
     let service = service_fn(move |request: Request<Incoming>| {
         let shared = Arc::clone(&shared);
         let busy = shared.1.begin();
+        let is_head = request.method() == Method::HEAD;
         async move {
             let (handler, activity, phase) = &*shared;
             let mut response = handler.handle(request, activity).await;
@@ -65,7 +66,7 @@ pub(super) async fn serve<H: Handler>(
                     .headers_mut()
                     .insert(header::CONNECTION, HeaderValue::from_static("close"));
             }
-            Ok::<_, Infallible>(response.map(|body| Followed::new(body, busy)))
+            Ok::<_, Infallible>(follow(response, busy, protocol, is_head))
         }
     });
     let socket = TokioIo::new(Socket::new(stream, Arc::clone(&activity), place));
@@ -79,7 +80,12 @@ pub(super) async fn serve<H: Handler>(
             .initial_stream_window_size(STREAM_WINDOW)
             .initial_connection_window_size(CONNECTION_WINDOW)
             .serve_connection(socket, service);
-        overseer.run(Box::pin(connection).as_mut(), http2::Connection::graceful_shutdown).await;
+        let say_goodbye = |connection: Pin<&mut http2::Connection<_, _, _>>| {
+            // A request may cross the GOAWAY.
+            activity.note_progress();
+            connection.graceful_shutdown();
+        };
+        overseer.run(Box::pin(connection).as_mut(), say_goodbye).await;
     } else {
         let connection = http1::Builder::new()
             // One `send` costs less than a `writev` of a head and a small body.

@@ -88,14 +88,25 @@ pub(crate) fn bind(address: &Address) -> Result<std::net::TcpListener> {
         let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
         // On Windows this would let two servers share the port.
         socket.set_reuse_address(cfg!(unix))?;
-        // Connections inherit it. It finds the clients that vanished during a quiet stream.
+        // Connections inherit these two. The first finds clients that vanished in a quiet stream.
         socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(Duration::from_secs(60)))?;
+        limit_unsent(&socket);
         socket.set_nonblocking(true)?;
         socket.bind(&address.into())?;
         socket.listen(4096)?;
         std::io::Result::Ok(socket.into())
     };
     open().context(|| format!("cannot listen on {address}"))
+}
+
+/// Linux calls a socket writable only when a third of a buffer of megabytes has drained, so a slow
+/// and steady reader would pass for one that has stopped. A whole buffer of ours still goes in one
+/// write.
+pub(crate) fn limit_unsent(socket: &Socket) {
+    #[cfg(target_os = "linux")]
+    let _ = socket.set_tcp_notsent_lowat(BUFFER_BYTES as u32);
+    #[cfg(not(target_os = "linux"))]
+    let _ = socket;
 }
 
 impl Server {

@@ -3,15 +3,19 @@
 use std::{
     cell::Cell,
     pin::Pin,
+    sync::Arc,
     task::{Context, Poll},
     time::Duration,
 };
 
+use bytes::{Buf, Bytes};
+use http::{Response, header};
 use http_body::{Body, Frame, SizeHint};
 use pin_project_lite::pin_project;
 use tokio::time::Instant;
 
-use super::{Busy, expiry};
+use super::{Activity, Busy, expiry};
+use crate::endpoint::Protocol;
 
 tokio::task_local! {
     /// Since when this HTTP/2 stream's response has been waiting for the client to take it.
@@ -45,14 +49,31 @@ pin_project! {
         #[pin]
         body: B,
         busy: Busy,
+        protocol: Protocol,
+        is_withheld: bool,
     }
 }
 
-impl<B> Followed<B> {
-    pub(super) fn new(body: B, busy: Busy) -> Self {
-        note_unread(true);
-        Self { body, busy }
+/// A piece of a response. HTTP/2 may go on sending it long after its body has been dropped, so
+/// there it reports its own progress.
+pub(super) struct Chunk {
+    bytes: Bytes,
+    activity: Option<Arc<Activity>>,
+}
+
+/// hyper leaves out the body of an answer to `HEAD` only on HTTP/1.
+pub(super) fn follow<B: Body>(
+    mut response: Response<B>,
+    busy: Busy,
+    protocol: Protocol,
+    is_head: bool,
+) -> Response<Followed<B>> {
+    note_unread(true);
+    let is_withheld = is_head && protocol == Protocol::Http2;
+    if is_withheld && let Some(length @ 1..) = response.body().size_hint().exact() {
+        response.headers_mut().entry(header::CONTENT_LENGTH).or_insert(length.into());
     }
+    response.map(|body| Followed { body, busy, protocol, is_withheld })
 }
 
 fn note_unread(is_unread: bool) {
@@ -60,24 +81,46 @@ fn note_unread(is_unread: bool) {
     let _ = UNREAD_SINCE.try_with(|since| since.set(is_unread.then(Instant::now)));
 }
 
-impl<B: Body> Body for Followed<B> {
-    type Data = B::Data;
+impl<B: Body<Data = Bytes>> Body for Followed<B> {
+    type Data = Chunk;
     type Error = B::Error;
 
     fn poll_frame(
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<B::Data>, B::Error>>> {
-        let frame = self.project().body.poll_frame(cx);
+    ) -> Poll<Option<Result<Frame<Chunk>, B::Error>>> {
+        let this = self.project();
+        if *this.is_withheld {
+            return Poll::Ready(None);
+        }
+        let frame = this.body.poll_frame(cx);
         note_unread(frame.is_ready());
-        frame
+        let activity = (*this.protocol == Protocol::Http2).then(|| this.busy.activity());
+        frame.map_ok(|frame| frame.map_data(|bytes| Chunk { bytes, activity: activity.cloned() }))
     }
 
     fn is_end_stream(&self) -> bool {
-        self.body.is_end_stream()
+        self.is_withheld || self.body.is_end_stream()
     }
 
     fn size_hint(&self) -> SizeHint {
-        self.body.size_hint()
+        if self.is_withheld { SizeHint::with_exact(0) } else { self.body.size_hint() }
+    }
+}
+
+impl Buf for Chunk {
+    fn remaining(&self) -> usize {
+        self.bytes.len()
+    }
+
+    fn chunk(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    fn advance(&mut self, count: usize) {
+        self.bytes.advance(count);
+        if let Some(activity) = &self.activity {
+            activity.note_progress();
+        }
     }
 }

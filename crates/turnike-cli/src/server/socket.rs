@@ -1,29 +1,36 @@
-//! A client's connection, which reports its activity and closes gently.
+//! A client's connection, which reports its activity, notices a hang-up and closes gently.
 
 use std::{
     io,
+    mem::MaybeUninit,
     pin::Pin,
     sync::Arc,
     task::{Context, Poll, ready},
     time::Duration,
 };
 
+use bytes::{Buf, BytesMut};
 use tokio::{
     io::{AsyncRead, AsyncWrite, ReadBuf},
     sync::OwnedSemaphorePermit,
     time::{Instant, Sleep, sleep},
 };
 
-use super::Activity;
+use super::{Activity, STREAM_WINDOW};
 use crate::endpoint::Stream;
 
 /// While closing, the longest wait for more of the client's bytes, and for all of them.
 const LINGER_SILENCE: Duration = Duration::from_secs(1);
 const LINGER_IN_ALL: Duration = Duration::from_secs(30);
 
+/// The most that is read for a request that waits: as much as on an HTTP/2 stream.
+const MAX_AHEAD: usize = STREAM_WINDOW as usize;
+
 pub(super) struct Socket {
     stream: Stream,
     activity: Arc<Activity>,
+    /// What has been read and hyper has not asked for yet.
+    ahead: Option<BytesMut>,
     is_flushing: bool,
     linger: Option<Linger>,
     /// Here, so that it lasts through an upgrade.
@@ -41,7 +48,27 @@ impl Socket {
         activity: Arc<Activity>,
         place: OwnedSemaphorePermit,
     ) -> Self {
-        Self { stream, activity, is_flushing: false, linger: None, _place: place }
+        Self { stream, activity, ahead: None, is_flushing: false, linger: None, _place: place }
+    }
+
+    /// Fails if the client has hung up. hyper stops reading while nobody takes a request's body,
+    /// and taking it would answer `Expect: 100-continue` before the request is admitted.
+    #[cold]
+    fn read_ahead(&mut self, cx: &mut Context<'_>) -> io::Result<()> {
+        let mut space = [MaybeUninit::uninit(); 16 * 1024];
+        while self.ahead.as_ref().is_none_or(|ahead| ahead.len() < MAX_AHEAD) {
+            let mut buffer = ReadBuf::uninit(&mut space);
+            if Pin::new(&mut self.stream).poll_read(cx, &mut buffer)?.is_pending() {
+                break;
+            }
+            if buffer.filled().is_empty() {
+                return Err(io::ErrorKind::UnexpectedEof.into());
+            }
+            self.ahead.get_or_insert_default().extend_from_slice(buffer.filled());
+            // hyper may be waiting for these bytes.
+            cx.waker().wake_by_ref();
+        }
+        Ok(())
     }
 }
 
@@ -51,7 +78,14 @@ impl AsyncRead for Socket {
         cx: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        ready!(Pin::new(&mut self.stream).poll_read(cx, buffer))?;
+        if let Some(ahead) = &mut self.ahead {
+            let count = ahead.len().min(buffer.remaining());
+            buffer.put_slice(&ahead[..count]);
+            ahead.advance(count);
+            self.ahead.take_if(|ahead| ahead.is_empty());
+        } else {
+            ready!(Pin::new(&mut self.stream).poll_read(cx, buffer))?;
+        }
         self.activity.note_read();
         Poll::Ready(Ok(()))
     }
@@ -73,6 +107,10 @@ impl AsyncWrite for Socket {
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        // hyper flushes each time that it has polled the handler, even with nothing to write.
+        if self.activity.is_parked() {
+            self.read_ahead(cx)?;
+        }
         let flushed = Pin::new(&mut self.stream).poll_flush(cx);
         // TLS holds back what the client has no room for.
         if flushed.is_pending() {

@@ -2,7 +2,7 @@
 
 use futures_util::future::join_all;
 use http_body::Frame;
-use tokio::io::AsyncWriteExt;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::support::*;
 
@@ -140,4 +140,104 @@ async fn connections_that_only_hold_a_place_make_room() {
         raw(server.address, "GET / HTTP/1.1\r\nhost: a").await.starts_with("HTTP/1.1 200")
     })
     .await;
+}
+
+/// The client's preface, with `settings` for its first frame.
+fn http2_preface(settings: &[u8]) -> Vec<u8> {
+    [b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n", &frame(4, 0, 0, settings)[..]].concat()
+}
+
+fn frame(kind: u8, flags: u8, stream: u32, payload: &[u8]) -> Vec<u8> {
+    let length = (payload.len() as u32).to_be_bytes();
+    [&length[1..], &[kind, flags], &stream.to_be_bytes(), payload].concat()
+}
+
+/// An HTTP/2 connection that only pings. The task ends when the server closes it.
+async fn pinger(server: &Server) -> tokio::task::JoinHandle<()> {
+    let mut stream = connect(server.address).await;
+    stream.write_all(&http2_preface(&[])).await.unwrap();
+    tokio::spawn(async move {
+        while stream.write_all(&frame(6, 0, 0, b"anybody?")).await.is_ok()
+            && stream.read(&mut [0; 1024]).await.is_ok_and(|count| count > 0)
+        {
+            pause(50).await;
+        }
+    })
+}
+
+#[tokio::test]
+async fn pings_do_not_keep_a_connection() {
+    let (idling, _upstream) = proxied(&timeout("idle = \"300ms\"", ROOMY)).await;
+    let (full, _upstream) = proxied(&format!("max_connections = 1\n{ROOMY}")).await;
+    let (idler, _squatter) = (pinger(&idling).await, pinger(&full).await);
+    eventually(async || {
+        raw(full.address, "GET / HTTP/1.1\r\nhost: a").await.starts_with("HTTP/1.1 200")
+    })
+    .await;
+    soon(idler).await.unwrap();
+}
+
+#[tokio::test]
+async fn the_tail_of_an_http2_response_keeps_its_connection() {
+    let (server, upstream) = proxied(&timeout("idle = \"500ms\"", ROOMY)).await;
+    upstream.publish(&"~".repeat(16));
+    let mut stream = connect(server.address).await;
+    // A window of one byte, then GET http://a/document.
+    let start =
+        [http2_preface(&[0, 4, 0, 0, 0, 1]), frame(1, 5, 1, b"\x82\x86\x01\x01a\x04\x09/document")];
+    stream.write_all(&start.concat()).await.unwrap();
+    for _ in 0..15 {
+        pause(100).await;
+        stream.write_all(&frame(8, 0, 1, &1_u32.to_be_bytes())).await.unwrap();
+    }
+    assert_has(&rest(stream).await, "\0\0\x01\0\x01\0\0\0\x01~");
+}
+
+/// Reads 400 kB a second for two seconds, and then as fast as it can.
+#[cfg(target_os = "linux")]
+async fn sip(stream: &mut tokio::net::TcpStream, mebibytes: usize) {
+    socket2::SockRef::from(&*stream).set_recv_buffer_size(64 * 1024).unwrap();
+    let mut buffer = vec![0; mebibytes << 20];
+    let (slowly, quickly) = buffer.split_at_mut(40 * 20_000);
+    for piece in slowly.chunks_mut(20_000) {
+        pause(50).await;
+        soon(stream.read_exact(piece)).await.unwrap();
+    }
+    soon(stream.read_exact(quickly)).await.unwrap();
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn a_client_that_reads_slowly_is_not_cut_off() {
+    let (server, _upstream) = proxied(&timeout("client = \"1s\"", ROOMY)).await;
+    sip(&mut opened_with(server.address, "GET /gibibyte HTTP/1.1\r\nhost: a\r\n\r\n").await, 12)
+        .await;
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn an_upstream_that_reads_slowly_is_not_cut_off() {
+    let (listener, url) = bare_upstream().await;
+    let server = Site::new().proxy(&url, &timeout("upstream = \"1s\"", ROOMY)).await;
+    let mut client = Client::http1(server.address).await;
+    let (reply, _open) = tokio::join!(client.send("PUT /", &[], whole(vec![0; 12 << 20])), async {
+        let mut stream = next_request(&listener).await;
+        sip(&mut stream, 12).await;
+        stream.write_all(b"HTTP/1.1 204 No Content\r\n\r\n").await.unwrap();
+        stream
+    });
+    assert_eq!(reply.status, 204);
+}
+
+/// Linux ignores a connection for which the listener's backlog has no room.
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn an_upstream_that_never_accepts_is_a_504() {
+    let (socket, address) = closed_port();
+    let _listener = socket.listen(0).unwrap();
+    let _backlog = connect(address).await;
+    let config = timeout("connect = \"200ms\"", ROOMY);
+    let server = Site::new().proxy(&format!("http://{address}"), &config).await;
+    assert_eq!(server.get("/", &[]).await.status, 504);
+    assert_has(&server.logged("the upstream failed").await, "serve.timeouts.connect");
 }

@@ -14,6 +14,9 @@ pub(crate) const ONE_AN_HOUR: &str = "[policies]\nglobal = { fixed = \"1/1h\" }\
 pub(crate) const ONE_AT_ONCE: &str = "[policies]\nglobal = { concurrency = 1 }\n";
 pub(crate) const TRUSTING: &str = "[clients]\ntrusted_proxies = [\"127.0.0.1\"]\n";
 
+pub(crate) const GRPC: [(&str, &str); 2] =
+    [("content-type", "application/grpc"), ("te", "trailers")];
+
 pub(crate) async fn soon<T>(future: impl Future<Output = T>) -> T {
     tokio::time::timeout(PATIENCE, future).await.expect("it never happened")
 }

@@ -134,6 +134,12 @@ impl Server {
         get(self.address, target, headers).await
     }
 
+    /// Returns once this many requests are queued for the first limit.
+    pub(crate) async fn has_waiting(&self, count: usize) {
+        let statistics = async || get(self.admin(), "/api/statistics", &[]).await.json();
+        eventually(async || statistics().await["limits"][0]["waiting"] == count).await;
+    }
+
     pub(crate) fn log(&self) -> String {
         self.log.lock().clone()
     }

@@ -19,7 +19,7 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
-    net::TcpListener,
+    net::{TcpListener, TcpStream},
     sync::Semaphore,
 };
 use tokio_rustls::TlsAcceptor;
@@ -28,7 +28,7 @@ use tokio_tungstenite::{
     tungstenite::{handshake::derive_accept_key, protocol::Role},
 };
 
-use super::{Body, eventually, length, mebibytes, piped, whole};
+use super::{Body, eventually, length, mebibytes, pause, piped, soon, whole};
 
 /// An API that speaks HTTP/1.1 and HTTP/2. A path that it does not know describes the request.
 pub(crate) struct Upstream {
@@ -129,6 +129,27 @@ async fn answer(mut request: Request<Incoming>, state: Arc<State>) -> Response<B
             });
             response.header("content-type", if path == "/events" { "text/event-stream" } else { "text/plain" }).body(body)
         }
+        // Answers at once, and ends its response with the length of the request.
+        "/tally" => {
+            let (sender, body) = piped();
+            tokio::spawn(async move {
+                let length = length(request.into_body()).await.unwrap_or(0);
+                let _ = sender.send(Frame::data(length.to_string().into()));
+            });
+            response.body(body)
+        }
+        // Sends fifteen dots in a second and a half, or marks once the request has ended.
+        "/ticking" => {
+            let upload = tokio::spawn(length(request.into_body()));
+            let (sender, body) = piped();
+            tokio::spawn(async move {
+                for _ in 0..15 {
+                    pause(100).await;
+                    let _ = sender.send(Frame::data(if upload.is_finished() { "!" } else { "." }.into()));
+                }
+            });
+            response.body(body)
+        }
         "/mirror" => response.header("trailer", "x-sum").body(request.into_body().map_err(Into::into).boxed_unsync()),
         "/gibibyte" => response.body(mebibytes(1024)),
         "/document" => response.body(whole(state.document.lock().clone())),
@@ -188,6 +209,22 @@ pub(crate) async fn scripted(script: &[&'static str]) -> (String, Arc<Mutex<Vec<
         }
     });
     (url, seen)
+}
+
+/// A port for a test to play the upstream on, and its URL.
+pub(crate) async fn bare_upstream() -> (TcpListener, String) {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    (listener, url)
+}
+
+/// The next connection, once a request's head has come on it.
+pub(crate) async fn next_request(listener: &TcpListener) -> TcpStream {
+    let (mut stream, mut head) = (soon(listener.accept()).await.unwrap().0, Vec::new());
+    while !head.ends_with(b"\r\n\r\n") {
+        head.push(soon(stream.read_u8()).await.unwrap());
+    }
+    stream
 }
 
 /// A port of our own on which nothing listens, for as long as the socket is kept.
