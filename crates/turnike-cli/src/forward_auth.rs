@@ -6,15 +6,12 @@ use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Response, StatusCode, Uri};
 use http_body_util::Full;
 use hyper::body::Incoming;
-use turnike::{
-    RequestHead,
-    decide::{Verdict, no_peer_response},
-};
+use turnike::RequestHead;
 
 use crate::{
     cors::AllowedOrigin,
     problem::Problem,
-    serve::{Instance, Live},
+    serve::{Instance, Live, Outcome},
     server::{Activity, Handler},
 };
 
@@ -30,7 +27,11 @@ pub(crate) struct ForwardAuth {
 impl Handler for ForwardAuth {
     type Body = Full<Bytes>;
 
-    async fn handle(&self, request: Request<Incoming>, _: &Arc<Activity>) -> Response<Full<Bytes>> {
+    async fn handle(
+        &self,
+        request: Request<Incoming>,
+        activity: &Arc<Activity>,
+    ) -> Response<Full<Bytes>> {
         let live = self.instance.live.load_full();
         // The query is never read: Caddy appends the client's.
         let is_nginx = match request.uri().path() {
@@ -55,7 +56,7 @@ impl Handler for ForwardAuth {
         };
         let (request, _) = request.into_parts();
         let origin = AllowedOrigin::of(&request.headers, &live.serve.cors_origins);
-        let mut response = self.decide(&method, &target, request, &live).await;
+        let mut response = self.decide(&method, &target, request, &live, activity).await;
         if response.status() != StatusCode::OK {
             if let Some(origin) = origin {
                 origin.allow(response.headers_mut());
@@ -99,6 +100,7 @@ impl ForwardAuth {
         target: &str,
         mut request: http::request::Parts,
         live: &Live,
+        activity: &Activity,
     ) -> Response<Bytes> {
         // The other proxy passes the request on as it is, so an ambiguous one must stop here.
         let imitation = request.headers.keys().find(|name| live.deciding.is_imitated_by(name));
@@ -112,7 +114,6 @@ impl ForwardAuth {
         if let Some(caller) = live.identity.verify(&request.headers).await {
             request.extensions.insert(caller);
         }
-        let turnike = &self.instance.turnike;
         let head = RequestHead::new(
             method,
             target,
@@ -120,20 +121,16 @@ impl ForwardAuth {
             &request.extensions,
             Some(self.peer),
         );
-        let mut verdict = turnike.decide(&head);
-        loop {
-            match verdict {
-                Verdict::Wait(waiting) => verdict = turnike.resume(&head, waiting.await),
-                Verdict::Admit(admission) => {
-                    let mut response = Response::default();
-                    // There is nothing to hold or refund: such limits are refused at start-up.
-                    drop(admission.finish(StatusCode::OK, response.headers_mut()));
-                    return response;
-                }
-                // Never the gRPC form: that is a 200, which a proxy takes for permission.
-                Verdict::Refuse(rejection) => return rejection.response(),
-                Verdict::NoPeer => return no_peer_response(),
+        match self.instance.decide(&head, activity).await {
+            Outcome::Admitted(admission) => {
+                let mut response = Response::default();
+                // There is nothing to hold or refund: such limits are refused at start-up.
+                drop(admission.finish(StatusCode::OK, response.headers_mut()));
+                response
             }
+            // Never the gRPC form: that is a 200, which a proxy takes for permission.
+            Outcome::Refused(rejection) => rejection.response(),
+            Outcome::Undecided(response) => *response,
         }
     }
 }

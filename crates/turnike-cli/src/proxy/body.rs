@@ -12,6 +12,7 @@ use http_body::{Body, Frame, SizeHint};
 use hyper::body::Incoming;
 use parking_lot::Mutex;
 use tokio::time::{Instant, Sleep, sleep};
+use turnike::decide::Hold;
 
 use crate::{
     log::Seldom,
@@ -50,14 +51,26 @@ impl Patience {
         Self { wants_pace: true, ..Self::for_silence(limit) }
     }
 
-    fn poll_frame(&mut self, body: &mut Incoming, cx: &mut Context<'_>) -> Next {
+    /// `other_moved` tells when the body that goes the other way last did: an exchange is silent
+    /// only if both are.
+    fn poll_frame(
+        &mut self,
+        body: &mut Incoming,
+        cx: &mut Context<'_>,
+        other_moved: impl Fn() -> Option<Instant>,
+    ) -> Next {
         let Poll::Ready(next) = Pin::new(body).poll_frame(cx) else {
             let timer = self.timer.get_or_insert_with(|| Box::pin(sleep(self.left)));
             if !std::mem::replace(&mut self.is_waiting, true) {
                 timer.as_mut().reset(Instant::now() + self.left);
             }
-            ready!(timer.as_mut().poll(cx));
-            return Poll::Ready(Some(Err(Stalled.into())));
+            loop {
+                ready!(timer.as_mut().poll(cx));
+                match other_moved().map(|then| then + self.full) {
+                    Some(later) if later > timer.deadline() => timer.as_mut().reset(later),
+                    _ => return Poll::Ready(Some(Err(Stalled.into()))),
+                }
+            }
         };
         let was_waiting = std::mem::take(&mut self.is_waiting);
         if let (true, Some(timer), Some(Ok(frame))) = (self.wants_pace, &self.timer, &next) {
@@ -75,9 +88,18 @@ impl Patience {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Turn {
     Client,
-    Upstream { since: Instant, has_all: bool },
+    Upstream { has_all: bool },
     ClientStalled,
     ClientFailed,
+}
+
+/// How far an exchange with a request body has come.
+#[derive(Debug)]
+pub(super) struct Progress {
+    pub(super) turn: Turn,
+    /// When a piece of the request last moved, and one of the response.
+    pub(super) uploaded: Instant,
+    pub(super) downloaded: Option<Instant>,
 }
 
 /// A request's body.
@@ -88,20 +110,22 @@ pub(super) struct Upload(Option<Box<Flow>>);
 struct Flow {
     body: Incoming,
     patience: Patience,
-    turn: Arc<Mutex<Turn>>,
+    progress: Arc<Mutex<Progress>>,
     /// The upload may outlast the response.
     _busy: Busy,
 }
 
 impl Upload {
     pub(super) fn new(body: Incoming, patience: Patience, busy: Busy) -> Self {
-        let turn = Arc::new(Mutex::new(Turn::Upstream { since: Instant::now(), has_all: false }));
-        Self(Some(Box::new(Flow { body, patience, turn, _busy: busy })))
+        let turn = Turn::Upstream { has_all: false };
+        let progress = Progress { turn, uploaded: Instant::now(), downloaded: None };
+        let progress = Arc::new(Mutex::new(progress));
+        Self(Some(Box::new(Flow { body, patience, progress, _busy: busy })))
     }
 
     /// `None` if there is no body.
-    pub(super) fn turn(&self) -> Option<Arc<Mutex<Turn>>> {
-        self.0.as_ref().map(|flow| Arc::clone(&flow.turn))
+    pub(super) fn progress(&self) -> Option<Arc<Mutex<Progress>>> {
+        self.0.as_ref().map(|flow| Arc::clone(&flow.progress))
     }
 }
 
@@ -111,15 +135,17 @@ impl Body for Upload {
 
     fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Next {
         let Some(flow) = self.0.as_deref_mut() else { return Poll::Ready(None) };
-        let next = flow.patience.poll_frame(&mut flow.body, cx);
-        *flow.turn.lock() = match &next {
+        let next = flow.patience.poll_frame(&mut flow.body, cx, || flow.progress.lock().downloaded);
+        let mut progress = flow.progress.lock();
+        progress.turn = match &next {
             Poll::Pending => Turn::Client,
             Poll::Ready(Some(Err(error))) if error.is::<Stalled>() => Turn::ClientStalled,
             Poll::Ready(Some(Err(_))) => Turn::ClientFailed,
             Poll::Ready(frame) => {
                 let goes_on = matches!(frame, Some(Ok(frame)) if frame.is_data())
                     && !flow.body.is_end_stream();
-                Turn::Upstream { since: Instant::now(), has_all: !goes_on }
+                progress.uploaded = Instant::now();
+                Turn::Upstream { has_all: !goes_on }
             }
         };
         next
@@ -140,6 +166,9 @@ impl Body for Upload {
 pub(crate) struct Download {
     pub(super) body: Incoming,
     pub(super) patience: Patience,
+    /// `None` if the request had no body.
+    pub(super) progress: Option<Arc<Mutex<Progress>>>,
+    pub(super) _hold: Option<Hold>,
     /// Counts it among the streams of its HTTP/2 connection.
     pub(super) _stream: Option<Arc<()>>,
 }
@@ -149,8 +178,12 @@ impl Body for Download {
     type Error = BoxError;
 
     fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Next {
-        let Self { body, patience, .. } = self.get_mut();
-        let next = ready!(patience.poll_frame(body, cx));
+        let Self { body, patience, progress, .. } = self.get_mut();
+        let uploaded = || progress.as_ref().map(|it| it.lock().uploaded);
+        let next = ready!(patience.poll_frame(body, cx, uploaded));
+        if let Some(progress) = progress {
+            progress.lock().downloaded = Some(Instant::now());
+        }
         if let Some(Err(error)) = &next
             && let Some(times) = BROKEN_RESPONSES.count()
         {

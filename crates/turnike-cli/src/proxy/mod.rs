@@ -1,12 +1,14 @@
-//! The reverse proxy. A request is screened, identified, decided by the layer, and forwarded.
+//! The reverse proxy. A request is screened, identified, decided and forwarded.
 
 mod body;
+mod exchange;
 mod headers;
+mod link;
 mod pool;
 mod tunnel;
 mod upstream;
 
-use std::{convert::Infallible, net::SocketAddr, sync::Arc};
+use std::{net::SocketAddr, sync::Arc};
 
 use bytes::Bytes;
 use http::{HeaderValue, Request, Response, StatusCode, Version, header};
@@ -14,20 +16,20 @@ use http_body::Body;
 use http_body_util::{BodyExt, Either, Full};
 use hyper::{body::Incoming, upgrade::OnUpgrade};
 use parking_lot::Mutex;
-use tower::{Layer, Service, service_fn};
-use turnike::{TurnikeLayer, layer::ResponseBody};
+use tokio::time::Instant;
+use turnike::{RequestHead, decide::Hold};
 
 pub(crate) use self::upstream::Upstream;
 use self::{
-    body::{Download, Patience, Turn, Upload},
+    body::{Download, Patience, Progress, Turn, Upload},
+    exchange::Failure,
     headers::{Peer, Wishes},
-    upstream::{Answer, Failure},
+    upstream::{Answer, Manner},
 };
 use crate::{
     cors::AllowedOrigin,
-    endpoint::Protocol,
     problem::Problem,
-    serve::{Instance, Live},
+    serve::{Instance, Live, Outcome},
     server::{Activity, Handler},
     settings::{Timeouts, UpstreamProtocol},
 };
@@ -35,27 +37,26 @@ use crate::{
 /// The proxy for one connection.
 pub(crate) struct Proxy {
     instance: Arc<Instance>,
-    layer: TurnikeLayer,
     peer: Peer,
     worker: usize,
 }
 
-/// What became of a request. Its body stays here, since the layer drops a request that it refuses.
+/// What became of a request's body.
 struct Passage {
     /// Until it is forwarded.
     body: Option<Incoming>,
     /// From then on.
-    turn: Option<Arc<Mutex<Turn>>>,
-    is_answered_by_upstream: bool,
+    progress: Option<Arc<Mutex<Progress>>>,
 }
 
 /// The largest refused body that is read to keep its connection.
 const MAX_DISCARDED: u64 = 64 * 1024;
 
-type OrOwn<B> = Either<B, Full<Bytes>>;
+/// The upstream's body, or the binary's own.
+type Content = Either<Download, Full<Bytes>>;
 
 impl Handler for Proxy {
-    type Body = OrOwn<ResponseBody<OrOwn<Download>>>;
+    type Body = Content;
 
     async fn handle(
         &self,
@@ -68,17 +69,13 @@ impl Handler for Proxy {
         let body = Some(body).filter(|body| !body.is_end_stream());
         let has_http1_body = body.is_some() && head.version != Version::HTTP_2;
         let awaits_consent = has_http1_body && head.headers.contains_key(header::EXPECT);
-        let passage = Mutex::new(Passage { body, turn: None, is_answered_by_upstream: false });
+        let mut passage = Passage { body, progress: None };
 
-        let limited = self.limit(Request::from_parts(head, ()), &passage, live, activity).await;
-        let passage = passage.into_inner();
-        let mut response = limited.map_or_else(
-            |problem| problem.response().map(Either::Right),
-            |it| it.map(Either::Left),
-        );
+        let limited = self.limit(Request::from_parts(head, ()), &mut passage, live, activity).await;
+        let mut response = limited.unwrap_or_else(|problem| own(problem.whole()));
 
         match origin {
-            Some(_) if passage.is_answered_by_upstream => {
+            Some(_) if matches!(response.body(), Either::Left(_)) => {
                 AllowedOrigin::expose_quota(response.headers_mut())
             }
             Some(origin) => origin.allow(response.headers_mut()),
@@ -106,8 +103,8 @@ impl Passage {
     ) -> bool {
         let Some(body) = self.body else {
             return self
-                .turn
-                .is_some_and(|turn| matches!(*turn.lock(), Turn::Upstream { has_all: true, .. }));
+                .progress
+                .is_some_and(|it| it.lock().turn == Turn::Upstream { has_all: true });
         };
         if awaits_consent || body.size_hint().exact().is_none_or(|size| size > MAX_DISCARDED) {
             return false;
@@ -121,52 +118,52 @@ impl Passage {
 impl Proxy {
     pub(crate) fn new(
         instance: &Arc<Instance>,
-        layer: &TurnikeLayer,
         peer: SocketAddr,
         is_tls: bool,
         worker: usize,
     ) -> Self {
-        Self {
-            instance: Arc::clone(instance),
-            layer: layer.with_peer(peer),
-            peer: Peer::new(peer.ip(), is_tls),
-            worker,
-        }
+        Self { instance: Arc::clone(instance), peer: Peer::new(peer.ip(), is_tls), worker }
     }
 
     async fn limit(
         &self,
         mut request: Request<()>,
-        passage: &Mutex<Passage>,
+        passage: &mut Passage,
         live: &Live,
         activity: &Arc<Activity>,
-    ) -> Result<Response<ResponseBody<OrOwn<Download>>>, Problem> {
+    ) -> Result<Response<Content>, Problem> {
         let wishes = headers::screen(&mut request, &live.deciding)?;
         if let Some(caller) = live.identity.verify(request.headers()).await {
             request.extensions_mut().insert(caller);
         }
+        let head = RequestHead::of(&request, Some(self.peer.address));
+        let admission = match self.instance.decide(&head, activity).await {
+            Outcome::Admitted(admission) => admission,
+            Outcome::Refused(rejection) => {
+                return Ok(own(self.instance.turnike.respond(&head, &rejection)));
+            }
+            Outcome::Undecided(response) => return Ok(own(*response)),
+        };
         // Boxed, so that a refused request does not carry its size.
-        let forward = service_fn(move |request| {
-            Box::pin(async move {
-                Ok::<_, Infallible>(
-                    match self.forward(request, passage, wishes, live, activity).await {
-                        Ok(response) => response.map(Either::Left),
-                        Err(problem) => problem.response().map(Either::Right),
-                    },
-                )
-            })
-        });
-        let Ok(response) = self.layer.layer(forward).call(request).await;
+        let forwarded =
+            Box::pin(self.forward(request, passage, wishes, live, activity, admission.hold()));
+        let mut response = match forwarded.await {
+            Ok(response) => response.map(Either::Left),
+            Err(problem) => own(problem.whole()),
+        };
+        // The upstream's body has a hold of its own.
+        drop(admission.finish(response.status(), response.headers_mut()));
         Ok(response)
     }
 
     async fn forward(
         &self,
         request: Request<()>,
-        passage: &Mutex<Passage>,
+        passage: &mut Passage,
         wishes: Wishes,
         live: &Live,
         activity: &Arc<Activity>,
+        hold: Option<Hold>,
     ) -> Result<Response<Download>, Problem> {
         let upstream = live
             .upstream
@@ -174,14 +171,14 @@ impl Proxy {
             .ok_or_else(|| Problem::new(StatusCode::BAD_GATEWAY, "There is no upstream."))?;
         let timeouts = &live.serve.timeouts;
         let (mut head, ()) = request.into_parts();
-        let body = passage.lock().body.take();
+        let body = passage.body.take();
         let upgrade = head.extensions.remove::<OnUpgrade>().filter(|_| wishes.websocket);
         let is_http2 = std::mem::take(&mut head.version) == Version::HTTP_2;
         let is_grpc = is_http2 && headers::has_content_type(&head.headers, "application/grpc");
-        let protocol = match live.serve.upstream_protocol {
-            UpstreamProtocol::Auto if is_grpc => Protocol::Http2,
-            UpstreamProtocol::Http2 if upgrade.is_none() => Protocol::Http2,
-            _ => Protocol::Http1,
+        let manner = match live.serve.upstream_protocol {
+            UpstreamProtocol::Auto | UpstreamProtocol::Http2 if is_grpc => Manner::Grpc,
+            UpstreamProtocol::Http2 if upgrade.is_none() => Manner::Http2,
+            _ => Manner::Http1,
         };
 
         let fields = &mut head.headers;
@@ -196,7 +193,7 @@ impl Proxy {
         if upgrade.is_some() {
             headers::ask_for_websocket(fields);
         }
-        if protocol == Protocol::Http1 {
+        if manner == Manner::Http1 {
             if is_http2 {
                 headers::join_cookies(fields);
             }
@@ -205,15 +202,17 @@ impl Proxy {
                 fields.insert(header::TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
             }
         }
-        let patience = match is_grpc && protocol == Protocol::Http2 {
+        let patience = match manner == Manner::Grpc {
             true => Patience::for_silence(*timeouts.stream),
             false => Patience::for_pace(*timeouts.client),
         };
         let body =
             body.map(|body| Upload::new(body, patience, activity.begin())).unwrap_or_default();
-        passage.lock().turn = body.turn();
+        passage.progress = body.progress();
 
-        let sent = upstream.send(self.worker, protocol, Request::from_parts(head, body)).await;
+        let sent = upstream
+            .send(self.worker, manner, Request::from_parts(head, body), hold.as_ref())
+            .await;
         let Answer { mut response, stream } = sent.map_err(|failure| upstream.report(failure))?;
         let is_switching = response.status() == StatusCode::SWITCHING_PROTOCOLS;
         let upgrade = upgrade.filter(|_| is_switching && headers::is_websocket(response.headers()));
@@ -222,17 +221,30 @@ impl Proxy {
         if let Some(client) = upgrade {
             headers::ask_for_websocket(response.headers_mut());
             let server = hyper::upgrade::on(&mut response);
-            tokio::spawn(tunnel::carry(client, server, Arc::clone(activity), *timeouts));
+            tokio::spawn(tunnel::carry(
+                client,
+                server,
+                Arc::clone(activity),
+                *timeouts,
+                hold.clone(),
+            ));
         } else if is_switching {
             return Err(upstream.report(Failure::Broken(
                 "it switched to a protocol that was not asked for".into(),
             )));
         }
-        passage.lock().is_answered_by_upstream = true;
         let is_stream =
             is_grpc || headers::has_content_type(response.headers(), "text/event-stream");
         let patience =
             Patience::for_silence(if is_stream { *timeouts.stream } else { *timeouts.upstream });
-        Ok(response.map(|body| Download { body, patience, _stream: stream }))
+        let progress = passage.progress.clone();
+        if let Some(progress) = &progress {
+            progress.lock().downloaded = Some(Instant::now());
+        }
+        Ok(response.map(|body| Download { body, patience, progress, _hold: hold, _stream: stream }))
     }
+}
+
+fn own(response: Response<Bytes>) -> Response<Content> {
+    response.map(|body| Either::Right(Full::new(body)))
 }

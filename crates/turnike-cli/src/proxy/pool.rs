@@ -11,7 +11,10 @@ use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
-use super::body::Upload;
+use super::{
+    body::Upload,
+    link::{Link, Remains},
+};
 use crate::{
     endpoint::{Endpoint, Protocol},
     server::{BUFFER_BYTES, BoxError, STREAM_WINDOW},
@@ -22,16 +25,21 @@ pub(super) const MAX_IDLE: Duration = Duration::from_secs(30);
 /// The fewest that servers are advised to allow on one connection.
 const MAX_STREAMS: u32 = 100;
 
-#[derive(Debug)]
 pub(super) struct Pool {
     /// The longest idle first.
-    idle: Mutex<VecDeque<(http1::SendRequest<Upload>, Instant)>>,
+    idle: Mutex<VecDeque<(Connection, Instant)>>,
     /// Locked while connecting, so that a burst shares one new connection.
     shared: tokio::sync::Mutex<Vec<Multiplexed>>,
     sweeper: Once,
 }
 
-#[derive(Clone, Debug)]
+/// One that speaks HTTP/1.
+pub(super) struct Connection {
+    pub(super) sender: http1::SendRequest<Upload>,
+    pub(super) remains: Remains,
+}
+
+#[derive(Clone)]
 pub(super) struct Multiplexed {
     pub(super) sender: http2::SendRequest<Upload>,
     /// Each stream holds a clone.
@@ -45,22 +53,22 @@ impl Pool {
 
     /// The connection that was used last, if that was within `max_idle`. An older one is closed, so
     /// that the pool does not grow by the one that takes its place.
-    pub(super) fn take(&self, max_idle: Duration) -> Option<http1::SendRequest<Upload>> {
+    pub(super) fn take(&self, max_idle: Duration) -> Option<Connection> {
         let mut idle = self.idle.lock();
-        let (sender, since) =
-            std::iter::from_fn(|| idle.pop_back()).find(|(it, _)| it.is_ready())?;
-        (since.elapsed() < max_idle).then_some(sender)
+        let (connection, since) =
+            std::iter::from_fn(|| idle.pop_back()).find(|(it, _)| it.sender.is_ready())?;
+        (since.elapsed() < max_idle).then_some(connection)
     }
 
     /// Keeps a connection, once its exchange is over.
-    pub(super) fn put(self: &Arc<Self>, mut sender: http1::SendRequest<Upload>) {
-        if sender.is_ready() {
-            self.idle.lock().push_back((sender, Instant::now()));
-        } else if !sender.is_closed() {
+    pub(super) fn put(self: &Arc<Self>, mut connection: Connection) {
+        if connection.sender.is_ready() {
+            self.idle.lock().push_back((connection, Instant::now()));
+        } else if !connection.sender.is_closed() {
             let pool = Arc::downgrade(self);
             tokio::spawn(async move {
-                if let (Ok(()), Some(pool)) = (sender.ready().await, pool.upgrade()) {
-                    pool.idle.lock().push_back((sender, Instant::now()));
+                if let (Ok(()), Some(pool)) = (connection.sender.ready().await, pool.upgrade()) {
+                    pool.idle.lock().push_back((connection, Instant::now()));
                 }
             });
         }
@@ -69,16 +77,16 @@ impl Pool {
     pub(super) async fn connect(
         self: &Arc<Self>,
         endpoint: &Endpoint,
-    ) -> Result<http1::SendRequest<Upload>, BoxError> {
+    ) -> Result<Connection, BoxError> {
         self.sweeper.call_once(|| self.sweep());
-        let stream = TokioIo::new(endpoint.connect(Protocol::Http1).await?);
+        let (link, remains) = Link::new(endpoint.connect(Protocol::Http1).await?);
         let (sender, connection) = http1::Builder::new()
             .writev(false)
             .max_buf_size(BUFFER_BYTES)
-            .handshake(stream)
+            .handshake(TokioIo::new(link))
             .await?;
         tokio::spawn(connection.with_upgrades());
-        Ok(sender)
+        Ok(Connection { sender, remains })
     }
 
     /// An HTTP/2 connection with room for one more stream.

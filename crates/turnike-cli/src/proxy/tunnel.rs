@@ -8,6 +8,7 @@ use tokio::{
     io::{self, AsyncRead, AsyncWrite, AsyncWriteExt},
     time::timeout,
 };
+use turnike::decide::Hold;
 
 use crate::{
     server::{Activity, expiry},
@@ -22,6 +23,7 @@ pub(super) async fn carry(
     upstream: OnUpgrade,
     activity: Arc<Activity>,
     timeouts: Timeouts,
+    _hold: Option<Hold>,
 ) {
     let (Ok(client), Ok(upstream)) = (client.await, upstream.await) else { return };
     let (from_client, to_client) = io::split(TokioIo::new(client));

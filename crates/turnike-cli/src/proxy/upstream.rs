@@ -1,18 +1,19 @@
 //! Sending a request to the upstream: on which connection, for how long, and when a second time.
 
-use std::{error::Error, pin::pin, sync::Arc, time::Duration};
+use std::{error::Error, sync::Arc, time::Duration};
 
 use http::{HeaderValue, Request, Response, StatusCode, Uri, Version, header, uri::Authority};
 use hyper::{body::Incoming, client::conn::TrySendError};
-use parking_lot::Mutex;
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::time::timeout;
+use turnike::decide::Hold;
 
 use super::{
-    body::{Turn, Upload},
-    pool::{MAX_IDLE, Multiplexed, Pool},
+    body::Upload,
+    exchange::{Failure, answered, holding, holding_multiplexed},
+    pool::{MAX_IDLE, Pool},
 };
 use crate::{
-    endpoint::{Endpoint, Protocol},
+    endpoint::Endpoint,
     error::{Context, Result},
     log::Seldom,
     problem::Problem,
@@ -42,16 +43,15 @@ pub(super) struct Answer {
     pub(super) stream: Option<Arc<()>>,
 }
 
-pub(super) enum Failure {
-    Unreachable(BoxError),
-    ConnectTimeout,
-    Broken(BoxError),
-    Timeout,
-    ClientStalled,
-    ClientFailed,
+/// How a request is sent.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Manner {
+    Http1,
+    Http2,
+    /// Over HTTP/2. A stream's head may come only with its first message. Cancelling is a part of
+    /// the protocol, so the call and its permits end when its client leaves.
+    Grpc,
 }
-
-type Attempt = Result<Response<Incoming>, TrySendError<Request<Upload>>>;
 
 impl Upstream {
     pub(crate) fn new(url: &Url, serve: &Serve) -> Result<Self> {
@@ -71,26 +71,39 @@ impl Upstream {
     pub(super) async fn send(
         &self,
         worker: usize,
-        protocol: Protocol,
+        manner: Manner,
         mut request: Request<Upload>,
+        hold: Option<&Hold>,
     ) -> Result<Answer, Failure> {
         let pool = &self.pools[worker];
-        if protocol == Protocol::Http2 {
-            return Box::pin(self.send_multiplexed(pool, request)).await;
+        let (patience, hold) = match manner {
+            Manner::Http1 | Manner::Http2 => (*self.timeouts.upstream, hold),
+            Manner::Grpc => (*self.timeouts.stream, None),
+        };
+        if manner != Manner::Http1 {
+            return Box::pin(self.send_multiplexed(pool, request, patience, hold)).await;
         }
-        let turn = request.body().turn();
-        let is_repeatable = turn.is_none() && request.method().is_idempotent();
+        let progress = request.body().progress();
+        let is_repeatable = progress.is_none() && request.method().is_idempotent();
         let mut kept = pool.take(if is_repeatable { MAX_IDLE } else { SURELY_OPEN });
         loop {
             let was_kept = kept.is_some();
-            let mut sender = match kept.take() {
-                Some(sender) => sender,
+            let mut connection = match kept.take() {
+                Some(connection) => connection,
                 None => Box::pin(self.connecting(pool.connect(&self.endpoint))).await?,
             };
             let spare = (was_kept && is_repeatable).then(|| copy(&request));
-            match self.answered(sender.try_send_request(request), turn.as_deref()).await? {
+            let attempt;
+            if let Some(hold) = hold {
+                (attempt, connection) =
+                    Box::pin(holding(hold.clone(), connection, request, patience)).await?;
+            } else {
+                let sent = connection.sender.try_send_request(request);
+                attempt = answered(sent, progress.as_deref(), patience).await?;
+            }
+            match attempt {
                 Ok(response) => {
-                    pool.put(sender);
+                    pool.put(connection);
                     return Ok(Answer { response, stream: None });
                 }
                 Err(failed) => request = second_try(failed, spare, was_kept)?,
@@ -102,22 +115,29 @@ impl Upstream {
         &self,
         pool: &Pool,
         mut request: Request<Upload>,
+        patience: Duration,
+        hold: Option<&Hold>,
     ) -> Result<Answer, Failure> {
         self.address_for_http2(&mut request);
-        let turn = request.body().turn();
+        let progress = request.body().progress();
         let mut is_first = true;
         loop {
-            let Multiplexed { mut sender, streams } =
-                self.connecting(pool.multiplexed(&self.endpoint)).await?;
-            let is_repeatable = is_first && turn.is_none() && request.method().is_idempotent();
+            let mut connection = self.connecting(pool.multiplexed(&self.endpoint)).await?;
+            let is_repeatable = is_first && progress.is_none() && request.method().is_idempotent();
             let spare = is_repeatable.then(|| copy(&request));
-            let attempt = self.answered(sender.try_send_request(request), turn.as_deref()).await;
+            let attempt = if let Some(hold) = hold {
+                let connection = connection.clone();
+                Box::pin(holding_multiplexed(hold.clone(), connection, request, patience)).await
+            } else {
+                let sent = connection.sender.try_send_request(request);
+                answered(sent, progress.as_deref(), patience).await
+            };
             // It may be on its way out, or dead without a word.
             if matches!(attempt, Ok(Err(_)) | Err(Failure::Timeout)) {
-                pool.retire(&streams).await;
+                pool.retire(&connection.streams).await;
             }
             match attempt? {
-                Ok(response) => return Ok(Answer { response, stream: Some(streams) }),
+                Ok(response) => return Ok(Answer { response, stream: Some(connection.streams) }),
                 Err(failed) => request = second_try(failed, spare, std::mem::take(&mut is_first))?,
             }
         }
@@ -141,31 +161,6 @@ impl Upstream {
     ) -> Result<T, Failure> {
         let connected = timeout(*self.timeouts.connect, connect).await;
         connected.map_err(|_| Failure::ConnectTimeout)?.map_err(Failure::Unreachable)
-    }
-
-    /// Waits for the response. The time that the client takes over its body is not the upstream's.
-    async fn answered(
-        &self,
-        attempt: impl Future<Output = Attempt>,
-        turn: Option<&Mutex<Turn>>,
-    ) -> Result<Attempt, Failure> {
-        let patience = *self.timeouts.upstream;
-        let mut attempt = pin!(attempt);
-        let mut deadline = Instant::now() + patience;
-        loop {
-            deadline =
-                match (timeout_at(deadline, &mut attempt).await, turn.map(|turn| *turn.lock())) {
-                    (Ok(Ok(response)), _) => return Ok(Ok(response)),
-                    (_, Some(Turn::ClientStalled)) => return Err(Failure::ClientStalled),
-                    (_, Some(Turn::ClientFailed)) => return Err(Failure::ClientFailed),
-                    (Ok(failed), _) => return Ok(failed),
-                    (Err(_), Some(Turn::Client)) => Instant::now() + patience,
-                    (Err(_), Some(Turn::Upstream { since, .. })) if since + patience > deadline => {
-                        since + patience
-                    }
-                    (Err(_), _) => return Err(Failure::Timeout),
-                };
-        }
     }
 
     /// Logs the cause, and gives the client's version, which names nothing inside the network.
@@ -195,7 +190,7 @@ impl Upstream {
             Failure::Timeout => (
                 Status::GATEWAY_TIMEOUT,
                 "The upstream server did not answer in time.",
-                "no response within serve.timeouts.upstream".into(),
+                "no response within serve.timeouts.upstream, or stream for gRPC".into(),
             ),
         };
         if let Some(times) = self.failures.count() {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
+use tokio::sync::watch;
 use tokio_rustls::TlsAcceptor;
 use turnike::{Config, Turnike};
 
@@ -25,6 +26,8 @@ pub(crate) struct Instance {
     /// The settings that the file has changed and only a restart will.
     pub(crate) awaiting_restart: Mutex<Vec<&'static str>>,
     pub(crate) bad_checks: Seldom,
+    /// Set when the time to drain is up. Each waiting request holds a receiver.
+    pub(super) dismissal: watch::Sender<bool>,
 }
 
 /// The settings in force, with the files and secrets that they name.

@@ -1,6 +1,7 @@
 //! `turnike serve`: starting, reloading and stopping.
 
 mod args;
+mod decision;
 mod live;
 mod reload;
 mod signals;
@@ -8,18 +9,20 @@ mod signals;
 use std::{
     net::{SocketAddr, TcpListener},
     sync::Arc,
+    time::Duration,
 };
 
 use arc_swap::ArcSwap;
 use tokio::{
     sync::mpsc,
     task::{JoinHandle, spawn_blocking},
-    time::sleep,
+    time::{sleep, timeout},
 };
 use turnike::file::Watcher;
 
 pub(crate) use self::{
     args::{Args, parse},
+    decision::Outcome,
     live::{Instance, Live, admin_token},
 };
 use self::{
@@ -35,6 +38,9 @@ use crate::{
     server::{self, Server, Stopper, Workers},
     settings::{Serve, Url},
 };
+
+/// The time for writing the answers to the requests that are still queued when a drain ends.
+const LAST_ANSWERS: Duration = Duration::from_millis(250);
 
 pub(crate) async fn run(args: &Args) -> Result {
     let mut watcher = Watcher::new();
@@ -57,6 +63,7 @@ pub(crate) async fn run(args: &Args) -> Result {
         server: Server::new(connection_capacity(serve)),
         awaiting_restart: Default::default(),
         bad_checks: Default::default(),
+        dismissal: Default::default(),
     });
     let (workers, stopper) =
         Workers::start(serve.workers().into()).context(|| "cannot start the workers")?;
@@ -122,10 +129,9 @@ fn start(
             )
         })));
     }
-    let layer = instance.turnike.layer();
     Ok(runtime.spawn(server.run(listener, workers, move |peer, worker| {
         let terms = instance.live.load().terms();
-        let proxy = Proxy::new(&instance, &layer, peer, terms.tls.is_some(), worker);
+        let proxy = Proxy::new(&instance, peer, terms.tls.is_some(), worker);
         (terms, proxy)
     })))
 }
@@ -133,18 +139,21 @@ fn start(
 /// Lets requests finish, until the time for that is up or a second signal comes.
 async fn drain(
     instance: &Instance,
-    serving: JoinHandle<()>,
+    mut serving: JoinHandle<()>,
     stopper: Stopper,
     mut signals: Signals,
 ) {
     let server = &instance.server;
     server.drain();
     tracing::info!(connections = server.connections(), "draining");
-    let is_drained = tokio::select! {
-        _ = serving => true,
+    let mut is_drained = tokio::select! {
+        _ = &mut serving => true,
         () = sleep(*instance.live.load().serve.timeouts.drain) => false,
         () = async { while signals.next().await != Signal::Stop {} } => false,
     };
+    if !is_drained && instance.dismiss_waiters() {
+        is_drained = timeout(LAST_ANSWERS, serving).await.is_ok();
+    }
     let connections = server.connections();
     stopper.stop().await;
     if let Some(redis) = instance.turnike.redis() {

@@ -115,3 +115,25 @@ async fn draining_has_an_end() {
     assert_eq!(server.exit_status().await, Some(0));
     server.logged("connections still open").await;
 }
+
+#[tokio::test]
+async fn waiters_are_answered_when_the_drain_ends() {
+    let rules = "admin = \"127.0.0.1:0\"\n[serve.timeouts]\ndrain = \"200ms\"\n[policies]\nglobal = { fixed = \"1/1h\", queue = 2, max_wait = \"3h\" }\n";
+    let (proxy, _upstream) = proxied(rules).await;
+    let checker =
+        Site::with(&format!("[serve]\nforward_auth = \"127.0.0.1:0\"\n{rules}{TRUSTING}"));
+    let described = [("x-forwarded-method", "GET"), ("x-forwarded-uri", "/")];
+    for mut server in [proxy, checker.serve(&[]).await] {
+        assert_eq!(server.get("/check", &described).await.status, 200);
+        let clients = Client::both(server.address).await;
+        let waiters = clients.map(async |mut client| client.get("/check", &described).await);
+        let (replies, ()) = tokio::join!(join_all(waiters), async {
+            server.has_waiting(2).await;
+            server.signal(Signal::TERM);
+        });
+        for reply in replies {
+            assert_eq!((reply.status, reply.header("retry-after")), (503, "1"));
+        }
+        assert_eq!(server.exit_status().await, Some(0));
+    }
+}

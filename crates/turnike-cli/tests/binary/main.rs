@@ -8,6 +8,7 @@ mod commands;
 mod dodging;
 mod forward_auth;
 mod identity;
+mod leaving;
 mod lifecycle;
 mod manual;
 mod proxying;

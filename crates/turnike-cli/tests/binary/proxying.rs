@@ -233,3 +233,41 @@ async fn listed_origins_can_read_refusals_and_the_upstream_keeps_its_say() {
     let other = server.get("/", &[("origin", "https://app.example.com.example.net")]).await;
     assert_eq!((other.status, other.header("access-control-allow-origin")), (429, ""));
 }
+
+#[tokio::test]
+async fn an_early_answer_to_an_upload_arrives() {
+    let (listener, url) = bare_upstream().await;
+    let server = Site::new().proxy(&url, ROOMY).await;
+    tokio::spawn(async move {
+        loop {
+            let mut stream = next_request(&listener).await;
+            let answer = b"HTTP/1.1 413 Content Too Large\r\ncontent-length: 3\r\n\r\nbig";
+            tokio::io::AsyncWriteExt::write_all(&mut stream, answer).await.unwrap();
+        }
+    });
+    for _ in 0..15 {
+        for mut client in Client::both(server.address).await {
+            let reply = client.send("POST /", &[], mebibytes(5)).await;
+            assert_eq!((reply.status, reply.text.as_str()), (413, "big"));
+        }
+    }
+}
+
+#[tokio::test]
+async fn own_answers_to_head_have_a_length_and_no_body() {
+    let (_port, closed) = closed_port();
+    let config = format!("admin = \"127.0.0.1:0\"\n{ONE_AN_HOUR}");
+    let server = Site::new().proxy(&format!("http://{closed}"), &config).await;
+    let checker = Site::with(&format!("[serve]\nforward_auth = \"127.0.0.1:0\"\n{TRUSTING}"));
+    let checker = checker.serve(&[]).await;
+    for (address, status) in [
+        (server.address, 502),
+        (server.address, 429),
+        (server.admin(), 200),
+        (checker.address, 404),
+    ] {
+        let reply = Client::http2(address).await.send("HEAD /healthz", &[], whole("")).await;
+        assert_eq!((reply.status, reply.text.as_str()), (status, ""));
+        assert!(reply.header("content-length").parse::<u32>().unwrap() > 0);
+    }
+}

@@ -1,11 +1,9 @@
-use futures_util::{SinkExt, StreamExt};
+use futures_util::{SinkExt, StreamExt, future::join_all};
 use http::HeaderMap;
 use http_body::Frame;
 use tokio_tungstenite::{client_async, tungstenite::Message};
 
 use crate::support::*;
-
-const GRPC: [(&str, &str); 2] = [("content-type", "application/grpc"), ("te", "trailers")];
 
 fn trailers(name: &'static str, value: &str) -> Frame<bytes::Bytes> {
     Frame::trailers(HeaderMap::from_iter([(name.parse().unwrap(), value.parse().unwrap())]))
@@ -98,13 +96,49 @@ async fn a_silent_websocket_is_closed() {
 }
 
 #[tokio::test]
-async fn a_client_that_leaves_frees_its_permit() {
-    let (server, upstream) = proxied(ONE_AT_ONCE).await;
-    let holder = opened_with(server.address, "GET /held HTTP/1.1\r\nhost: a\r\n\r\n").await;
-    upstream.has_seen(1).await;
-    assert_eq!(server.get("/", &[]).await.status, 429);
-    drop(holder);
-    eventually(async || server.get("/", &[]).await.status == 200).await;
+async fn a_grpc_stream_may_be_quiet_before_its_first_message() {
+    let timeouts = "[serve.timeouts]\nupstream = \"100ms\"\nstream = \"2s\"\n";
+    let (server, upstream) = proxied(&format!("{timeouts}{ROOMY}")).await;
+    let mut client = Client::http2(server.address).await;
+    let (reply, ()) = tokio::join!(client.send("POST /held", &GRPC, whole("x")), async {
+        upstream.has_seen(1).await;
+        pause(400).await;
+        upstream.release(1);
+    });
+    assert_eq!(reply.text, "released");
+    assert_eq!(client.send("POST /held", &GRPC, whole("x")).await.status, 504);
+}
+
+#[tokio::test]
+async fn a_stream_lasts_while_either_half_moves() {
+    let timeouts = ["client", "upstream", "stream"].map(|key| format!("{key} = \"700ms\"\n"));
+    let (server, _upstream) =
+        proxied(&format!("[serve.timeouts]\n{}{ROOMY}", timeouts.concat())).await;
+    let open = async |line, headers| {
+        let (mut client, (sender, body)) = (Client::http2(server.address).await, piped());
+        (sender, soon(client.start(line, headers, body)).await.unwrap())
+    };
+    let cases = [&GRPC[..], &[]].map(async |headers| {
+        let downwards = async {
+            let (_silent, response) = open("POST /ticking", headers).await;
+            assert_eq!(Reply::of(response).await.text, ".".repeat(15));
+        };
+        let upwards = async {
+            let (sender, response) = open("POST /tally", headers).await;
+            for _ in 0..15 {
+                pause(100).await;
+                sender.send(Frame::data(vec![0; 100].into())).unwrap();
+            }
+            drop(sender);
+            assert_eq!(Reply::of(response).await.text, "1500");
+        };
+        let neither = async {
+            let (_silent, response) = open("POST /mirror", headers).await;
+            assert!(soon(length(response.into_body())).await.is_err());
+        };
+        tokio::join!(downwards, upwards, neither);
+    });
+    join_all(cases).await;
 }
 
 #[tokio::test]
@@ -116,10 +150,7 @@ async fn a_queued_request_keeps_its_body() {
     upstream.has_seen(1).await;
     let mut client = Client::http1(server.address).await;
     let (queued, ()) = tokio::join!(client.send("POST /", &[], mebibytes(4)), async {
-        eventually(async || {
-            get(server.admin(), "/api/statistics", &[]).await.json()["limits"][0]["waiting"] == 1
-        })
-        .await;
+        server.has_waiting(1).await;
         upstream.release(1);
     });
     assert_eq!(queued.json()["length"], 4 << 20);
