@@ -166,7 +166,7 @@ function limitPart(limit) {
   const remark = (text) => h("p", { class: "soft" }, text);
   const idle = limit.is_judged
     ? "No request came under it."
-    : "Not judged: the logs have no durations.";
+    : "Not judged: that needs a duration on each line.";
   const content = !peaks
     ? [remark(idle)]
     : peaks.budgets > 1

@@ -37,6 +37,8 @@ pub(super) struct Measured {
     pub(super) limit: Limit,
     /// `None` for a limit that the logs cannot judge.
     pub(super) peaks: Option<Peaks>,
+    /// For concurrency, the requests under it whose lines had no duration.
+    pub(super) untimed: u64,
 }
 
 pub(super) fn is_concurrency(limit: &Limit) -> bool {
@@ -56,6 +58,7 @@ impl Findings {
                 policy: policies.partition_point(|(name, _)| *name < it.policy),
                 peaks: peaks.transpose().context(|| format!("cannot follow {:?}", it.policy))?,
                 limit: it.limit,
+                untimed: 0,
             });
         }
         Ok(Self {
@@ -97,7 +100,11 @@ impl Findings {
             tally.flush();
             tally.timeline.reach(last / SECOND);
         }
-        self.limits.iter_mut().filter_map(|limit| limit.peaks.as_mut()).for_each(Peaks::flush);
+        for Measured { peaks, untimed, .. } in &mut self.limits {
+            // Peaks that leave requests out would suggest too low a limit.
+            peaks.take_if(|_| *untimed > 0);
+            peaks.iter_mut().for_each(Peaks::flush);
+        }
     }
 
     fn tallies(&mut self) -> impl Iterator<Item = &mut Tally> {

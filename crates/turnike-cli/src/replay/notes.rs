@@ -51,7 +51,18 @@ pub(super) fn notes(findings: &Findings, logs: &[Summary], tier: Option<&str>) -
         }));
     }
 
-    if !findings.has_durations {
+    if findings.has_durations {
+        let partial = findings.limits.iter().filter(|it| it.untimed > 0);
+        let partial = BTreeSet::from_iter(partial.map(|it| (it.policy, it.untimed)));
+        notes.extend(partial.into_iter().map(|(policy, untimed)| {
+            format!(
+                "A concurrency limit was not judged in full ({}): {} under it had no duration and \
+                 counted as ending at once, so it may have refused too few.",
+                findings.policies[policy].0,
+                counted(untimed, "request")
+            )
+        }));
+    } else {
         let policies = having(&|limit| limit.algorithm == Some(Algorithm::Concurrency));
         notes.extend(policies.map(|policies| {
             format!(

@@ -120,7 +120,8 @@ impl Simulation {
         let Findings { turnike, limits, .. } = &mut self.findings;
         let head = head(&request, &self.no_headers, &self.extensions);
         let verdict = turnike.decide_observed(&head, |claim| {
-            let Measured { policy, limit, peaks } = &mut limits[claim.limit];
+            let Measured { policy, limit, peaks, untimed } = &mut limits[claim.limit];
+            *untimed += u64::from(request.duration.is_none() && is_concurrency(limit));
             let has_queue = limit.queue > 0 && !limit.shadow && peaks.is_some();
             may_wait_for_time |= has_queue && !is_concurrency(limit);
             match policies.iter_mut().find(|(known, _)| known == policy) {

@@ -80,6 +80,19 @@ fn concurrency_without_durations_is_not_guessed() {
 }
 
 #[test]
+fn a_later_line_without_a_duration_is_owned_up_to() {
+    let lines =
+        log(&timed(&[(0, 100)]), Hit::caddy) + &log(&vec![hit("192.0.2.1", 5); 3], Hit::combined);
+    let report = replay(&global("concurrency = 1"), &lines);
+    let limit = &report["policies"][0]["limits"][0];
+    assert!(limit["is_judged"] == false && limit["peaks"].is_null());
+    assert!(has_note(&report, "not judged in full (global): 3 requests"));
+
+    let rules = "[policies]\nother = { concurrency = 1 }\n[routes]\n\"/other\" = \"other\"";
+    assert_eq!(policy(&replay(rules, &lines), "other")["limits"][0]["is_judged"], true);
+}
+
+#[test]
 fn refunds_follow_the_logged_status_and_come_at_the_end() {
     let rules = global(r#"fixed = "2/1m", refund_on = [302]"#);
     let hits =
