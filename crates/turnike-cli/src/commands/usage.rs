@@ -1,14 +1,17 @@
 //! `turnike inspect` and `turnike reset`, which ask a running server's admin listener.
 
 use std::{
+    collections::BTreeMap,
     net::{Ipv4Addr, Ipv6Addr, SocketAddr},
+    path::Path,
     time::Duration,
 };
 
 use bytes::Bytes;
 use http::{Request, StatusCode, header, request::Builder};
+use serde::{Deserialize, de::IgnoredAny};
 use serde_json::Value;
-use turnike::Client;
+use turnike::{Client, file::Document};
 
 use super::{print_json, print_lines, table};
 use crate::{
@@ -16,7 +19,7 @@ use crate::{
     endpoint::Endpoint,
     error::{Context, Error, Result},
     serve::parse,
-    settings::{ConfigArg, Serve, Setup, Url},
+    settings::{Address, ConfigArg, Serve, Url, Variable},
 };
 
 pub(crate) const EXAMPLES: &str = "\
@@ -62,11 +65,14 @@ pub(crate) async fn reset(args: &Args) -> Result {
 impl Args {
     async fn ask(&self, mut request: Builder, body: Vec<u8>) -> Result<ClientUsage> {
         self.client.parse::<Client>().context(|| "cannot tell who is meant")?;
-        let path = &self.config.path;
-        let serve = if self.admin.is_some() && !path.exists() {
-            Serve::default()
-        } else {
-            Setup::read(path)?.serve
+        let serve = match admin_settings(&self.config.path) {
+            Ok(serve) => serve,
+            Err(_) if self.admin.is_some() => Serve::default(),
+            Err(error) => {
+                return Err(Error::Failed(format!(
+                    "{error}\nTo do without the file, give --admin."
+                )));
+            }
         };
         let url = self.url(&serve)?;
         if let Some(token) = serve.admin_token()? {
@@ -134,6 +140,21 @@ impl Args {
         });
         print_lines(&[vec![heading.to_owned()], table(rows)].concat())
     }
+}
+
+/// Reads only the keys that lead to the admin listener. A server outlives a mistake in its file,
+/// and that is when these commands are needed.
+fn admin_settings(path: &Path) -> Result<Serve> {
+    #[derive(Default, Deserialize)]
+    struct Keys {
+        admin: Option<Address>,
+        admin_token_env: Option<Variable>,
+        #[serde(flatten)]
+        _others: BTreeMap<String, IgnoredAny>,
+    }
+    let Keys { admin, admin_token_env, .. } =
+        Document::read(path)?.section("serve")?.unwrap_or_default();
+    Ok(Serve { admin, admin_token_env, ..Serve::default() })
 }
 
 /// A listener on every interface is on loopback too.

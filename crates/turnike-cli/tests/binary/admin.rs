@@ -60,6 +60,23 @@ async fn inspect_and_reset_reach_a_running_server() {
 }
 
 #[tokio::test]
+async fn inspect_and_reset_work_while_the_file_is_broken() {
+    let (server, _upstream) =
+        exhausted(Site::new().variable("TURNIKE_ADMIN_TOKEN", "sesame")).await;
+    let admin = server.admin().to_string();
+    let slips = format!(
+        "[serve]\nadmin = \"{admin}\"\nadmin_token_env = \"TOKEN\"\nwrokers = 2\n[serve.timeouts]\nidle = 1\n[policies]\nglobal = {{ fxied = 1 }}"
+    );
+    let operator = Site::with(&slips).variable("TOKEN", "sesame");
+    assert_has(&operator.run(&["inspect", "127.0.0.1"]).out, "0 of 1 left");
+
+    let operator = Site::with("not even TOML").variable("TURNIKE_ADMIN_TOKEN", "sesame");
+    assert_has(&operator.run(&["reset", "127.0.0.1"]).err, "give --admin");
+    assert_eq!(operator.run(&["reset", "127.0.0.1", "--admin", &admin]).status, 0);
+    assert_eq!(server.get("/", &[]).await.status, 200);
+}
+
+#[tokio::test]
 async fn only_its_own_page_can_use_it_from_a_browser() {
     let (server, _upstream) = exhausted(Site::new()).await;
     let rebound = format!("rebound.test:{}", server.admin().port());
