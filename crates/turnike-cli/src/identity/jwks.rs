@@ -33,16 +33,11 @@ const COOLDOWN: Duration = Duration::from_secs(5);
 
 pub(super) struct Publisher {
     endpoint: Endpoint,
-    /// Locked during a fetch.
-    state: Mutex<State>,
+    /// When a token last caused a fetch. Locked during any fetch.
+    asked: Mutex<Option<Instant>>,
+    /// The last key set that was usable.
+    document: parking_lot::Mutex<Bytes>,
     started: OnceLock<()>,
-}
-
-#[derive(Default)]
-struct State {
-    /// When a token last caused a fetch.
-    asked: Option<Instant>,
-    document: Bytes,
 }
 
 #[derive(Deserialize)]
@@ -52,12 +47,19 @@ struct KeySet {
 }
 
 impl Publisher {
-    pub(super) fn new(url: Url) -> Result<Self> {
+    pub(super) fn new(url: Url, earlier: Option<&Self>) -> Result<Self> {
+        let document =
+            earlier.filter(|it| it.endpoint.url == url).map(|it| it.document.lock().clone());
         Ok(Self {
             endpoint: Endpoint::new(url, None)?,
-            state: Mutex::default(),
+            asked: Mutex::default(),
+            document: document.unwrap_or_default().into(),
             started: OnceLock::new(),
         })
+    }
+
+    pub(super) fn known_keys(&self, settings: &Jwt) -> Vec<Key> {
+        usable_keys(&self.document.lock(), settings).unwrap_or_default()
     }
 
     async fn fetch(&self) -> Result<Bytes, BoxError> {
@@ -95,19 +97,19 @@ impl Tokens {
 
     async fn refresh(&self, is_asked_by_token: bool) {
         let Some(publisher) = &self.publisher else { return };
-        let mut state = publisher.state.lock().await;
-        if is_asked_by_token && state.asked.is_some_and(|then| then.elapsed() < COOLDOWN) {
+        let mut asked = publisher.asked.lock().await;
+        if is_asked_by_token && asked.is_some_and(|then| then.elapsed() < COOLDOWN) {
             return;
         }
         let fetched = publisher.fetch().await.and_then(|document| {
-            if document != state.document || document.is_empty() {
+            if document != *publisher.document.lock() || self.ring.load().keys.is_empty() {
                 self.ring.store(Arc::new(Ring::of(usable_keys(&document, &self.settings)?)));
-                state.document = document;
+                *publisher.document.lock() = document;
             }
             Ok(())
         });
         if is_asked_by_token {
-            state.asked = Some(Instant::now());
+            *asked = Some(Instant::now());
         }
         if let Err(error) = fetched {
             let (url, keys) = (&publisher.endpoint.url, self.ring.load().keys.len());

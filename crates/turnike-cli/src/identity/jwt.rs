@@ -24,7 +24,7 @@ const LEEWAY: u64 = 5;
 /// The most verified tokens that are remembered.
 const MAX_REMEMBERED: usize = 16_384;
 
-pub(crate) struct Tokens {
+pub(super) struct Tokens {
     pub(super) settings: Jwt,
     pub(super) ring: ArcSwap<Ring>,
     pub(super) publisher: Option<Publisher>,
@@ -87,7 +87,8 @@ impl Key {
 }
 
 impl Tokens {
-    pub(crate) fn new(settings: &Jwt) -> Result<Self> {
+    /// Starts from the key set that `earlier` fetched from the same URL, since the issuer may be down.
+    pub(super) fn new(settings: &Jwt, earlier: Option<&Self>) -> Result<Self> {
         let key = if let Some(variable) = &settings.secret_env {
             let secret = variable.read("serve.jwt.secret_env")?;
             Some(
@@ -120,10 +121,14 @@ impl Tokens {
         };
         let keys =
             key.map(|key| Key::new(None, key, None, settings).ok_or_else(mismatch)).transpose()?;
+        let earlier = earlier.and_then(|it| it.publisher.as_ref());
+        let publisher =
+            settings.jwks_url.clone().map(|url| Publisher::new(url, earlier)).transpose()?;
+        let published = publisher.iter().flat_map(|it| it.known_keys(settings));
         Ok(Self {
             settings: settings.clone(),
-            ring: ArcSwap::from_pointee(Ring::of(keys.into_iter().collect())),
-            publisher: settings.jwks_url.clone().map(Publisher::new).transpose()?,
+            ring: ArcSwap::from_pointee(Ring::of(keys.into_iter().chain(published).collect())),
+            publisher,
         })
     }
 

@@ -11,31 +11,38 @@ use aws_lc_rs::digest::{SHA256, digest};
 use http::{HeaderMap, HeaderName, header};
 use turnike::Caller;
 
-use self::api_keys::ApiKeys;
-pub(crate) use self::jwt::Tokens;
-use crate::{error::Result, settings::Serve};
+use self::{api_keys::ApiKeys, jwt::Tokens};
+use crate::{
+    error::{Error, or_kept},
+    settings::Serve,
+};
 
 pub(crate) type Hash = [u8; 32];
 
 pub(crate) struct Identity {
-    keys: Option<(HeaderName, ApiKeys)>,
+    keys: Option<(HeaderName, Arc<ApiKeys>)>,
     tokens: Option<Arc<Tokens>>,
 }
 
 impl Identity {
-    /// Reads the files that `serve` names. Keys fetched for `running` stay while their settings do.
-    pub(crate) fn load(serve: &Serve, running: Option<&Self>) -> Result<Self> {
+    /// Reads the files that `serve` names. A part that fails adds to `errors`, and stays as it is
+    /// in `running`.
+    pub(crate) fn load(serve: &Serve, running: Option<&Self>, errors: &mut Vec<Error>) -> Self {
         let keys = serve
             .api_keys
             .as_ref()
-            .map(|keys| Result::<_>::Ok((keys.header.0.clone(), ApiKeys::read(&keys.file)?)));
-        let tokens = serve.jwt.as_ref().map(|jwt| {
-            let kept = running
-                .and_then(|it| it.tokens.clone())
-                .filter(|it| jwt.jwks_url.is_some() && it.settings == *jwt);
-            kept.map_or_else(|| Tokens::new(jwt).map(Arc::new), Ok)
-        });
-        Ok(Self { keys: keys.transpose()?, tokens: tokens.transpose()? })
+            .map(|keys| Ok((keys.header.0.clone(), Arc::new(ApiKeys::read(&keys.file)?))));
+        let tokens =
+            serve.jwt.as_ref().map(|jwt| match running.and_then(|it| it.tokens.as_ref()) {
+                Some(same) if jwt.jwks_url.is_some() && same.settings == *jwt => {
+                    Ok(Arc::clone(same))
+                }
+                earlier => Tokens::new(jwt, earlier.map(Arc::as_ref)).map(Arc::new),
+            });
+        Self {
+            keys: or_kept(keys, running.map(|it| &it.keys), errors),
+            tokens: or_kept(tokens, running.map(|it| &it.tokens), errors),
+        }
     }
 
     /// Fetches what has to be fetched, and keeps it fresh from then on.

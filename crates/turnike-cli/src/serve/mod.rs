@@ -23,7 +23,7 @@ use turnike::file::Watcher;
 pub(crate) use self::{
     args::{Args, parse},
     decision::Outcome,
-    live::{Instance, Live, admin_token},
+    live::{Instance, Live},
 };
 use self::{
     reload::Reading,
@@ -31,12 +31,12 @@ use self::{
 };
 use crate::{
     admin,
-    error::{Context, Error, Result},
+    error::{Context, Result},
     forward_auth::ForwardAuth,
     log,
     proxy::Proxy,
     server::{self, Server, Stopper, Workers},
-    settings::{Serve, Url},
+    settings::Serve,
 };
 
 /// The time for writing the answers to the requests that are still queued when a drain ends.
@@ -54,13 +54,14 @@ pub(crate) async fn run(args: &Args) -> Result {
     let admin = serve.admin.as_ref().map(server::bind).transpose()?;
     let address = local_address(&listener)?;
     let admin_address = admin.as_ref().map(local_address).transpose()?;
-    refuse_loop(serve.upstream.as_ref(), address)?;
+    serve.refuse_loop(address)?;
     live.identity.start().await;
 
     let instance = Arc::new(Instance {
         turnike,
         live: ArcSwap::from_pointee(live),
         server: Server::new(connection_capacity(serve)),
+        address,
         awaiting_restart: Default::default(),
         bad_checks: Default::default(),
         dismissal: Default::default(),
@@ -108,7 +109,7 @@ async fn reload_until_stopped(
                 spawn_blocking(move || read(&mut Watcher::new())).await.context(|| "cannot reload")?
             }
         };
-        reading.apply(instance).await;
+        reload::apply(reading, instance).await;
     }
 }
 
@@ -169,23 +170,6 @@ async fn drain(
 
 fn local_address(listener: &TcpListener) -> Result<SocketAddr> {
     listener.local_addr().context(|| "cannot read the listener's address")
-}
-
-/// Catches the upstream that is this server, which the default port makes easy to write.
-fn refuse_loop(upstream: Option<&Url>, own: SocketAddr) -> Result {
-    let Some(url) = upstream.filter(|url| url.port() == own.port()) else { return Ok(()) };
-    let host = if url.host() == "localhost" {
-        Ok([127, 0, 0, 1].into())
-    } else {
-        url.host().parse::<std::net::IpAddr>()
-    };
-    if host.is_ok_and(|host| host == own.ip() || (own.ip().is_unspecified() && host.is_loopback()))
-    {
-        return Err(Error::Failed(format!(
-            "the upstream {url} is Turnike's own address: listen on another port"
-        )));
-    }
-    Ok(())
 }
 
 /// As many connections as asked for, if each can have a descriptor and another for the upstream.

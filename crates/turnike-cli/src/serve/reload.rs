@@ -2,60 +2,35 @@
 
 use std::sync::Arc;
 
+use tokio::task::spawn_blocking;
 use turnike::file::{ConfigFile, Watcher};
 
 use super::{Args, Instance, Live};
-use crate::error::{Error, Result};
+use crate::error::Result;
 
 /// The files as they were at one moment.
-pub(super) enum Reading {
-    Valid(Box<Next>),
-    /// With the running settings over the present keys and certificates, if those are valid: a
-    /// slip in the rules must not keep a revoked key in force.
-    Invalid(Error, Option<Box<Live>>),
-}
-
-pub(super) struct Next {
+pub(super) struct Reading {
     file: Option<ConfigFile>,
     live: Live,
     awaiting_restart: Vec<&'static str>,
 }
 
 impl Reading {
-    pub(super) fn take(args: &Args, instance: &Instance, watcher: &mut Watcher) -> Self {
+    pub(super) fn take(args: &Args, instance: &Instance, watcher: &mut Watcher) -> Result<Self> {
         let running = instance.live.load_full();
-        let mut next = || -> Result<Next> {
-            let mut setup = args.setup(watcher)?;
-            let awaiting_restart = setup.serve.keep_fixed(&running.serve);
-            // The new rules must also work in the mode that goes on running.
-            setup.validate()?;
-            setup.builder().in_memory().build()?;
-            let live = Live::load(setup.serve, &setup.config, Some(&running))?;
-            Ok(Next { file: setup.file, live, awaiting_restart })
-        };
-        match next() {
-            Ok(next) => Self::Valid(Box::new(next)),
-            Err(error) => {
-                let refreshed =
-                    Live::load(running.serve.clone(), &instance.turnike.config(), Some(&running));
-                Self::Invalid(error, refreshed.ok().map(Box::new))
-            }
-        }
+        let mut setup = args.setup(watcher)?;
+        let awaiting_restart = setup.serve.keep_fixed(&running.serve);
+        // The new rules must also work in the mode that goes on running.
+        setup.validate()?;
+        setup.serve.refuse_loop(instance.address)?;
+        setup.builder().in_memory().build()?;
+        let live = Live::load(setup.serve, &setup.config, Some(&running))?;
+        Ok(Self { file: setup.file, live, awaiting_restart })
     }
 
-    /// On an error, which is logged and counted, the running rules and settings stay in force.
-    pub(super) async fn apply(self, instance: &Instance) {
-        let Next { file, live, awaiting_restart } = match self {
-            Self::Valid(next) => *next,
-            Self::Invalid(error, refreshed) => {
-                if let Some(live) =
-                    refreshed.filter(|live| live.serve == instance.live.load().serve)
-                {
-                    instance.live.store(live.into());
-                }
-                return instance.turnike.report_failed_reload(&error);
-            }
-        };
+    /// Tells whether the limiter took the rules. It reports a refusal itself.
+    async fn put_in_force(self, instance: &Instance) -> bool {
+        let Self { file, live, awaiting_restart } = self;
         live.identity.start().await;
         // Callers first: new rules over old keys could take a new key's holder for anonymous.
         let previous = instance.live.swap(Arc::new(live));
@@ -64,11 +39,43 @@ impl Reading {
         if file.is_some_and(|file| instance.turnike.reload_from(&file).is_err()) {
             instance.live.store(previous);
             *instance.awaiting_restart.lock() = earlier;
-        } else if !awaiting_restart.is_empty() {
+            return false;
+        }
+        if !awaiting_restart.is_empty() {
             tracing::warn!(
                 settings = awaiting_restart.join(", "),
                 "a restart is needed for these settings to change"
             );
         }
+        true
+    }
+}
+
+/// On an error, which is logged and counted, the running rules and settings stay in force.
+pub(super) async fn apply(reading: Result<Reading>, instance: &Instance) {
+    let unreported = match reading {
+        Ok(reading) => match reading.put_in_force(instance).await {
+            true => return,
+            false => None,
+        },
+        Err(error) => Some(error.to_string()),
+    };
+    // Under the running settings, each file that is valid still takes effect: a slip elsewhere must
+    // not keep a revoked key or an expiring certificate in force.
+    let (running, config) = (instance.live.load_full(), instance.turnike.config());
+    let refresh = move || Live::load_each(running.serve.clone(), &config, Some(&running));
+    if let Ok((live, errors)) = spawn_blocking(refresh).await {
+        instance.live.store(Arc::new(live));
+        for error in errors.iter().map(ToString::to_string) {
+            if Some(&error) != unreported.as_ref() {
+                tracing::error!(
+                    error,
+                    "a file was not reloaded, and its earlier content stays in force"
+                );
+            }
+        }
+    }
+    if let Some(error) = unreported {
+        instance.turnike.report_failed_reload(&error);
     }
 }

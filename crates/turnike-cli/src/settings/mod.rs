@@ -3,7 +3,13 @@
 mod setup;
 mod values;
 
-use std::{collections::BTreeMap, num::NonZero, path::PathBuf, thread};
+use std::{
+    collections::BTreeMap,
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
+    num::NonZero,
+    path::PathBuf,
+    thread,
+};
 
 use http::HeaderName;
 use schemars::JsonSchema;
@@ -13,7 +19,7 @@ pub(crate) use self::{
     setup::{ConfigArg, Setup},
     values::{Address, Header, Origin, Span, Url, Variable},
 };
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 /// The settings of `turnike serve`.
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
@@ -232,6 +238,28 @@ impl Serve {
             None => Variable("TURNIKE_ADMIN_TOKEN".into()).read(SETTING).ok(),
         };
         Ok(token.map(|token| token.trim().to_owned()).filter(|token| !token.is_empty()))
+    }
+
+    /// Catches the upstream that is this server at `own`, which the default port makes easy to write.
+    pub(crate) fn refuse_loop(&self, own: SocketAddr) -> Result {
+        let Some(url) = self.upstream.as_ref().filter(|url| url.port() == own.port()) else {
+            return Ok(());
+        };
+        let own = own.ip();
+        let is_own = match url.host().parse::<IpAddr>() {
+            Ok(host) if !host.is_unspecified() => {
+                host == own || (own.is_unspecified() && host.is_loopback())
+            }
+            Err(_) if !url.host().eq_ignore_ascii_case("localhost") => false,
+            // Both lead to loopback.
+            _ => own.is_unspecified() || own == Ipv4Addr::LOCALHOST || own == Ipv6Addr::LOCALHOST,
+        };
+        if is_own {
+            return Err(Error::Failed(format!(
+                "the upstream {url} is Turnike's own address: listen on another port"
+            )));
+        }
+        Ok(())
     }
 
     /// The other files that these settings name.

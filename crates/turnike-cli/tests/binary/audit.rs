@@ -83,6 +83,15 @@ fn ranges_that_cover_everyone() {
 }
 
 #[test]
+fn published_keys_without_an_audience() {
+    let with = |keys: &str| warnings(&format!("{GLOBAL}[serve.jwt]\n{keys}"));
+    let published = "jwks_url = \"http://issuer.invalid/keys\"\n";
+    assert_eq!(with(published), ["jwt-any-audience"]);
+    assert_eq!(with(&format!("{published}audience = \"api\"")), [""; 0]);
+    assert_eq!(with("secret_env = \"SECRET\""), [""; 0]);
+}
+
+#[test]
 fn a_warning_has_its_line_and_fails_only_when_strict() {
     let site = Site::with(&format!("{GLOBAL}spare = {{ fixed = \"1/1s\" }}"));
     let ran = site.run(&["check"]);

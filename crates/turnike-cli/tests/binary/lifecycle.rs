@@ -31,6 +31,15 @@ async fn a_bad_file_changes_nothing() {
 }
 
 #[tokio::test]
+async fn a_reload_cannot_make_the_proxy_its_own_upstream() {
+    let (server, upstream) = proxied(ROOMY).await;
+    server.edit(&upstream.url, &format!("http://{}", server.address));
+    server.signal(Signal::HUP);
+    assert_has(&server.logged("reloaded").await, "own address");
+    assert_eq!((server.get("/", &[]).await.status, upstream.requests()), (200, 1));
+}
+
+#[tokio::test]
 async fn a_setting_applies_or_asks_for_a_restart() {
     let (server, old) = proxied(&format!("workers = 1\nadmin = \"127.0.0.1:0\"\n{ROOMY}")).await;
     let (new, mut client) = (Upstream::start().await, Client::http1(server.address).await);

@@ -100,6 +100,36 @@ async fn a_renewed_certificate_is_used_and_a_silent_client_is_cut_off() {
     assert_eq!(rest(silent).await, "");
 }
 
+#[tokio::test]
+async fn the_certificate_and_the_keys_reload_without_each_other() {
+    let (old, new, site, upstream) =
+        (certificate(), certificate(), Site::new(), Upstream::start().await);
+    install(&site, &old);
+    let key = site.run(&["key", "new", "--file", "keys.toml"]).out;
+    let rules = "[serve.api_keys]\nfile = \"keys.toml\"\n[policies]\nglobal = [{ tier = \"api-key\", fixed = \"9/1h\" }, { tier = \"*\", fixed = \"5/1h\" }]";
+    let server = site.proxy(&upstream.url, &format!("{TLS}{rules}")).await;
+    let limit = async |trusted| {
+        let mut client = client(server.address, trusted, "h2").await?;
+        Some(
+            client
+                .get("/", &[("x-api-key", key.trim())])
+                .await
+                .header("x-ratelimit-limit")
+                .to_owned(),
+        )
+    };
+
+    server.site.write("keys.toml", "oops");
+    install(&server.site, &new);
+    server.signal(Signal::HUP);
+    eventually(async || limit(&new).await.as_deref() == Some("9")).await;
+
+    server.site.write("cert.pem", "");
+    server.site.write("keys.toml", "");
+    server.signal(Signal::HUP);
+    eventually(async || limit(&new).await.as_deref() == Some("5")).await;
+}
+
 #[test]
 fn a_key_of_another_certificate_is_named() {
     let site = Site::with(TLS)

@@ -10,11 +10,8 @@ use super::{print_json, print_lines, table};
 use crate::{
     admin::views::{Route, Rules},
     error::{Error, Result},
-    identity::{Tokens, api_keys::ApiKeys},
-    proxy::Upstream,
-    serve::admin_token,
-    settings::{ConfigArg, Serve, Setup},
-    tls,
+    serve::Live,
+    settings::{ConfigArg, Setup},
 };
 
 const EXAMPLES: &str = "\
@@ -78,7 +75,11 @@ fn examine(args: &Args) -> Result<Report> {
         (Err(rules), Err(Error::Rules(settings))) => return Err(rules.and(settings).into()),
         (turnike, settings) => settings.and(Ok(turnike?))?,
     };
-    let mut notes = load_files(&setup.serve)?;
+    // A name may resolve only where the server runs.
+    if let Ok(own) = setup.serve.address().resolve() {
+        setup.serve.refuse_loop(own)?;
+    }
+    let mut notes = load_files(&setup)?;
     // Reading the file found the mistakes in its values. What is left depends on the machine.
     if let Err(error) = setup.config.store.redis.check() {
         notes.extend(
@@ -97,26 +98,13 @@ fn examine(args: &Args) -> Result<Report> {
 
 /// Reads what `serve` would, and connects to nothing. A secret may well be missing where a file is
 /// checked, so that is only noted.
-fn load_files(serve: &Serve) -> Result<Vec<String>> {
-    let results = [
-        serve.api_keys.as_ref().map(|keys| ApiKeys::read(&keys.file).map(drop)),
-        serve.jwt.as_ref().map(|jwt| Tokens::new(jwt).map(drop)),
-        serve.tls.as_ref().map(|files| tls::acceptor(files).map(drop)),
-        serve.upstream.as_ref().map(|url| Upstream::new(url, serve).map(drop)),
-        Some(admin_token(serve).map(drop)),
-    ];
-    let errors = results.into_iter().flatten().filter_map(Result::err);
-    errors
-        .map(
-            |error| {
-                if matches!(error, Error::Unset { .. }) {
-                    Ok(error.to_string())
-                } else {
-                    Err(error)
-                }
-            },
-        )
-        .collect()
+fn load_files(setup: &Setup) -> Result<Vec<String>> {
+    let (_, errors) = Live::load_each(setup.serve.clone(), &setup.config, None);
+    let note = |error| match error {
+        Error::Unset { .. } => Ok(error.to_string()),
+        _ => Err(error),
+    };
+    errors.into_iter().map(note).collect()
 }
 
 impl Report {
