@@ -19,7 +19,7 @@ use std::{
 };
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use turnike::{Builder, Config, Limit, Turnike, file::Rate};
+use turnike::{Builder, Config, Turnike};
 
 use self::{
     log::{Log, Nanos, Reader},
@@ -30,7 +30,7 @@ use self::{
 use crate::{
     error::{Context, Error, Result},
     pages,
-    settings::ConfigArg,
+    settings::{ConfigArg, LimitArgs},
     terminal,
 };
 
@@ -52,12 +52,8 @@ pub(crate) struct Args {
     logs: Vec<PathBuf>,
     #[command(flatten)]
     config: ConfigArg,
-    /// Instead of a file: a sliding window for each client, such as 100/1m. May be repeated
-    #[arg(long, value_name = "RATE", conflicts_with = "config")]
-    limit: Vec<Rate>,
-    /// With --limit: an address or range whose X-Forwarded-For is believed. May be repeated
-    #[arg(long, value_name = "RANGE", requires = "limit")]
-    trusted_proxy: Vec<String>,
+    #[command(flatten)]
+    limits: LimitArgs,
     /// Replay each address as a verified caller in this tier, not as anonymous
     #[arg(long, value_name = "NAME")]
     tier: Option<String>,
@@ -101,6 +97,7 @@ fn replay(args: &Args, turnike: &Turnike) -> Result<Report> {
         return Err(log::nothing_readable(&names.join(", "), &[]));
     }
 
+    // A guess from each log's first line. A limit that meets a line without one later is marked then.
     let has_durations = merge.held().all(|request| request.duration.is_some());
     let mut simulation = Simulation::new(turnike.config(), args.tier.clone(), has_durations)?;
     while let Some(requests) = merge.next_second()? {
@@ -127,9 +124,8 @@ fn replay(args: &Args, turnike: &Turnike) -> Result<Report> {
 
 impl Args {
     fn rules(&self) -> Result<Builder> {
-        if !self.limit.is_empty() {
-            let limits = self.limit.iter().map(|rate| Limit::sliding(rate.count, rate.period));
-            return Ok(Turnike::builder().global(limits).trusted_proxies(&self.trusted_proxy));
+        if let Some(config) = self.limits.config()? {
+            return Ok(config.into());
         }
         let path = &self.config.path;
         if !path.exists() {

@@ -1,13 +1,10 @@
 //! The command line of `turnike serve`.
 
-use turnike::{
-    Limit, Turnike,
-    file::{Rate, Watcher},
-};
+use turnike::file::Watcher;
 
 use crate::{
     error::{Context, Error, Result},
-    settings::{ConfigArg, LogFormat, Serve, Setup},
+    settings::{ConfigArg, LimitArgs, LogFormat, Serve, Setup},
 };
 
 const EXAMPLES: &str = "\
@@ -20,16 +17,12 @@ The file is reloaded when it changes and on SIGHUP. SIGTERM lets requests finish
 
 /// Options override the file's `[serve]` table.
 #[derive(Clone, Debug, clap::Args)]
-#[command(after_help = EXAMPLES)]
+#[command(after_help = EXAMPLES, mut_arg("limit", |limit| limit.requires("upstream")))]
 pub(crate) struct Args {
     #[command(flatten)]
     config: ConfigArg,
-    /// Instead of a file: a sliding window for each client, such as 100/1m. May be repeated
-    #[arg(long, value_name = "RATE", conflicts_with = "config", requires = "upstream")]
-    limit: Vec<String>,
-    /// With --limit: an address or range whose X-Forwarded-For is believed. May be repeated
-    #[arg(long, value_name = "RANGE", requires = "limit")]
-    trusted_proxy: Vec<String>,
+    #[command(flatten)]
+    limits: LimitArgs,
     /// The API that requests go to
     #[arg(long, value_name = "URL")]
     upstream: Option<String>,
@@ -50,8 +43,10 @@ pub(crate) struct Args {
 impl Args {
     /// Reads the file, if there is one, as it is now, and has it and those that it names watched.
     pub(super) fn setup(&self, watcher: &mut Watcher) -> Result<Setup> {
-        let mut setup =
-            if self.limit.is_empty() { self.read(watcher)? } else { self.without_file()? };
+        let mut setup = match self.limits.config()? {
+            Some(config) => Setup { file: None, config, serve: Serve::default() },
+            None => self.read(watcher)?,
+        };
         let serve = &mut setup.serve;
         serve.upstream = parse("--upstream", self.upstream.as_ref())?.or(serve.upstream.take());
         serve.listen = parse("--listen", self.listen.as_ref())?.or(serve.listen.take());
@@ -80,17 +75,6 @@ impl Args {
         let mut setup = Setup::read(path)?;
         setup.serve.files().for_each(|path| watcher.add(path));
         Ok(setup)
-    }
-
-    fn without_file(&self) -> Result<Setup> {
-        let limit = |text: &String| {
-            let Rate { count, period } = text.parse::<Rate>().context(|| "--limit")?;
-            Ok(Limit::sliding(count, period))
-        };
-        let limits = self.limit.iter().map(limit).collect::<Result<Vec<_>>>()?;
-        let config =
-            Turnike::builder().global(limits).trusted_proxies(&self.trusted_proxy).into_config();
-        Ok(Setup { file: None, config, serve: Serve::default() })
     }
 }
 

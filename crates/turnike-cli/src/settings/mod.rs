@@ -1,5 +1,6 @@
 //! The `[serve]` table. The comments on its keys are what editors show from the schema.
 
+mod limits;
 mod setup;
 mod values;
 
@@ -16,6 +17,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 pub(crate) use self::{
+    limits::LimitArgs,
     setup::{ConfigArg, Setup},
     values::{Address, Header, Origin, Span, Url, Variable},
 };

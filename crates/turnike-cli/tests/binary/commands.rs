@@ -108,6 +108,41 @@ fn check_points_at_mistakes_in_the_serve_table() {
 }
 
 #[test]
+fn check_finds_a_proxy_that_is_its_own_upstream() {
+    let check = |listen: &str, host: &str| {
+        let config =
+            format!("[serve]\nlisten = \"{listen}:8080\"\nupstream = \"http://{host}:8080\"");
+        Site::with(&config).run(&["check"])
+    };
+    for (listen, host) in [
+        ("127.0.0.1", "127.0.0.1"),
+        ("127.0.0.1", "LocalHost"),
+        ("127.0.0.1", "0.0.0.0"),
+        ("0.0.0.0", "127.0.0.1"),
+        ("[::1]", "localhost"),
+    ] {
+        assert_one_line(&check(listen, host), "own address");
+    }
+    for (listen, host) in [("0.0.0.0", "app"), ("192.0.2.1", "localhost")] {
+        assert_eq!(check(listen, host).status, 0);
+    }
+}
+
+#[test]
+fn serve_and_replay_name_a_bad_limit_alike() {
+    for (options, cause) in [
+        (&["--limit", "fast"][..], "error: --limit: "),
+        (&["--limit", "1/1s", "--limit", "1/999d"], "error: --limit: "),
+        (&["--limit", "1/1s", "--trusted-proxy", "lb"], "error: --trusted-proxy: "),
+    ] {
+        let serve = ["serve", "--upstream", "http://upstream.invalid", "--listen", "127.0.0.1:0"];
+        for command in [&serve[..], &["replay"]] {
+            assert_one_line(&Site::new().run(&[command, options].concat()), cause);
+        }
+    }
+}
+
+#[test]
 fn check_needs_no_secret_and_finds_files_beside_the_config() {
     let site = Site::with(
         "[serve.jwt]\nsecret_env = \"ABSENT_SECRET\"\n[serve.api_keys]\nfile = \"keys.toml\"",

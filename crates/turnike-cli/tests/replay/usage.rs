@@ -75,7 +75,7 @@ fn mistakes_are_named() {
     assert!(folder.error(1, "log").contains("turnike.toml"));
     assert!(folder.error(1, "--config other.toml log").contains("other.toml"));
     assert!(folder.error(1, "--limit 5/1m missing.log").contains("cannot read missing.log"));
-    assert!(folder.error(2, "--limit fast log").contains("--limit"));
+    assert!(folder.error(1, "--limit fast log").contains("--limit"));
     assert!(folder.error(2, "--limit 5/1m --config turnike.toml log").contains("--config"));
     assert!(folder.error(2, "--limit 5/1m --reorder soon log").contains("--reorder"));
 }
