@@ -93,7 +93,7 @@ fn run(command: &Command) -> Result {
     match command {
         Command::Serve(args) => block_on(serve::run(args)),
         Command::Check(args) => check::run(args),
-        Command::Explain(args) => explain::run(args),
+        Command::Explain(args) => block_on(explain::run(args)),
         Command::Replay(args) => replay::run(args),
         Command::Inspect(args) => block_on(usage::inspect(args)),
         Command::Reset(args) => block_on(usage::reset(args)),

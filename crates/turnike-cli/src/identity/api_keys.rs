@@ -24,12 +24,12 @@ struct File {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Entry {
+pub(crate) struct Entry {
     id: String,
     sha256: String,
-    tier: Option<String>,
+    pub(crate) tier: Option<String>,
     #[serde(default)]
-    attrs: BTreeMap<String, String>,
+    pub(crate) attrs: BTreeMap<String, String>,
 }
 
 impl ApiKeys {
@@ -63,6 +63,13 @@ impl ApiKeys {
             }
         }
         Ok(Self(callers))
+    }
+
+    /// The entries of one holder, in the file's order.
+    pub(crate) fn entries_of(path: &Path, id: &str) -> Result<Vec<Entry>> {
+        let File { mut keys } = Document::read_up_to(path, MAX_BYTES)?.deserialize()?;
+        keys.retain(|entry| entry.id == id);
+        Ok(keys)
     }
 
     pub(super) fn find(&self, key: &[u8]) -> Option<&Caller<'static>> {

@@ -1,5 +1,6 @@
 use jsonwebtoken::{Algorithm, EncodingKey, Header, encode, get_current_timestamp, jwk::Jwk};
 use rcgen::KeyPair;
+use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -87,6 +88,72 @@ async fn the_keys_reload_even_while_the_rules_are_broken() {
     server.site.write("keys.toml", "");
     server.logged("not reloaded").await;
     assert_eq!(tier_of(&server, &key).await, "anonymous");
+}
+
+#[tokio::test]
+async fn a_key_is_revoked_even_while_the_store_awaits_a_restart() {
+    let (site, upstream, (_port, redis)) = (Site::new(), Upstream::start().await, closed_port());
+    let key = new_key(&site, &[]);
+    let server = site.proxy(&upstream.url, &format!("{KEYS}{TIERS}")).await;
+    server.edit("[routes]", &format!("[store]\nredis = \"redis://{redis}\"\n[routes]"));
+    server.site.write("keys.toml", "");
+    server.signal(Signal::HUP);
+    server.logged("not reloaded").await;
+    eventually(async || tier(&server, &[("x-api-key", &key)]).await == "anonymous").await;
+}
+
+#[tokio::test]
+async fn the_jwt_key_is_replaced_even_while_the_file_of_keys_is_broken() {
+    let [old, new] =
+        [(); 2].map(|()| KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap());
+    let site = Site::new().file("public.pem", &old.public_key_pem());
+    let (key, upstream) = (new_key(&site, &[]), Upstream::start().await);
+    let config = format!("{KEYS}[serve.jwt]\npublic_key_file = \"public.pem\"\n{TIERS}");
+    let server = site.proxy(&upstream.url, &config).await;
+    server.site.write("keys.toml", "oops");
+    server.site.write("public.pem", &new.public_key_pem());
+    server.signal(Signal::HUP);
+    server.logged("not reloaded").await;
+    for (pair, expected) in [(old, "anonymous"), (new, "user")] {
+        let signer = EncodingKey::from_ec_pem(pair.serialize_pem().as_bytes()).unwrap();
+        let token = bearer(&Header::new(Algorithm::ES256), &signer, &json!({}));
+        assert_eq!(tier_of(&server, &token).await, expected);
+    }
+    assert_eq!(tier(&server, &[("x-api-key", &key)]).await, "api-key");
+}
+
+#[test]
+fn explain_knows_the_keys_and_says_what_it_cannot_verify() {
+    let config = format!(
+        "{KEYS}[serve.jwt]\nsecret_env = \"SECRET\"\n{TIERS}[tiers]\npremium = [\"org:big\"]"
+    );
+    let site = Site::with(&config).variable("SECRET", SECRET);
+    let key = new_key(&site, &["billing", "--tier", "premium"]);
+    new_key(&site, &["member", "--attr", "org=big"]);
+    let explain = |args: &[&str]| {
+        let report = site.run(&[&["explain", "GET", "/", "--json"], args].concat()).json();
+        (report["tier"].as_str().unwrap().to_owned(), report["notes"].to_string())
+    };
+    let token = format!("authorization: {}", signed(SECRET, Algorithm::HS256, &json!({})));
+    for (args, expected) in [
+        (&["--caller", "api-key:billing"][..], "premium"),
+        (&["--caller", "api-key:billing", "--tier", "api-key"], "api-key"),
+        (&["--caller", "api-key:member"], "premium"),
+        (&["--caller", "api-key:member", "--attr", "org=small"], "api-key"),
+        (&["-H", &format!("x-api-key: {key}")], "premium"),
+    ] {
+        assert_eq!(explain(args), (expected.into(), "[]".into()), "{args:?}");
+    }
+    assert_ne!(explain(&["-H", &token]).0, "anonymous");
+    assert_has(&explain(&["--caller", "api-key:biling"]).1, "no key with the id");
+    let unknown = site.run(&["explain", "GET", "/", "-H", "x-api-key: tk_guess"]).out;
+    assert_has(&unknown, "note: the credential identified nobody");
+    assert!(!unknown.contains("tk_guess"));
+
+    let (_port, issuer) = closed_port();
+    let published = format!("jwks_url = \"http://{issuer}\"");
+    site.write("turnike.toml", &config.replace("secret_env = \"SECRET\"", &published));
+    assert_has(&explain(&["-H", &token]).1, "jwks_url is not fetched");
 }
 
 #[test]
@@ -230,4 +297,22 @@ async fn known_keys_outlast_an_outage_of_the_issuer() {
     issuer.publish(&"<html>down for maintenance");
     server.logged("cannot fetch the JWT keys").await;
     assert_eq!(tier_of(&server, &token).await, "user");
+}
+
+#[tokio::test]
+async fn known_keys_outlast_a_change_of_settings_but_not_of_issuer() {
+    let (upstream, issuer, (key, token)) =
+        (Upstream::start().await, Upstream::start().await, issued("a"));
+    issuer.publish(&json!({ "keys": [key] }));
+    let config = format!("[serve.jwt]\njwks_url = \"{}/document\"\n{TIERS}", issuer.url);
+    let server = Site::new().proxy(&upstream.url, &config).await;
+    issuer.publish(&"<html>down for maintenance");
+    server.edit("[serve.jwt]", "[serve.jwt]\naudience = \"api\"");
+    server.signal(Signal::HUP);
+    server.logged("the rules were reloaded").await;
+    assert_eq!(tier_of(&server, &token).await, "user");
+
+    server.edit("/document", "/document?other");
+    server.signal(Signal::HUP);
+    eventually(async || tier_of(&server, &token).await == "anonymous").await;
 }

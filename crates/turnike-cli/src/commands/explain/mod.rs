@@ -1,11 +1,13 @@
 //! `turnike explain`: which rules win for a request, and why.
 
+mod caller;
+
 use std::net::IpAddr;
 
 use http::{Extensions, HeaderMap, HeaderName, HeaderValue, Method, Uri};
 use serde::Serialize;
 use turnike::{
-    Builder, Caller, Config, RequestHead, Turnike,
+    Builder, Config, RequestHead, Turnike,
     config::{GLOBAL, PREFLIGHT, describe},
     decide::Explanation,
 };
@@ -35,7 +37,7 @@ pub(crate) struct Args {
     /// The address that the request comes from
     #[arg(long, default_value = STRANGER)]
     ip: IpAddr,
-    /// The verified caller: a user's ID, or api-key:ID
+    /// The verified caller: a user's ID, or api-key:ID with its entry in the file of keys
     #[arg(long, value_name = "ID")]
     caller: Option<String>,
     /// The caller's tier. May be repeated, as a list of roles
@@ -44,7 +46,7 @@ pub(crate) struct Args {
     /// An attribute of the caller. May be repeated
     #[arg(long, value_name = "NAME=VALUE", value_parser = attribute)]
     attr: Vec<(String, String)>,
-    /// A request header. May be repeated
+    /// A request header, such as an API key to verify. May be repeated
     #[arg(short = 'H', long, value_name = "NAME: VALUE", value_parser = header)]
     header: Vec<(HeaderName, HeaderValue)>,
     #[command(flatten)]
@@ -66,6 +68,8 @@ struct Report {
     /// The less specific routes that also match, the most specific first.
     replaced: Vec<String>,
     limits: Vec<Applied>,
+    /// What could not be found out about the caller.
+    notes: Vec<String>,
 }
 
 #[derive(Debug, Serialize)]
@@ -85,7 +89,7 @@ struct Applied {
     line: Option<usize>,
 }
 
-pub(crate) fn run(args: &Args) -> Result {
+pub(crate) async fn run(args: &Args) -> Result {
     let setup = Setup::read(&args.config.path)?;
     let turnike = setup.builder().in_memory().build()?;
     let method = args
@@ -93,10 +97,17 @@ pub(crate) fn run(args: &Args) -> Result {
         .to_ascii_uppercase()
         .parse::<Method>()
         .context(|| format!("cannot read {:?}", args.method))?;
-    let (path, headers, extensions) =
-        (args.path()?, HeaderMap::from_iter(args.header.clone()), args.extensions());
+    let (path, headers) = (args.path()?, HeaderMap::from_iter(args.header.clone()));
+    let (mut extensions, mut notes) = (Extensions::new(), Vec::new());
+    let caller = match caller::described(args, &setup.serve, &mut notes) {
+        None => caller::verified(&headers, &setup.serve, &mut notes).await,
+        described => described,
+    };
+    if let Some(caller) = caller {
+        extensions.insert(caller);
+    }
     let head = RequestHead::new(&method, &path, &headers, &extensions, Some(args.ip));
-    let report = Report::new(&setup, &turnike, &head);
+    let report = Report::new(&setup, &turnike, &head, notes);
     if args.json { print_json(&report) } else { print_lines(&report.lines(head.path())) }
 }
 
@@ -109,33 +120,10 @@ impl Args {
         url.map(|url| url.path().to_owned())
             .ok_or_else(|| Error::Failed("a path starts with a slash, as in /api/search".into()))
     }
-
-    fn extensions(&self) -> Extensions {
-        let mut extensions = Extensions::new();
-        let has_tier = self.tier.iter().any(|tier| !tier.eq_ignore_ascii_case("anonymous"));
-        let Some(id) =
-            self.caller.as_deref().or((has_tier || !self.attr.is_empty()).then_some("someone"))
-        else {
-            return extensions;
-        };
-        let caller = match id.split_once(':') {
-            Some(("api-key", id)) => Caller::api_key(id.to_owned()),
-            Some(("user" | "caller", id)) => Caller::new(id.to_owned()),
-            _ => Caller::new(id.to_owned()),
-        };
-        let caller = self.tier.iter().cloned().fold(caller, Caller::tier);
-        extensions.insert(
-            self.attr
-                .iter()
-                .cloned()
-                .fold(caller, |caller, (name, value)| caller.attr(name, value)),
-        );
-        extensions
-    }
 }
 
 impl Report {
-    fn new(setup: &Setup, turnike: &Turnike, head: &RequestHead<'_>) -> Self {
+    fn new(setup: &Setup, turnike: &Turnike, head: &RequestHead<'_>, notes: Vec<String>) -> Self {
         let Explanation {
             address, caller, tier, is_allowed, is_preflight, readings, limits, ..
         } = turnike.explain(head);
@@ -174,6 +162,7 @@ impl Report {
             readings,
             replaced,
             limits: limits.collect(),
+            notes,
         }
     }
 
@@ -185,10 +174,9 @@ impl Report {
         } else {
             format!("tier {}", self.tier)
         };
-        let mut lines = vec![
-            format!("{} {path} from {address}{caller}, in {tier}", self.method),
-            String::new(),
-        ];
+        let mut lines = vec![format!("{} {path} from {address}{caller}, in {tier}", self.method)];
+        lines.extend(self.notes.iter().map(|note| format!("note: {note}")));
+        lines.push(String::new());
         if self.allowed {
             lines.push(format!("No limit applies: {address} is in [clients] allow."));
             return lines;

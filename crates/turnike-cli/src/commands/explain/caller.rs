@@ -1,0 +1,78 @@
+//! Who an explained request comes from. What could not be found out goes in `notes`.
+
+use http::{HeaderMap, header};
+use turnike::Caller;
+
+use super::Args;
+use crate::{
+    error::Error,
+    identity::{Identity, api_keys::ApiKeys, api_keys::Entry, bearer},
+    settings::Serve,
+};
+
+/// The caller that the options describe. An API key has the tier and the attributes of its entry,
+/// except where the options give others.
+pub(super) fn described(
+    args: &Args,
+    serve: &Serve,
+    notes: &mut Vec<String>,
+) -> Option<Caller<'static>> {
+    let has_tier = args.tier.iter().any(|tier| !tier.eq_ignore_ascii_case("anonymous"));
+    let id = args.caller.as_deref().or((has_tier || !args.attr.is_empty()).then_some("someone"))?;
+    let (caller, entry) = match id.split_once(':') {
+        Some(("api-key", id)) => (Caller::api_key(id.to_owned()), entry(id, serve, notes)),
+        Some(("user" | "caller", id)) => (Caller::new(id.to_owned()), None),
+        _ => (Caller::new(id.to_owned()), None),
+    };
+    let (tier, mut attrs) = entry.map(|it| (it.tier, it.attrs)).unwrap_or_default();
+    attrs.extend(args.attr.iter().cloned());
+    let tiers = args.tier.iter().cloned().chain(tier.filter(|_| args.tier.is_empty()));
+    let caller = tiers.fold(caller, Caller::tier);
+    Some(attrs.into_iter().fold(caller, |caller, (name, value)| caller.attr(name, value)))
+}
+
+fn entry(id: &str, serve: &Serve, notes: &mut Vec<String>) -> Option<Entry> {
+    let path = &serve.api_keys.as_ref()?.file;
+    let entries = ApiKeys::entries_of(path, id).map_err(|error| notes.push(unread(&error))).ok()?;
+    let (mut entries, path) = (entries.into_iter(), path.display());
+    let Some(first) = entries.next() else {
+        notes.push(format!("{path} has no key with the id {id:?}"));
+        return None;
+    };
+    if entries.any(|other| other.tier != first.tier || other.attrs != first.attrs) {
+        notes.push(format!("the entries for {id:?} in {path} differ, and this is the first"));
+    }
+    Some(first)
+}
+
+/// The caller that `serve` would find in `headers`, as far as that needs no network.
+pub(super) async fn verified(
+    headers: &HeaderMap,
+    serve: &Serve,
+    notes: &mut Vec<String>,
+) -> Option<Caller<'static>> {
+    let key_header = serve.api_keys.as_ref().map_or("x-api-key", |keys| keys.header.0.as_str());
+    if !headers.contains_key(key_header) && !headers.contains_key(header::AUTHORIZATION) {
+        return None;
+    }
+    let mut serve = serve.clone();
+    serve.jwt.take_if(|_| bearer(headers).is_none());
+    if serve.jwt.take_if(|jwt| jwt.jwks_url.is_some()).is_some() {
+        notes.push("the token was not verified, since jwks_url is not fetched here".into());
+    }
+    let mut errors = Vec::new();
+    let caller = Identity::load(&serve, None, &mut errors).verify(headers).await;
+    notes.extend(errors.iter().map(unread));
+    if caller.is_none() {
+        notes.push("the credential identified nobody; describe a caller with --caller".into());
+    }
+    caller
+}
+
+fn unread(error: &Error) -> String {
+    let error = error.to_string();
+    format!(
+        "callers may not be identified as they are live: {}",
+        error.lines().next().unwrap_or_default()
+    )
+}
