@@ -2,15 +2,21 @@ http:
   routers:
     api:
       rule: PathPrefix(`/`)
-      middlewares: [turnike]
+      middlewares: [undescribed, turnike]
       service: api
 
   middlewares:
+    # A load balancer passes these on, and with them a client could describe its own request.
+    undescribed:
+      headers:
+        customRequestHeaders:
+          X-Forwarded-Method: ""
+          X-Forwarded-Uri: ""
     turnike:
       forwardAuth:
         address: http://127.0.0.1:8081/check
-        # With true, a client behind a load balancer could describe its own request.
-        trustForwardHeader: false
+        # Keeps a load balancer's X-Forwarded-For. Safe only after `undescribed`.
+        trustForwardHeader: true
         # Traefik gives these to the API, which may return them to the client.
         authResponseHeaders: [X-RateLimit-Limit, X-RateLimit-Remaining, X-RateLimit-Reset]
 

@@ -8,6 +8,9 @@ global:
 entryPoints:
   web:
     address: 127.0.0.1:8080
+    forwardedHeaders:
+      # Your load balancer, if any. From other peers, Traefik drops X-Forwarded-For.
+      trustedIPs: [192.0.2.0/24]
 
 providers:
   file:

@@ -5,7 +5,7 @@ import json
 import time
 import unittest
 
-from support import TURNIKE, Case, free_port
+from support import BALANCER, TURNIKE, Case, free_port
 
 LOGIN = "/api/auth/login"
 HEALTH = "/api/products/health"
@@ -76,6 +76,22 @@ class Contract:
         ]:
             self.assertEqual(self.ask("POST", target, headers).status, 429, (target, headers))
         self.assertEqual(len(self.seen), 5)
+
+    def ask_through_balancer(self, client, headers=None):
+        headers = {"x-forwarded-for": client} | (headers or {})
+        return self.ask("POST", LOGIN, headers, client=BALANCER).status
+
+    def test_clients_behind_a_load_balancer_have_a_budget_each(self):
+        statuses = [self.ask_through_balancer("203.0.113.7") for _ in range(6)]
+        self.assertEqual(statuses, [200] * 5 + [429])
+        self.assertEqual(self.ask_through_balancer("203.0.113.8"), 200)
+
+    def test_a_load_balancer_lends_its_clients_no_trust(self):
+        for _ in range(5):
+            self.ask_through_balancer("203.0.113.7")
+        self.assertEqual(self.ask_through_balancer("203.0.113.8, 203.0.113.7"), 429)
+        for forged in [{"x-forwarded-uri": HEALTH}, {"x-forwarded-method": "GET"}]:
+            self.assertEqual(self.ask_through_balancer("203.0.113.7", forged), 429, forged)
 
     def test_the_api_keeps_its_403_and_large_bodies(self):
         private = self.ask("GET", "/private")

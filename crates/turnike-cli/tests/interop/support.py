@@ -13,6 +13,9 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[4]
 TURNIKE = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")).resolve() / "debug/turnike"
 
+# Takes the place of the examples' load balancer.
+BALANCER = "127.0.0.9"
+
 
 def free_port():
     with socket.socket() as probe:
@@ -54,6 +57,7 @@ class Case(unittest.TestCase):
 
     def copy_example(self, name, ports):
         text = (ROOT / "examples" / name).read_text()
+        text = text.replace("192.0.2.0/24", f"{BALANCER}/32")
         # Two steps, so that no new port is taken for an old one.
         for old in ports:
             text = text.replace(f":{old}", f":<{old}>")
