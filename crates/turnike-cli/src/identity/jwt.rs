@@ -87,7 +87,7 @@ impl Key {
 }
 
 impl Tokens {
-    /// Starts from the key set that `earlier` fetched from the same URL, since the issuer may be down.
+    /// Starts from the keys that `earlier` fetched from the same URL: the issuer may be down.
     pub(super) fn new(settings: &Jwt, earlier: Option<&Self>) -> Result<Self> {
         let key = if let Some(variable) = &settings.secret_env {
             let secret = variable.read("serve.jwt.secret_env")?;

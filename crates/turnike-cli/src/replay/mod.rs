@@ -97,7 +97,7 @@ fn replay(args: &Args, turnike: &Turnike) -> Result<Report> {
         return Err(log::nothing_readable(&names.join(", "), &[]));
     }
 
-    // A guess from each log's first line. A limit that meets a line without one later is marked then.
+    // From each log's first line. A limit counts the later lines that have none.
     let has_durations = merge.held().all(|request| request.duration.is_some());
     let mut simulation = Simulation::new(turnike.config(), args.tier.clone(), has_durations)?;
     while let Some(requests) = merge.next_second()? {

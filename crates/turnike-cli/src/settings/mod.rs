@@ -242,7 +242,7 @@ impl Serve {
         Ok(token.map(|token| token.trim().to_owned()).filter(|token| !token.is_empty()))
     }
 
-    /// Catches the upstream that is this server at `own`, which the default port makes easy to write.
+    /// Catches an upstream that is `own`, which the default port makes easy to write.
     pub(crate) fn refuse_loop(&self, own: SocketAddr) -> Result {
         let Some(url) = self.upstream.as_ref().filter(|url| url.port() == own.port()) else {
             return Ok(());
