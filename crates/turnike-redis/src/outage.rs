@@ -1,6 +1,9 @@
 //! What the log says of Redis: an outage once, however many requests and attempts it spans.
 
-use std::time::{Duration, Instant};
+use std::{
+    collections::HashSet,
+    time::{Duration, Instant},
+};
 
 use parking_lot::Mutex;
 
@@ -21,7 +24,8 @@ pub(crate) struct OutageLog {
 struct Outage {
     began: Instant,
     last_failure: Instant,
-    is_mistake_told: bool,
+    /// One mistake can hide another, which shows once the first is mended.
+    mistakes_told: HashSet<Box<str>>,
 }
 
 impl OutageLog {
@@ -29,19 +33,23 @@ impl OutageLog {
         let (now, is_mistake) = (Instant::now(), fault.kind == Kind::Mistake);
         let mut outage = self.outage.lock();
         let is_new = outage.is_none();
-        let known =
-            outage.get_or_insert(Outage { began: now, last_failure: now, is_mistake_told: false });
-        let is_new_mistake = is_mistake && !known.is_mistake_told;
+        let new = || Outage { began: now, last_failure: now, mistakes_told: HashSet::new() };
+        let known = outage.get_or_insert_with(new);
+        let is_new_mistake = is_mistake && known.mistakes_told.insert(fault.diagnosis.clone());
         known.last_failure = now;
-        known.is_mistake_told |= is_mistake;
         drop(outage);
         if is_new_mistake {
             tracing::error!(
+                target: "turnike",
                 "{}. Until that is fixed, shared limits follow `on_error`",
                 fault.error
             );
         } else if is_new {
-            tracing::warn!("{}. Until it is back, shared limits follow `on_error`", fault.error);
+            tracing::warn!(
+                target: "turnike",
+                "{}. Until it is back, shared limits follow `on_error`",
+                fault.error
+            );
         }
     }
 
@@ -50,6 +58,7 @@ impl OutageLog {
         let over = self.outage.lock().take_if(|outage| outage.last_failure.elapsed() >= SETTLED);
         if let Some(Outage { began, last_failure, .. }) = over {
             tracing::info!(
+                target: "turnike",
                 "Redis at {address} is back after about {:.1?}, and limits are shared again",
                 last_failure - began
             );
@@ -62,6 +71,7 @@ impl OutageLog {
             *told_at = Some(Instant::now());
             drop(told_at);
             tracing::warn!(
+                target: "turnike",
                 keys,
                 "Redis at {address} held something other than a count in a key, which starts afresh"
             );

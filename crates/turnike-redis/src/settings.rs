@@ -92,12 +92,14 @@ impl RedisSettings {
         Self { sentinel_password: Some(password.into()), ..self }
     }
 
-    /// Trusts the certificate authorities in this PEM file, in place of the system's.
+    /// Trusts the certificate authorities in this PEM file, in place of the system's. It is read
+    /// again for each new connection.
     pub fn ca_file(self, path: impl Into<PathBuf>) -> Self {
         Self { ca_file: Some(path.into()), ..self }
     }
 
     /// Shows the server the certificate in the PEM file `cert_file`, whose key is in `key_file`.
+    /// Both are read again for each new connection.
     pub fn client_certificate(
         self,
         cert_file: impl Into<PathBuf>,

@@ -9,7 +9,7 @@ use tokio::{
     net::{TcpStream, lookup_host},
 };
 
-use super::{Address, Fault, Kind};
+use super::{Address, Fault, Kind, login::log_in};
 use crate::{RedisSettings, SettingsError};
 
 /// A connection, and the future that does its I/O and ends when it does.
@@ -42,17 +42,8 @@ impl Dialer {
 
     pub(super) fn with_login(&self, login: RedisConnectionInfo) -> Self {
         let mut dialer = self.clone();
-        dialer.login = login.set_skip_set_lib_name();
+        dialer.login = login;
         dialer
-    }
-
-    /// The likely cause when a server hangs up on a new connection.
-    pub(super) fn hint(&self) -> &'static str {
-        #[cfg(feature = "tls")]
-        if self.tls.is_some() {
-            return "it may want a client certificate";
-        }
-        "if it wants TLS, use rediss://"
     }
 
     /// A connection to one of `peers`, which are then cut down to that one.
@@ -67,33 +58,53 @@ impl Dialer {
                 #[cfg(feature = "tls")]
                 if let Some(tls) = &self.tls {
                     let stream = tls.secure(address, _host, stream).await?;
-                    return self.log_in(address, stream).await;
+                    return self.open(address, stream).await;
                 }
-                self.log_in(address, stream).await
+                self.open(address, stream).await
             }
             #[cfg(unix)]
             Address::Unix(path) => {
                 let stream =
                     tokio::net::UnixStream::connect(path).await.map_err(unreachable(address))?;
-                self.log_in(address, stream).await
+                self.open(address, stream).await
             }
             #[cfg(not(unix))]
             Address::Unix(_) => Err(unreachable(address)(io::ErrorKind::Unsupported.into())),
         }
     }
 
-    async fn log_in(
+    async fn open(
         &self,
         address: &Address,
-        stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+        mut stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     ) -> Result<Dialled, Fault> {
+        log_in(&mut stream, &self.login, address, |error| self.hung_up(address, &error)).await?;
+        let no_greeting = RedisConnectionInfo::default().set_skip_set_lib_name();
         let config =
             AsyncConnectionConfig::new().set_response_timeout(None).set_connection_timeout(None);
         let (connection, driver) =
-            MultiplexedConnection::new_with_config(&self.login, stream, config)
+            MultiplexedConnection::new_with_config(&no_greeting, stream, config)
                 .await
                 .map_err(|error| Fault::of(&error, address, false))?;
         Ok((connection, Box::pin(driver)))
+    }
+
+    /// The likely cause when a server hangs up on a new connection.
+    fn hung_up(&self, address: &Address, error: &io::Error) -> Fault {
+        let closed = |hint| {
+            Fault::new(
+                Kind::Broken,
+                address,
+                format_args!("closed the connection ({error}); {hint}"),
+            )
+        };
+        #[cfg(feature = "tls")]
+        if self.tls.is_some() {
+            // Under TLS 1.3 a server judges the client's certificate after the handshake.
+            return super::tls::refusal(address, error)
+                .unwrap_or_else(|| closed("it may want a client certificate"));
+        }
+        closed("if it wants TLS, use rediss://")
     }
 }
 

@@ -9,10 +9,18 @@ use super::Address;
 
 const RIGHTS: &str = "+eval +evalsha +time +mget +set +setrange +del";
 
+/// The commands that only some set-ups need the right to.
+const FURTHER_RIGHTS: [&str; 3] = ["select", "asking", "sentinel|get-master-addr-by-name"];
+
+/// How a server at `maxclients` starts its error, on a Cluster too.
+pub(super) const TOO_MANY_CLIENTS: &str = "max number of clients";
+
 #[derive(Clone, Debug)]
 pub(crate) struct Fault {
     pub(crate) kind: Kind,
     pub(crate) error: StoreError,
+    /// The error without its address and details, and so the same each time that it recurs.
+    pub(crate) diagnosis: Box<str>,
 }
 
 /// Up to `Demoted`, the call did not run and may be sent again.
@@ -35,8 +43,11 @@ pub(crate) enum Kind {
 }
 
 impl Fault {
+    /// In `what`, the details that a server or the system gave follow in parentheses.
     pub(crate) fn new(kind: Kind, address: &Address, what: impl Display) -> Self {
-        Self { kind, error: StoreError::new(format!("Redis at {address} {what}")) }
+        let what = what.to_string();
+        let diagnosis = what.split(" (").next().unwrap_or_default().into();
+        Self { kind, error: StoreError::new(format!("Redis at {address} {what}")), diagnosis }
     }
 
     pub(crate) fn silent(address: &Address, waited: Duration) -> Self {
@@ -51,10 +62,6 @@ impl Fault {
         Self::new(Kind::Unavailable, address, "sent a reply that makes no sense")
     }
 
-    pub(crate) fn with_hint(self, hint: &str) -> Self {
-        Self { error: StoreError::new(format!("{}; {hint}", self.error)), ..self }
-    }
-
     /// Says which of the two logins is meant.
     pub(crate) fn at_sentinel(self) -> Self {
         let hint = if self.error.to_string().contains("password") {
@@ -64,6 +71,7 @@ impl Fault {
         };
         Self {
             error: StoreError::new(format!("asking the Sentinels: {}{hint}", self.error)),
+            diagnosis: format!("a Sentinel {}", self.diagnosis).into(),
             ..self
         }
     }
@@ -87,16 +95,20 @@ impl Fault {
             ("OOM", _) => fault(Kind::Unavailable, "is full: raise its maxmemory"),
             ("NOAUTH", _) => mistake("wants a password, and none was given"),
             ("DENIED", _) => mistake("is in protected mode: give it a password"),
-            _ if code == "WRONGPASS" || error.kind() == ErrorKind::AuthenticationFailed => {
-                mistake("refused the user name or password")
+            ("WRONGPASS", _) => mistake("refused the user name or password"),
+            _ if says(TOO_MANY_CLIENTS) => {
+                fault(Kind::Unavailable, "has too many connections: raise its maxclients")
             }
             _ if code == "NOPERM"
                 || says("ACL failure")
                 || says("The user executing the script") =>
             {
-                mistake(&format!(
-                    "denies a right: the ACL user needs {RIGHTS} on the keys under the prefix ({detail})"
-                ))
+                let further = FURTHER_RIGHTS.iter().find(|it| detail.contains(&format!("'{it}'")));
+                let rights = further.map_or_else(
+                    || format!("{RIGHTS} on the keys under the prefix"),
+                    |command| format!("+{command}"),
+                );
+                mistake(&format!("denies a right: the ACL user needs {rights} ({detail})"))
             }
             _ if says("unexpected symbol near '#'") => {
                 mistake("is too old: Redis 7 or Valkey is needed")
@@ -114,9 +126,6 @@ impl Fault {
                 Kind::Broken,
                 "does not speak the Redis protocol: check the port, and redis:// or rediss://",
             ),
-            ("", _) if error.to_string().contains("CertificateRequired") => {
-                mistake("wants a client certificate")
-            }
             ("", _) => fault(Kind::Broken, &format!("closed the connection ({error})")),
             _ => fault(Kind::Unavailable, &format!("cannot serve ({code} {detail})")),
         }

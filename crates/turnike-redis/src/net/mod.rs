@@ -1,8 +1,11 @@
 //! Finding the right server and connecting to it.
 
+#[cfg(feature = "tls")]
+mod certificates;
 mod dial;
 mod fault;
 mod link;
+mod login;
 mod servers;
 #[cfg(feature = "tls")]
 mod tls;

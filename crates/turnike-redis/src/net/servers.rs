@@ -173,9 +173,6 @@ impl Servers {
             match probed.await {
                 Ok(()) | Err(Fault { kind: Kind::Ask(_), .. }) => return Ok(link),
                 Err(Fault { kind: Kind::Moved(target), .. }) => address = self.learn(target),
-                Err(fault) if fault.kind == Kind::Broken => {
-                    return Err(fault.with_hint(self.dialer.hint()));
-                }
                 Err(fault) => return Err(fault),
             }
         }
@@ -291,6 +288,7 @@ impl Servers {
         {
             let address = &link.address;
             tracing::warn!(
+                target: "turnike",
                 "Redis at {address} has maxmemory-policy {policy}, so it forgets counts when it is full: set noeviction"
             );
         }

@@ -1,40 +1,35 @@
-//! TLS, on a provider of its own choice so that an app may link others.
+//! The TLS handshake, with the certificates as they are at the time.
 
-use std::{fmt::Display, io, path::Path, sync::Arc};
+use std::{fmt::Display, io, mem, sync::Arc};
 
-use tokio::net::TcpStream;
+use parking_lot::Mutex;
+use tokio::{net::TcpStream, task::spawn_blocking};
 use tokio_rustls::{
     TlsConnector,
     client::TlsStream,
-    rustls::{
-        ClientConfig, RootCertStore,
-        crypto::aws_lc_rs,
-        pki_types::{CertificateDer, PrivateKeyDer, ServerName, pem::PemObject},
-    },
+    rustls::{self, AlertDescription as Alert, ClientConfig, pki_types::ServerName},
 };
 
-use super::{Address, Fault, Kind};
-use crate::{RedisSettings, SettingsError, settings::invalid};
+use super::{Address, Fault, Kind, certificates::Certificates};
+use crate::{RedisSettings, SettingsError};
 
 #[derive(Clone)]
-pub(super) struct Tls(TlsConnector);
+pub(super) struct Tls {
+    certificates: Arc<Certificates>,
+    last_good: Arc<Mutex<LastGood>>,
+}
+
+struct LastGood {
+    config: Arc<ClientConfig>,
+    /// Whether the files have since become unusable, which is logged once.
+    is_stale: bool,
+}
 
 impl Tls {
     pub(super) fn new(settings: &RedisSettings) -> Result<Self, SettingsError> {
-        let builder = ClientConfig::builder_with_provider(Arc::new(aws_lc_rs::default_provider()))
-            .with_safe_default_protocol_versions()
-            .map_err(|_| invalid("url", "TLS is not available"))?
-            .with_root_certificates(roots(settings)?);
-        let config = match &settings.client_certificate {
-            Some((cert_file, key_file)) => {
-                let chain = certificates("cert_file", cert_file)?;
-                let key = PrivateKeyDer::from_pem_file(key_file)
-                    .map_err(unusable("key_file", key_file))?;
-                builder.with_client_auth_cert(chain, key).map_err(unusable("key_file", key_file))?
-            }
-            None => builder.with_no_client_auth(),
-        };
-        Ok(Self(Arc::new(config).into()))
+        let certificates = Certificates::new(settings)?;
+        let last_good = LastGood { config: certificates.read()?, is_stale: false };
+        Ok(Self { certificates: certificates.into(), last_good: Mutex::new(last_good).into() })
     }
 
     pub(super) async fn secure(
@@ -43,51 +38,63 @@ impl Tls {
         host: &str,
         stream: TcpStream,
     ) -> Result<TlsStream<TcpStream>, Fault> {
-        let failed = |kind, error: &dyn Display| {
-            Fault::new(kind, address, format_args!("failed the TLS handshake ({error})"))
-        };
-        let name =
-            ServerName::try_from(host.to_owned()).map_err(|error| failed(Kind::Mistake, &error))?;
-        self.0.connect(name, stream).await.map_err(|error| match error.kind() {
-            io::ErrorKind::InvalidData => {
-                failed(Kind::Mistake, &format_args!("{error}; check the host name and `ca_file`"))
-            }
-            _ => failed(Kind::Broken, &error),
+        let name = ServerName::try_from(host.to_owned())
+            .map_err(|error| failed(Kind::Mistake, address, error, "check the host name"))?;
+        let connector = TlsConnector::from(self.config(address).await);
+        connector.connect(name, stream).await.map_err(|error| {
+            // A server at `maxclients` hangs up before the handshake, and so cannot say why.
+            let hint = "it may have reached its maxclients";
+            refusal(address, &error).unwrap_or_else(|| failed(Kind::Broken, address, error, hint))
         })
     }
-}
 
-fn roots(settings: &RedisSettings) -> Result<RootCertStore, SettingsError> {
-    let mut roots = RootCertStore::empty();
-    let Some(path) = &settings.ca_file else {
-        roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-        let none = invalid("ca_file", "this system has no certificate authorities: set `ca_file`");
-        return if roots.is_empty() { Err(none) } else { Ok(roots) };
-    };
-    for certificate in certificates("ca_file", path)? {
-        roots.add(certificate).map_err(unusable("ca_file", path))?;
-    }
-    Ok(roots)
-}
-
-fn certificates(
-    setting: &'static str,
-    path: &Path,
-) -> Result<Vec<CertificateDer<'static>>, SettingsError> {
-    let found: Vec<_> = CertificateDer::pem_file_iter(path)
-        .and_then(Iterator::collect)
-        .map_err(unusable(setting, path))?;
-    if found.is_empty() {
-        Err(unusable(setting, path)("it holds no PEM certificate"))
-    } else {
-        Ok(found)
+    /// Files that are halfway through a renewal leave the last good ones in use.
+    async fn config(&self, address: &Address) -> Arc<ClientConfig> {
+        let certificates = Arc::clone(&self.certificates);
+        let read = spawn_blocking(move || certificates.read()).await;
+        let mut last_good = self.last_good.lock();
+        match read {
+            Ok(Ok(config)) => *last_good = LastGood { config, is_stale: false },
+            Ok(Err(error)) if !mem::replace(&mut last_good.is_stale, true) => tracing::warn!(
+                target: "turnike",
+                "Redis at {address} is reached with the certificates that were read before: {error}"
+            ),
+            _ => {}
+        }
+        Arc::clone(&last_good.config)
     }
 }
 
-fn unusable<E: Display>(setting: &'static str, path: &Path) -> impl Fn(E) -> SettingsError {
-    move |problem| SettingsError::File {
-        setting,
-        path: path.to_owned(),
-        problem: problem.to_string(),
-    }
+/// The mistake, if either side of TLS has refused the other.
+pub(super) fn refusal(address: &Address, error: &io::Error) -> Option<Fault> {
+    let mistake = |what: &str| Fault::new(Kind::Mistake, address, what);
+    Some(match error.get_ref()?.downcast_ref()? {
+        rustls::Error::AlertReceived(alert) => match alert {
+            Alert::CertificateRequired => mistake("wants a client certificate"),
+            // All that TLS 1.2 has to say of a missing certificate.
+            Alert::HandshakeFailure => {
+                mistake("wants a client certificate, or a cipher that is not offered")
+            }
+            Alert::UnknownCA
+            | Alert::BadCertificate
+            | Alert::UnsupportedCertificate
+            | Alert::CertificateExpired
+            | Alert::CertificateRevoked
+            | Alert::CertificateUnknown
+            | Alert::DecryptError
+            | Alert::AccessDenied => {
+                mistake(&format!("refused the client certificate ({alert:?}); check `cert_file`"))
+            }
+            Alert::InternalError => return None,
+            _ => mistake(&format!("refused the TLS handshake ({alert:?})")),
+        },
+        rustls::Error::InvalidCertificate(_) => {
+            failed(Kind::Mistake, address, error, "check the host name and `ca_file`")
+        }
+        _ => failed(Kind::Mistake, address, error, "check the port, and redis:// or rediss://"),
+    })
+}
+
+fn failed(kind: Kind, address: &Address, error: impl Display, hint: &str) -> Fault {
+    Fault::new(kind, address, format_args!("failed the TLS handshake ({error}); {hint}"))
 }

@@ -40,6 +40,64 @@ async fn passwords() {
 
 #[tokio::test]
 #[ignore = "needs redis-server"]
+async fn a_server_at_maxclients_is_full_whatever_the_login() {
+    let (log, server) = (Log::capture(), Server::start());
+    let mut only = server.connection().unwrap();
+    redis::cmd("CONFIG").arg(&["SET", "maxclients", "1"]).exec(&mut only).unwrap();
+    for (login, database) in [("", 0), ("", 2), (":pw@", 0), ("app:pw@", 2)] {
+        let url = format!("redis://{login}127.0.0.1:{}/{database}", server.port);
+        let complaint = complaint(RedisSettings::new(url).timeout(GENEROUS)).await;
+        assert!(complaint.contains("raise its maxclients"), "{login} {database}: {complaint}");
+    }
+    let lines = log.about(server.port);
+    assert!(lines.len() == 4 && lines.iter().all(|it| it.contains("WARN turnike: ")), "{lines:#?}");
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn each_mistake_is_logged_once_when_the_one_before_is_mended() {
+    let (log, server) = (Log::capture(), Server::start());
+    let url = format!("redis://app:pw@127.0.0.1:{}/2", server.port);
+    let limiter = strict(Limit::fixed(1, HOUR), store(RedisSettings::new(url).timeout(GENEROUS)));
+    let steps = [
+        ("refused the user name or password", "on >pw".to_owned()),
+        ("the ACL user needs +select", "+select".to_owned()),
+        ("the ACL user needs +eval", RIGHTS.join(" ")),
+    ];
+    for (mistake, mend) in steps {
+        eventually(mistake, async || log.about(server.port).concat().contains(mistake)).await;
+        server.run::<()>(&format!("ACL SETUSER app {mend}"));
+    }
+    eventually("it counts", async || limiter.try_acquire("k").await.is_ok()).await;
+    let lines = log.about(server.port);
+    assert_eq!(lines.iter().filter(|it| it.contains("ERROR turnike: ")).count(), 3, "{lines:#?}");
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_password_that_is_missing_or_not_wanted() {
+    let (locked, open) = (Server::with("requirepass pw"), Server::start());
+    let missing = RedisSettings::new(format!("{}/2", locked.url())).timeout(GENEROUS);
+    assert!(complaint(missing).await.contains("wants a password"));
+    assert!(complaint(login(":pw", &open)).await.contains("has no password"));
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_default_user_needs_no_right_to_ping() {
+    let server = Server::with(&format!("user default on nopass {}", RIGHTS.join(" ")));
+    assert_counts(server.settings()).await;
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_server_that_quotes_the_password_is_not_quoted() {
+    let server = Server::with("rename-command AUTH \"\"");
+    assert!(!complaint(login(":s3cret", &server)).await.contains("s3cret"));
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
 async fn the_documented_rights_are_enough_and_each_is_needed() {
     let server = Server::start();
     let user = |name: &str, rights: &[&str]| {
@@ -92,6 +150,7 @@ async fn a_server_that_evicts_is_warned_of() {
     let _store = store(server.settings());
     eventually("it is logged", async || log.about(server.port).concat().contains("set noeviction"))
         .await;
+    assert!(log.about(server.port)[0].contains("WARN turnike: "));
 }
 
 /// The complaint about a server that gives this reply to everything.

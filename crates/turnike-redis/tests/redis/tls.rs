@@ -4,23 +4,30 @@ use std::{fs, path::PathBuf};
 
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use tempfile::TempDir;
-use turnike_core::OnError;
+use turnike_core::{HOUR, Limit, OnError};
 use turnike_redis::RedisSettings;
 
-use crate::support::{GENEROUS, Server, Traffic, assert_counts, complaint, free_port, store};
+use crate::support::{
+    GENEROUS, Log, Server, Traffic, assert_counts, complaint, eventually, free_port, store, strict,
+};
 
-/// `ca.pem`, and `cert.pem` with `key.pem` for `localhost`.
+/// `ca.pem`, and `cert.pem` with `key.pem` for one host.
 struct Authority(TempDir);
 
 impl Authority {
     fn new() -> Self {
+        Self::of("localhost")
+    }
+
+    fn of(host: &str) -> Self {
         let mut params = CertificateParams::default();
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        params.distinguished_name.push(DnType::CommonName, "Test CA");
+        params
+            .distinguished_name
+            .push(DnType::CommonName, format!("Test CA {}", fastrand::u64(..)));
         let ca = CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap();
         let key = KeyPair::generate().unwrap();
-        let cert =
-            CertificateParams::new(["localhost".to_owned()]).unwrap().signed_by(&key, &ca).unwrap();
+        let cert = CertificateParams::new([host.to_owned()]).unwrap().signed_by(&key, &ca).unwrap();
         let authority = Self(tempfile::tempdir().unwrap());
         for (name, pem) in [("ca", ca.pem()), ("cert", cert.pem()), ("key", key.serialize_pem())] {
             fs::write(authority.file(name), pem).unwrap();
@@ -30,6 +37,12 @@ impl Authority {
 
     fn file(&self, name: &str) -> PathBuf {
         self.0.path().join(format!("{name}.pem"))
+    }
+
+    fn copy_from(&self, other: &Self, names: &[&str]) {
+        for name in names {
+            fs::copy(other.file(name), self.file(name)).unwrap();
+        }
     }
 
     /// The server, and its TLS port.
@@ -73,15 +86,50 @@ async fn only_the_named_authority_and_host_are_trusted() {
 #[tokio::test]
 #[ignore = "needs redis-server"]
 async fn a_client_certificate() {
-    let authority = Authority::new();
-    let (_server, port) = authority.serve("");
-    let settings = authority.settings("localhost", port);
-    assert_counts(
-        settings.clone().client_certificate(authority.file("cert"), authority.file("key")),
-    )
-    .await;
-    let complaint = complaint(settings).await;
-    assert!(complaint.contains("client certificate"), "{complaint}");
+    let (authority, stranger) = (Authority::new(), Authority::new());
+    for version in ["TLSv1.2", "TLSv1.3"] {
+        let (_server, port) = authority.serve(&format!("tls-protocols {version}"));
+        let settings = authority.settings("localhost", port);
+        let signed_by =
+            |it: &Authority| settings.clone().client_certificate(it.file("cert"), it.file("key"));
+        assert_counts(signed_by(&authority)).await;
+        // The server's alert races with the client's first command.
+        for _ in 0..10 {
+            let missing = complaint(settings.clone()).await;
+            assert!(missing.contains("wants a client certificate"), "{version}: {missing}");
+            let refused = complaint(signed_by(&stranger)).await;
+            assert!(refused.contains("refused the client certificate"), "{version}: {refused}");
+        }
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn renewed_files_serve_the_next_connection_and_unusable_ones_do_not() {
+    let (log, [own, servers, renewed]) = (Log::capture(), ["127.0.0.1"; 3].map(Authority::of));
+    own.copy_from(&servers, &["ca", "cert", "key"]);
+    let (mut server, port) = servers.serve("");
+    let settings =
+        own.settings("127.0.0.1", port).client_certificate(own.file("cert"), own.file("key"));
+    let limiter = strict(Limit::fixed(1000, HOUR), store(settings));
+    let mut reconnects = async || {
+        server.restart();
+        eventually("it counts", async || {
+            limiter.try_acquire("k").await.is_ok() && !server.keys().is_empty()
+        })
+        .await;
+    };
+    reconnects().await;
+
+    servers.copy_from(&renewed, &["ca", "cert", "key"]);
+    own.copy_from(&renewed, &["ca", "cert", "key"]);
+    reconnects().await;
+
+    own.copy_from(&Authority::new(), &["key"]);
+    reconnects().await;
+    reconnects().await;
+    let warnings = log.about(port).into_iter().filter(|line| line.contains("key.pem"));
+    assert_eq!(warnings.count(), 1);
 }
 
 #[test]

@@ -1,0 +1,80 @@
+//! The first words on a new connection.
+//!
+//! The client library would send them all at once and keep little of a refusal: it drops the code
+//! of an error to `SELECT`, and whatever a server says just before it hangs up.
+
+use std::io;
+
+use redis::{Cmd, ErrorKind, RedisConnectionInfo, RedisError, Value, cmd};
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
+
+use super::{Address, Fault, Kind, fault::TOO_MANY_CLIENTS};
+
+/// Authenticates and chooses the database. `hung_up` explains a connection that fails.
+pub(super) async fn log_in(
+    stream: &mut (impl AsyncRead + AsyncWrite + Unpin),
+    login: &RedisConnectionInfo,
+    address: &Address,
+    hung_up: impl Fn(io::Error) -> Fault,
+) -> Result<(), Fault> {
+    if let Some(password) = login.password() {
+        let auth = cmd("AUTH").arg(login.username()).arg(password).take();
+        if let Some(error) = refusal_of(&auth, stream).await.map_err(&hung_up)? {
+            return Err(auth_fault(&error, address));
+        }
+    }
+    let refusal = if login.db() != 0 {
+        refusal_of(cmd("SELECT").arg(login.db()), stream).await.map_err(hung_up)?
+    } else if login.password().is_none() {
+        // Only to hear a server that turns the connection away. It need not allow `PING`.
+        refusal_of(&cmd("PING"), stream).await.map_err(hung_up)?.filter(ends_connection)
+    } else {
+        None
+    };
+    refusal.map_or(Ok(()), |error| Err(fault(&error, address)))
+}
+
+async fn refusal_of(
+    command: &Cmd,
+    stream: &mut (impl AsyncRead + AsyncWrite + Unpin),
+) -> io::Result<Option<RedisError>> {
+    let mut sent = stream.write_all(&command.get_packed_command()).await;
+    if sent.is_ok() {
+        sent = stream.flush().await;
+    }
+    // A server that has hung up fails the write, and its reason is still there to be read.
+    let mut stream = BufReader::new(stream);
+    if stream.fill_buf().await?.is_empty() {
+        return sent.and(Err(io::ErrorKind::UnexpectedEof.into()));
+    }
+    let reply = redis::parse_redis_value_async(&mut Default::default(), &mut stream).await;
+    Ok(reply.and_then(Value::extract_error).err())
+}
+
+fn ends_connection(error: &RedisError) -> bool {
+    matches!(error.code(), None | Some("DENIED"))
+        || error.detail().is_some_and(|detail| detail.starts_with(TOO_MANY_CLIENTS))
+}
+
+/// A plain `ERR` is not quoted, since it may quote the password.
+fn auth_fault(error: &RedisError, address: &Address) -> Fault {
+    if error.code() != Some("ERR") || ends_connection(error) {
+        return fault(error, address);
+    }
+    let what = match error.detail() {
+        Some(detail) if detail.contains("without any password configured") => {
+            "has no password, and one was given"
+        }
+        _ => "refused the user name or password",
+    };
+    Fault::new(Kind::Mistake, address, what)
+}
+
+fn fault(error: &RedisError, address: &Address) -> Fault {
+    let mut fault = Fault::of(error, address, false);
+    // Garbage in the very first reply is no accident.
+    if error.kind() == ErrorKind::Parse {
+        fault.kind = Kind::Mistake;
+    }
+    fault
+}
