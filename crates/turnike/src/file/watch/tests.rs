@@ -177,6 +177,58 @@ mod open_writers {
         }
     }
 
+    /// Sets the time of modification alone, without opening the file.
+    fn touch(path: &Path) {
+        let status = std::process::Command::new("touch").args(["-c", "-m"]).arg(path).status();
+        assert!(status.unwrap().success());
+    }
+
+    #[test]
+    fn opened_before_the_watch() {
+        let mut writer = None;
+        let scene = Scene::with(|path| writer = Some(create(path)));
+        is_held_back(scene, |_| writer.unwrap(), |_| ());
+    }
+
+    #[test]
+    fn read_and_touched_meanwhile_at_the_old_length() {
+        let meddle = |scene: &Scene| {
+            fs::read(&scene.path).unwrap();
+            touch(&scene.path);
+        };
+        let scene = Scene::with(|path| fs::write(path, "four").unwrap());
+        is_held_back(scene, |scene| create(&scene.path), meddle);
+    }
+
+    #[test]
+    fn setting_the_time_is_no_write() {
+        let through_a_reader =
+            |path: &Path| File::open(path).unwrap().set_modified(SystemTime::now()).unwrap();
+        for touch in [touch, through_a_reader] {
+            let mut scene = Scene::new();
+            fs::write(&scene.path, "in place").unwrap();
+            touch(&scene.path);
+            assert_eq!(scene.in_a_minute(), ["in place"]);
+
+            fs::write(scene.beside("draft"), "renamed").unwrap();
+            touch(&scene.beside("draft"));
+            fs::rename(scene.beside("draft"), &scene.path).unwrap();
+            assert_eq!(scene.in_a_minute(), ["renamed"]);
+
+            touch(&scene.path);
+            assert_eq!(scene.in_a_minute(), ["renamed"]);
+        }
+    }
+
+    #[test]
+    fn a_reader_that_stays_holds_nothing_back() {
+        let mut scene = Scene::new();
+        let _tail = File::open(&scene.path).unwrap();
+        fs::write(&scene.path, "newer").unwrap();
+        touch(&scene.path);
+        assert_eq!(scene.in_a_minute(), ["newer"]);
+    }
+
     #[test]
     fn a_stuck_writer_does_not_hold_back_a_replacement() {
         let mut scene = Scene::new();

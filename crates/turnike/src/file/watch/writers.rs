@@ -1,10 +1,14 @@
 //! Which files have been written to and not yet closed. The first half of a config file is often
 //! valid, and no length of silence proves that the second half is not coming.
+//!
+//! `IN_MODIFY` alone does not mean that a close will follow: Linux also sends it when only the time
+//! of modification is set. It counts as a write if the file is open, or has changed in length. The
+//! latter finds a writer whose `IN_OPEN` came before the watch, or was merged with another.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::HashMap,
     ffi::{OsStr, OsString},
-    io,
+    fs, io, mem,
     path::{Path, PathBuf},
 };
 
@@ -16,12 +20,30 @@ type Entry = (i32, Option<OsString>);
 #[derive(Debug, Default)]
 pub(super) struct Writers {
     inotify: Option<Inotify>,
-    /// Under what the events for each path arrive.
-    entries: HashMap<PathBuf, Vec<Entry>>,
-    open: HashSet<Entry>,
-    /// The cookie of the latest rename of an open file.
-    moving: Option<u32>,
+    followed: HashMap<PathBuf, Followed>,
+    /// Of neighbours too, since one may be renamed into place while it is open.
+    activity: HashMap<Entry, Activity>,
+    /// The cookie of the latest rename, and what the file takes to its new name.
+    moving: Option<(u32, Activity)>,
     has_warned: bool,
+}
+
+#[derive(Debug)]
+struct Followed {
+    /// Under what its events arrive.
+    entries: Vec<Entry>,
+    /// Its length when it was first seen, or last closed by a writer.
+    whole_length: Option<u64>,
+}
+
+/// What has happened to a file since a writer last closed it.
+#[derive(Clone, Copy, Debug, Default)]
+struct Activity {
+    /// Readers count too, since `IN_OPEN` does not tell them from writers.
+    handles: u32,
+    is_modified: bool,
+    /// Whether that close is among the latest events.
+    is_newly_closed: bool,
 }
 
 impl Writers {
@@ -41,42 +63,82 @@ impl Writers {
                 None
             }
         });
-        let entries = entries.collect();
-        self.entries.insert(path.to_owned(), entries);
+        let entries: Vec<_> = entries.collect();
+        if self.followed.get(path).is_none_or(|known| known.entries != entries) {
+            self.followed.insert(path.to_owned(), Followed { entries, whole_length: length(path) });
+        }
     }
 
     fn listen(&mut self, place: &Path) -> io::Result<i32> {
         let inotify = self.inotify.take().map_or_else(Inotify::init, Ok)?;
-        let writes = WatchMask::MODIFY | WatchMask::CLOSE_WRITE;
-        let mask = writes | WatchMask::CREATE | WatchMask::MOVE;
+        let uses = WatchMask::OPEN | WatchMask::MODIFY | WatchMask::CLOSE;
+        let mask = uses | WatchMask::CREATE | WatchMask::DELETE | WatchMask::MOVE;
         Ok(self.inotify.insert(inotify).watches().add(place, mask)?.get_watch_descriptor_id())
     }
 
     /// A path whose writer is still at work, if there is one.
     pub(super) fn unfinished(&mut self) -> Option<&Path> {
+        self.read_events();
+        let (mut unfinished, mut written) = (None, Vec::new());
+        for (path, Followed { entries, whole_length }) in &mut self.followed {
+            let seen = || entries.iter().filter_map(|entry| self.activity.get(entry));
+            if seen().any(|it| it.is_newly_closed) {
+                *whole_length = length(path);
+            }
+            if seen().any(|it| it.is_modified && (it.handles > 0 || length(path) != *whole_length))
+            {
+                unfinished = Some(path.as_path());
+                written.extend(&*entries);
+            }
+        }
+        self.activity.retain(|entry, activity| {
+            activity.is_newly_closed = false;
+            activity.handles > 0 || written.contains(&entry)
+        });
+        unfinished
+    }
+
+    fn read_events(&mut self) {
         // A busy log beside the file must not keep this reading for ever.
         const MAX_READS: usize = 256;
         let mut buffer = [0; 8192];
         for _ in 0..MAX_READS {
-            let Ok(events) = self.inotify.as_mut()?.read_events(&mut buffer) else { break };
+            let Some(Ok(events)) = self.inotify.as_mut().map(|it| it.read_events(&mut buffer))
+            else {
+                break;
+            };
             events.for_each(|event| self.note(&event));
         }
-        let is_open = |entries: &[Entry]| entries.iter().any(|entry| self.open.contains(entry));
-        self.entries.iter().find(|(_, entries)| is_open(entries)).map(|(path, _)| path.as_path())
     }
 
     fn note(&mut self, event: &Event<&OsStr>) {
-        let entry = (event.wd.get_watch_descriptor_id(), event.name.map(OsStr::to_owned));
         let is = |mask| event.mask.contains(mask);
         if is(EventMask::Q_OVERFLOW) {
             // A close that was lost would hold reloads back for good.
-            self.open.clear();
-        } else if is(EventMask::MODIFY)
-            || (is(EventMask::MOVED_TO) && self.moving == Some(event.cookie))
-        {
-            self.open.insert(entry);
-        } else if self.open.remove(&entry) && is(EventMask::MOVED_FROM) {
-            self.moving = Some(event.cookie);
+            self.activity.clear();
+            self.followed.iter_mut().for_each(|(path, it)| it.whole_length = length(path));
+            return;
+        }
+        let entry = (event.wd.get_watch_descriptor_id(), event.name.map(OsStr::to_owned));
+        let activity = self.activity.entry(entry).or_default();
+        if is(EventMask::OPEN) {
+            activity.handles = activity.handles.saturating_add(1);
+        } else if is(EventMask::CLOSE_NOWRITE) {
+            activity.handles = activity.handles.saturating_sub(1);
+        } else if is(EventMask::MODIFY) {
+            activity.is_modified = true;
+        } else if is(EventMask::CLOSE_WRITE) {
+            *activity = Activity { is_newly_closed: true, ..Activity::default() };
+        } else if is(EventMask::MOVED_FROM) {
+            self.moving = Some((event.cookie, mem::take(activity)));
+        } else {
+            // The name now stands for another file, or for none.
+            let moved = self.moving.take_if(|(cookie, _)| *cookie == event.cookie);
+            *activity = moved.map(|(_, activity)| activity).unwrap_or_default();
         }
     }
+}
+
+fn length(path: &Path) -> Option<u64> {
+    fs::metadata(path).ok().map(|file| file.len())
 }
