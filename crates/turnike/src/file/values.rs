@@ -2,6 +2,7 @@
 
 use std::{fmt, marker::PhantomData, str::FromStr, time::Duration};
 
+use jiff::{SpanRelativeTo, fmt::friendly::SpanParser};
 use serde::{Deserialize, Deserializer, de};
 use turnike_core::{Per, Statuses};
 
@@ -85,7 +86,7 @@ impl From<TimeSpan> for Duration {
 /// `number` is implied before `text`, and `lead` starts each suggestion.
 fn read_span(text: &str, number: &str, lead: &str) -> Result<Duration, ParseError> {
     let lower = text.to_ascii_lowercase();
-    if text.split(|c: char| !c.is_alphabetic()).any(|unit| unit == "M") {
+    if units(text).any(|unit| unit == "M") {
         let help = format!(r#"write "{lead}{lower}" for minutes, or days as in "{lead}30d""#);
         return Err(mistake(text, "could be minutes or months", help));
     }
@@ -93,13 +94,32 @@ fn read_span(text: &str, number: &str, lead: &str) -> Result<Duration, ParseErro
         let help = format!(r#"write days, as in "{lead}30d""#);
         return Err(mistake(text, "counts in months, which differ in length", help));
     }
-    humantime::parse_duration(&format!("{number}{lower}")).map_err(|_| {
+    if units(&lower).any(|unit| unit.starts_with('y')) {
+        let help = format!(r#"write days, as in "{lead}365d""#);
+        return Err(mistake(text, "counts in years, which differ in length", help));
+    }
+    duration(&format!("{number}{lower}")).ok_or_else(|| {
         if text.parse::<u64>().is_ok() {
             return mistake(text, "has no unit", format!(r#"write "{lead}{text}s" for seconds"#));
         }
-        let help = format!(r#"write a number with ms, s, m, h or d, as in "{lead}15m""#);
+        let help = format!(
+            r#"write whole numbers with d, h, m, s or ms, the largest unit first, as in "{lead}15m" or "{lead}1h 30m""#
+        );
         mistake(text, "is not a length of time", help)
     })
+}
+
+fn units(text: &str) -> impl Iterator<Item = &str> {
+    text.split(|c: char| !c.is_alphabetic())
+}
+
+fn duration(text: &str) -> Option<Duration> {
+    // The parser would take "1,000s" for one second, and "1:30:00" or a sign too.
+    if text.contains([',', ':', '+', '-']) {
+        return None;
+    }
+    let span = SpanParser::new().parse_span(text.replace(char::is_whitespace, " ")).ok()?;
+    span.to_duration(SpanRelativeTo::days_are_24_hours()).ok()?.try_into().ok()
 }
 
 /// One part of `per`.

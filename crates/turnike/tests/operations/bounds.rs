@@ -2,7 +2,10 @@
 
 use std::fs::File;
 
-use turnike::{Turnike, file::MAX_BYTES};
+use turnike::{
+    Turnike,
+    file::{MAX_BYTES, TimeSpan},
+};
 
 use crate::support::{OnDisk, app, error, per_minute};
 
@@ -50,4 +53,14 @@ fn an_error_is_short_however_much_is_wrong() {
         assert!(error(text).to_string().len() < 16_000);
     }
     assert!(error(&texts[0]).to_string().ends_with("and at least 180 more"));
+}
+
+#[test]
+fn no_length_of_time_panics() {
+    let numbers = [0, 1000, 1_000_000_000, 7_304_484, 631_107_417_600, i64::MAX as u64, u64::MAX];
+    let units = ["w", "d", "h", ".999999999h", "m", "s", ".999999999s", "ms", "ns"];
+    let terms = numbers.map(|number| units.map(|unit| format!("{number}{unit}"))).concat();
+    for (first, second) in terms.iter().flat_map(|one| terms.iter().map(move |it| (one, it))) {
+        _ = format!("{first} {second}").parse::<TimeSpan>();
+    }
 }
