@@ -13,7 +13,7 @@ use hyper::body::Incoming;
 use parking_lot::Mutex;
 use serde::Serialize;
 use tokio::time::timeout;
-use turnike::Client;
+use turnike::{Client, observe::UsageError};
 
 use self::{
     history::History,
@@ -112,10 +112,7 @@ impl Admin {
             }
             "/api/inspect" if is_read => {
                 let client = client(&query("client").unwrap_or_default())?;
-                json(&ClientUsage::of(
-                    &client,
-                    turnike.inspect(&client).await.map_err(unavailable)?,
-                ))
+                json(&ClientUsage::of(&client, turnike.inspect(&client).await.map_err(no_usage)?))
             }
             "/api/reset" if head.method == Method::POST => {
                 // A form cannot send this type, and a script on another origin needs our consent.
@@ -127,7 +124,7 @@ impl Admin {
                     ));
                 }
                 let client = client(&read_reset(body).await?.client)?;
-                let before = turnike.reset(&client).await.map_err(unavailable)?;
+                let before = turnike.reset(&client).await.map_err(no_usage)?;
                 // Other kinds of client are named by a value that may be a secret.
                 let is_shown = !matches!(client, Client::Value(..) | Client::Text(_));
                 tracing::info!(
@@ -154,6 +151,13 @@ async fn read_reset(body: Incoming) -> Result<ResetRequest, Problem> {
 
 fn client(text: &str) -> Result<Client, Problem> {
     text.parse::<Client>().map_err(|error| Problem::bad_request(error.to_string()))
+}
+
+fn no_usage(error: UsageError) -> Problem {
+    match error {
+        UsageError::NotCounted { .. } => Problem::bad_request(error.to_string()),
+        other => unavailable(other),
+    }
 }
 
 fn unavailable(error: impl std::fmt::Display) -> Problem {

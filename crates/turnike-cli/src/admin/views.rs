@@ -149,8 +149,10 @@ pub(super) fn most_refused(turnike: &Turnike, count: usize) -> Value {
     let clients = turnike.most_refused(count).into_iter().map(|it| {
         json!({
             "client": it.client.to_string(),
+            "resettable": it.is_resettable,
             "refusals": it.refusals,
             "policy": it.policy,
+            "limit": it.limit,
             "last_refused": it.last_refused.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs(),
         })
     });

@@ -2,7 +2,8 @@
 /* exported ClientList, LISTED_CLIENTS */
 
 /**
- * @typedef {{client: string, refusals: number, policy: string, last_refused: number}} RefusedLately
+ * @typedef {{client: string, resettable: boolean, refusals: number, policy: string, limit: string,
+ *   last_refused: number}} RefusedLately
  * @typedef {{policy: string, description: string, route: string | null, limit: number,
  *   remaining: number, reset_after_seconds: number, queued: number}} Usage
  */
@@ -153,11 +154,13 @@ class ClientList {
       refused && number(refused.refusals),
       refused && `${!age || age < 3 ? "just now" : `${span(age)} ago`}, by ${refused.policy}`,
       usageCell(limits, client === this.#sought ? Infinity : SHOWN_LIMITS),
-      h(
-        "button",
-        { type: "button", value: client, "aria-label": `Reset ${visible(client)}` },
-        "Reset",
-      ),
+      refused?.resettable === false && client !== this.#sought
+        ? h("span", { class: "soft" }, `No reset: ${refused.limit}`)
+        : h(
+            "button",
+            { type: "button", value: client, "aria-label": `Reset ${visible(client)}` },
+            "Reset",
+          ),
     ];
   }
 }

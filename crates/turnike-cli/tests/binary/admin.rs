@@ -41,6 +41,7 @@ async fn it_shows_what_happened() {
         json!(["fixed 1/1h per caller"])
     );
     assert_eq!(read("/api/inspect?client=nonsense").await.status, 400);
+    assert_eq!(read("/api/inspect?client=apikey:billing").await.status, 400);
     assert_eq!(read("/api/reset?client=127.0.0.1").await.status, 405);
 }
 

@@ -2,13 +2,13 @@
 
 use std::{fmt, net::IpAddr, str::FromStr};
 
-use ipnet::IpNet;
+use ipnet::Ipv6Net;
 use turnike_core::Per;
 
 use crate::Caller;
 
 /// Whose usage to [inspect](crate::Turnike::inspect) or [reset](crate::Turnike::reset). It reads
-/// from and prints as the text given with each variant.
+/// from and prints as the text given with each variant, whose kind may be in any case.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum Client {
@@ -55,13 +55,10 @@ impl FromStr for Client {
     type Err = ParseClientError;
 
     fn from_str(text: &str) -> Result<Self, ParseClientError> {
-        let prefix = || {
-            text.trim().parse().ok().filter(|net| matches!(net, IpNet::V6(_))).map(|net| net.addr())
-        };
-        if let Some(address) = text.trim().parse().ok().or_else(prefix) {
+        if let Some(address) = address(text) {
             return Ok(Self::Address(address));
         }
-        if text.trim() == "everyone" {
+        if text.trim().eq_ignore_ascii_case("everyone") {
             return Ok(Self::Everyone);
         }
         let (kind, rest) =
@@ -70,23 +67,28 @@ impl FromStr for Client {
             let (name, value) = rest.split_once('=').ok_or(ParseClientError)?;
             Ok(Self::Value(per(name.to_owned()), value.to_owned()))
         };
-        match kind {
+        match kind.to_ascii_lowercase().as_str() {
             "user" => Ok(Self::User(rest.to_owned())),
             "api-key" => Ok(Self::ApiKey(rest.to_owned())),
             "caller" => Ok(Self::Caller(rest.to_owned())),
             "text" => Ok(Self::Text(rest.to_owned())),
-            "ip" => rest.parse().map(Self::Address).map_err(|_| ParseClientError),
+            "ip" => address(rest).map(Self::Address).ok_or(ParseClientError),
             "attr" => value(Per::Attr),
             "header" => value(|name| Per::Header(name.to_ascii_lowercase())),
             "param" => value(Per::Param),
             "key" => value(Per::Key),
             // Not a mistyped address, or one with a port.
-            name if name.starts_with(char::is_alphabetic) && !text.contains("::") => {
-                Ok(Self::Value(Per::attr(name), rest.to_owned()))
+            _ if kind.starts_with(char::is_alphabetic) && !text.contains("::") => {
+                Ok(Self::Value(Per::attr(kind), rest.to_owned()))
             }
             _ => Err(ParseClientError),
         }
     }
+}
+
+fn address(text: &str) -> Option<IpAddr> {
+    let text = text.trim();
+    text.parse().ok().or_else(|| Some(text.parse::<Ipv6Net>().ok()?.addr().into()))
 }
 
 /// Ids are printed as they are: escape them for a terminal or a page.

@@ -1,5 +1,7 @@
 //! Looking at and resetting one client's usage.
 
+use std::collections::BTreeSet;
+
 use smallvec::{SmallVec, smallvec};
 use turnike_core::{
     Limit, Per, Usage,
@@ -11,6 +13,7 @@ use turnike_core::{
 use super::Client;
 use crate::{
     Turnike,
+    error::{did_you_mean, printable},
     rules::{BoundLimit, Rules},
 };
 
@@ -30,6 +33,30 @@ pub struct ClientUsage {
     pub usage: Usage,
 }
 
+/// Why a client could not be inspected or reset.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum UsageError {
+    /// The client is a [value](Client::Value) that no limit counts by, at least not alone.
+    #[error("no limit counts by {} alone; {help}", printable(&per.to_string()))]
+    #[non_exhaustive]
+    NotCounted {
+        /// What the value was taken for.
+        per: Per,
+        /// The likely fix.
+        help: String,
+    },
+    /// The shared store did not answer.
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    /// The client was reset in this instance's memory, and the shared store did not answer.
+    #[error(
+        "the client was reset in this instance, but Redis was not reached ({0}); \
+         reset it on each instance, and again when Redis is back"
+    )]
+    ResetHereOnly(StoreError),
+}
+
 /// One of a client's budgets.
 struct Budget {
     limit: usize,
@@ -42,21 +69,26 @@ impl Turnike {
     /// The limits of which `client` has used anything, or for which it is waiting. It charges
     /// nothing. A limit whose key combines the client with another value, such as a caller with a
     /// parameter, is left out; one that combines it with the route is not.
-    pub async fn inspect(&self, client: &Client) -> Result<Vec<ClientUsage>, StoreError> {
+    pub async fn inspect(&self, client: &Client) -> Result<Vec<ClientUsage>, UsageError> {
         let rules = self.0.rules.load_full();
-        self.usage_of(&rules, &budgets(&rules, client)).await
+        Ok(self.usage_of(&rules, &counted_budgets(&rules, client)?).await?)
     }
 
     /// Forgets what `client` has used of the limits that [`inspect`](Self::inspect) shows, and
     /// returns what that was. Its waiters are served; its concurrency permits stay out.
-    pub async fn reset(&self, client: &Client) -> Result<Vec<ClientUsage>, StoreError> {
+    ///
+    /// It reaches this instance's memory and the shared store. What other instances count on their
+    /// own, under `local` limits or in an outage, must be reset on each.
+    pub async fn reset(&self, client: &Client) -> Result<Vec<ClientUsage>, UsageError> {
         let rules = self.0.rules.load_full();
-        let mut budgets = budgets(&rules, client);
+        let mut budgets = counted_budgets(&rules, client)?;
         budgets.retain(|budget| !rules.limits[budget.limit].counter.is_concurrency());
-        let before = self.usage_of(&rules, &budgets).await?;
+        let before = self.usage_of(&rules, &budgets).await;
+        // In an outage too, when it is memory that refuses the client.
         budgets.iter().for_each(|budget| rules.limits[budget.limit].counter.reset(budget.key));
+        let before = before.map_err(UsageError::ResetHereOnly)?;
         // A shared store answers this only after it has made the resets.
-        self.usage_of(&rules, &budgets).await?;
+        self.usage_of(&rules, &budgets).await.map_err(UsageError::ResetHereOnly)?;
         Ok(before)
     }
 
@@ -90,6 +122,33 @@ impl Turnike {
         }
         Ok(found)
     }
+}
+
+/// Any mistyped kind of client reads as an attribute, which must not pass for an idle client.
+fn counted_budgets(rules: &Rules, client: &Client) -> Result<Vec<Budget>, UsageError> {
+    let found = budgets(rules, client);
+    match client {
+        Client::Value(per, _) if found.is_empty() => {
+            Err(UsageError::NotCounted { per: per.clone(), help: help_for(rules, per) })
+        }
+        _ => Ok(found),
+    }
+}
+
+fn help_for(rules: &Rules, given: &Per) -> String {
+    let parts = || rules.limits.iter().flat_map(|bound| &bound.limit.per);
+    if parts().any(|part| part == given) {
+        return "a budget that combines it with another value cannot be named".to_owned();
+    }
+    let values: BTreeSet<_> = parts().map(Per::to_string).filter(|it| it.contains(':')).collect();
+    let kind = match given {
+        Per::Attr(name) => did_you_mean(name, ["user", "api-key", "caller", "ip", "text"]),
+        _ => None,
+    };
+    kind.unwrap_or_else(|| match Vec::from_iter(values).join(", ") {
+        none if none.is_empty() => "give an address, user:ID or api-key:ID".to_owned(),
+        values => format!("the limits count by {}", printable(&values)),
+    })
 }
 
 fn budgets(rules: &Rules, client: &Client) -> Vec<Budget> {

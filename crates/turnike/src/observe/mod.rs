@@ -4,6 +4,7 @@ mod client;
 mod inspect;
 mod log;
 mod most_refused;
+mod naming;
 #[cfg(feature = "prometheus")]
 pub mod prometheus;
 mod statistics;
@@ -12,7 +13,7 @@ mod watch;
 
 pub use self::{
     client::{Client, ParseClientError},
-    inspect::ClientUsage,
+    inspect::{ClientUsage, UsageError},
     most_refused::RefusedClient,
     statistics::{LimitStatistics, PolicyStatistics, Refusals, Reloads, Statistics},
 };

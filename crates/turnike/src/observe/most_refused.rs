@@ -21,14 +21,28 @@ const MEMORY: Nanos = 3600 * 1_000_000_000;
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct RefusedClient {
-    /// Who, in the terms of the limit that refused, so that it can be inspected and reset.
+    /// Whose budget was used up; or who sent the request, if no reset can lift the refusal.
     pub client: Client,
+    /// Whether [resetting](crate::Turnike::reset) `client` lifts its last refusal. It does not if
+    /// the limit is one of concurrency, or counts by a combination of values, or by a header or a
+    /// key closure, whose values may be secrets and are not kept.
+    pub is_resettable: bool,
     /// Its refusals. Under a flood of other clients, its earliest ones may be missing.
     pub refusals: u64,
     /// The policy that refused it last.
     pub policy: String,
+    /// Which of its limits, such as `fixed 1m per header:x-tenant`.
+    pub limit: String,
     /// When that was.
     pub last_refused: SystemTime,
+}
+
+/// What refused a client.
+#[derive(Clone, Copy)]
+pub(super) struct Cause<'a> {
+    pub(super) policy: &'a Arc<str>,
+    pub(super) limit: &'a str,
+    pub(super) is_resettable: bool,
 }
 
 #[derive(Debug, Default)]
@@ -42,6 +56,8 @@ struct Entry {
     /// would keep a heavier newcomer out for ever.
     weight: u64,
     policy: Arc<str>,
+    limit: String,
+    is_resettable: bool,
     wall: Nanos,
 }
 
@@ -50,15 +66,23 @@ impl MostRefused {
         &self,
         key: Key,
         client: impl FnOnce() -> Client,
-        policy: &Arc<str>,
+        cause: Cause<'_>,
         wall: Nanos,
     ) {
+        let Cause { policy, limit, is_resettable } = cause;
         let mut entries = self.0.lock();
         if entries.len() >= CAPACITY && !entries.contains_key(&key) {
             make_room(&mut entries, wall);
         }
-        let new =
-            || Entry { client: client(), refusals: 0, weight: 0, policy: Arc::clone(policy), wall };
+        let new = || Entry {
+            client: client(),
+            refusals: 0,
+            weight: 0,
+            policy: Arc::clone(policy),
+            limit: String::new(),
+            is_resettable,
+            wall,
+        };
         let entry = entries.entry(key).or_insert_with(new);
         if entry.is_stale(wall) {
             (entry.refusals, entry.weight) = (0, 0);
@@ -67,6 +91,8 @@ impl MostRefused {
         if !Arc::ptr_eq(&entry.policy, policy) {
             entry.policy = Arc::clone(policy);
         }
+        limit.clone_into(&mut entry.limit);
+        entry.is_resettable = is_resettable;
     }
 
     pub(super) fn top(&self, count: usize, wall: Nanos) -> Vec<RefusedClient> {
@@ -75,8 +101,10 @@ impl MostRefused {
         recent.sort_by_key(|entry| (Reverse(entry.refusals), &entry.client));
         let listed = |entry: &Entry| RefusedClient {
             client: entry.client.clone(),
+            is_resettable: entry.is_resettable,
             refusals: entry.refusals,
             policy: entry.policy.to_string(),
+            limit: entry.limit.clone(),
             last_refused: UNIX_EPOCH + Duration::from_nanos(entry.wall),
         };
         recent.into_iter().take(count).map(listed).collect()

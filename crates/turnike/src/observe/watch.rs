@@ -8,9 +8,15 @@ use std::sync::{
 use http::header;
 use sha2::{Digest, Sha256};
 use tracing::{error, info, warn};
-use turnike_core::{Per, clock::Clock, key::Kind};
+use turnike_core::clock::Clock;
 
-use super::{Client, RefusedClient, log::Throttle, most_refused::MostRefused, tally::ANY};
+use super::{
+    RefusedClient,
+    log::Throttle,
+    most_refused::{Cause, MostRefused},
+    naming::Refused,
+    tally::ANY,
+};
 use crate::{
     Rejection, RequestHead, Turnike,
     client::Standing,
@@ -19,7 +25,7 @@ use crate::{
 };
 
 /// The most of a path, a method or an id that is logged or listed.
-const MAX_TEXT: usize = 256;
+pub(super) const MAX_TEXT: usize = 256;
 
 /// After this many requests with credentials and no caller, the set-up is in doubt.
 const UNIDENTIFIED_BEFORE_WARNING: u32 = 50;
@@ -131,18 +137,18 @@ impl Watch {
         request: Option<(&RequestHead<'_>, &Subject<'_>, &[Applied])>,
     ) {
         let (head, subject) = request.map(|(head, subject, _)| (head, subject)).unzip();
+        let route_of = |policy| request?.2.iter().find(|it| it.policy == policy)?.route;
         for &policy in rejection.policy_indexes() {
-            let route = request
-                .and_then(|(.., applied)| applied.iter().find(|it| it.policy == policy)?.route);
-            let path = route.map_or(ANY, |route| &rules.routes[route].path);
+            let path = route_of(policy).map_or(ANY, |route| &rules.routes[route].path);
             rules.policies[policy].tally.count_refusal(path, head.map(RequestHead::method));
         }
         let (limit, refusal) = (rejection.limit(), rejection.refusal());
-        if let Some((subject, limit)) = subject
+        if let Some(((head, subject, _), limit)) = request
             .zip(limit)
             .filter(|_| refusal.reason() != turnike_core::Reason::StoreUnavailable)
         {
-            self.count_client(rules, limit, subject);
+            let route = route_of(limit.policy);
+            self.count_client(&Refused { rules, limit, head, subject, route });
         }
         if self.refusals.admits() {
             warn!(
@@ -180,32 +186,18 @@ impl Watch {
         }
     }
 
-    /// Lists the client under the name by which `limit` knows it.
-    fn count_client(&self, rules: &Rules, limit: &BoundLimit, subject: &Subject<'_>) {
-        let (keys, per) = (&rules.keys, &limit.limit.per);
-        let count = |key, client: &dyn Fn() -> Client| {
-            self.most_refused.count(
-                key,
-                client,
-                &rules.policies[limit.policy].name,
-                self.clock.coarse_wall(),
-            );
+    /// Lists the client whose reset would lift the refusal, or failing that, the sender.
+    fn count_client(&self, refused: &Refused<'_, '_>) {
+        let Refused { rules, limit, .. } = refused;
+        let owner = if limit.counter.is_concurrency() { None } else { refused.owner() };
+        let cause = Cause {
+            policy: &rules.policies[limit.policy].name,
+            limit: &limit.label,
+            is_resettable: owner.is_some(),
         };
-        let attr = per.iter().find(|part| matches!(part, Per::Attr(_)));
-        let caller = subject.caller.as_ref().filter(|caller| caller.id().len() <= MAX_TEXT);
-        if let Some(part @ Per::Attr(name)) = attr
-            && let Some(value) = caller
-                .and_then(|caller| caller.attr_value(name))
-                .filter(|value| value.len() <= MAX_TEXT)
-        {
-            let parts = [name.as_str(), value].map(|text| keys.bytes(Kind::Text, text.as_bytes()));
-            count(keys.combine(&parts), &|| Client::Value(part.clone(), value.to_owned()));
-        } else if let Some(caller) = caller
-            .filter(|_| per.contains(&Per::Caller) || (attr.is_none() && !per.contains(&Per::Ip)))
-        {
-            count(caller.key(keys), &|| Client::of_caller(caller));
-        } else if let Some(address) = subject.address() {
-            count(keys.address(address), &|| Client::Address(keys.network(address)));
+        if let Some(name) = owner.or_else(|| refused.sender()) {
+            let (key, client) = (name.key(&rules.keys), || name.to_client(&rules.keys));
+            self.most_refused.count(key, client, cause, self.clock.coarse_wall());
         }
     }
 }

@@ -103,14 +103,14 @@ fn the_most_refused_are_named_so_that_a_reset_frees_them() {
 
 #[test]
 fn a_heavy_client_tops_the_bounded_list_through_a_flood_of_others() {
-    let app = app(Turnike::builder().global(Limit::fixed(1, 2 * HOUR).per(Per::Everyone)));
+    let app = app(Turnike::builder().global(Limit::fixed(1, 2 * HOUR).per(Per::header("x-t"))));
     for n in 0..20_000_u32 {
         let address = if n > 10_000 && n % 100 == 0 {
             "203.0.113.7".into()
         } else {
             std::net::Ipv4Addr::from(n / 3).to_string()
         };
-        app.get("/").from(&address).status();
+        app.get("/").from(&address).header("x-t", "one").status();
     }
     let listed = app.turnike().most_refused(usize::MAX);
     assert!(listed.len() <= 1024);

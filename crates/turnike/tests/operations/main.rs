@@ -4,6 +4,7 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "tests")]
 
 mod bounds;
+mod clients;
 mod ietf;
 #[cfg(feature = "prometheus")]
 mod metrics;

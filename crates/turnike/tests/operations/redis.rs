@@ -16,7 +16,7 @@ use http::{Request, Response};
 use http_body_util::BodyExt;
 use tempfile::TempDir;
 use tower::ServiceExt;
-use turnike::Turnike;
+use turnike::{Turnike, observe::UsageError};
 
 use crate::support::{eventually, file, per_minute};
 
@@ -133,6 +133,22 @@ async fn an_outage_resets_nobody_and_refuses_nobody_else() {
     await_health(&turnike, true);
     assert_eq!(statuses(&server.instance("deny"), 3, 3).await, [200; 3]);
     assert_eq!(statuses(&turnike, 3, 1).await, [429]);
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+#[ignore = "needs redis-server"]
+async fn a_reset_in_an_outage_frees_the_client_here_and_says_so() {
+    let mut server = Server::started();
+    let (turnike, client) = (server.instance("local"), "203.0.113.1".parse().unwrap());
+    assert_eq!(statuses(&turnike, 1, 4).await, [200, 200, 200, 429]);
+    server.kill();
+    await_health(&turnike, false);
+    // First what was counted in Redis, then what was counted alone.
+    for _ in 0..2 {
+        let error = turnike.reset(&client).await.unwrap_err();
+        assert!(matches!(error, UsageError::ResetHereOnly(_)), "{error}");
+        assert_eq!(statuses(&turnike, 1, 4).await, [200, 200, 200, 429]);
+    }
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
