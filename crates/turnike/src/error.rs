@@ -22,6 +22,8 @@ pub struct ConfigError {
 pub struct Problem {
     pub(crate) at: At,
     pub(crate) message: String,
+    /// Whether the message is fixed text, in which a URL is an example and no secret.
+    pub(crate) is_fixed_text: bool,
     pub(crate) help: Option<String>,
     pub(crate) location: Option<Box<Location>>,
 }
@@ -66,7 +68,16 @@ impl ConfigError {
 
 impl Problem {
     pub(crate) fn new(at: At, message: impl Into<String>) -> Self {
-        Self { at, message: message.into(), help: None, location: None }
+        Self { at, message: message.into(), is_fixed_text: false, help: None, location: None }
+    }
+
+    #[cfg(feature = "redis")]
+    pub(crate) fn of_fixed_text(at: At, message: &'static str) -> Self {
+        Self { is_fixed_text: true, ..Self::new(at, message) }
+    }
+
+    pub(crate) fn shown_message(&self) -> String {
+        if self.is_fixed_text { self.message.clone() } else { printable(&self.message) }
     }
 
     pub(crate) fn with_help(self, help: impl Into<Option<String>>) -> Self {
@@ -181,7 +192,7 @@ impl fmt::Display for Problem {
         if !self.at.0.is_empty() {
             write!(f, "{}: ", self.setting())?;
         }
-        f.write_str(&printable(&self.message))?;
+        f.write_str(&self.shown_message())?;
         if let Some(Location { line, excerpt: Some((text, before)), .. }) = self.location() {
             let width = line.to_string().len();
             write!(f, "\n  {line} | {text}\n  {:width$} | {:before$}^", "", "")?;

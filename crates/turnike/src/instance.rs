@@ -59,11 +59,11 @@ pub(crate) struct Shared {
     /// With more than one, a request may pass several, and they must tell each other of it.
     pub(crate) layers: AtomicUsize,
     #[cfg(feature = "redis")]
-    pub(crate) redis: crate::redis::Link,
+    pub(crate) redis: crate::redis::RedisInUse,
     #[cfg(feature = "file")]
     pub(crate) source: Mutex<Option<crate::file::Source>>,
     #[cfg(feature = "watch")]
-    pub(crate) watching: Mutex<Option<crate::file::Watching>>,
+    pub(crate) file_watcher: Mutex<Option<crate::file::WatcherGuard>>,
 }
 
 impl Turnike {
@@ -77,7 +77,7 @@ impl Turnike {
         #[cfg(feature = "redis")]
         let mut config = config;
         #[cfg(feature = "redis")]
-        let (redis, store, store_check) = crate::redis::Link::open(&mut config, store);
+        let (redis, store, store_check) = crate::redis::RedisInUse::open(&mut config, store);
         #[cfg(not(feature = "redis"))]
         let store_check = Ok(());
         let store = if let StoreChoice::Given(store) = store { Some(store) } else { None };
@@ -108,7 +108,7 @@ impl Turnike {
             #[cfg(feature = "file")]
             source: Mutex::new(builder.source),
             #[cfg(feature = "watch")]
-            watching: Mutex::default(),
+            file_watcher: Mutex::default(),
         })))
     }
 

@@ -34,8 +34,7 @@ pub struct Redis {
 }
 
 impl Redis {
-    /// Whether it names a Redis.
-    pub fn is_set(&self) -> bool {
+    fn is_set(&self) -> bool {
         !self.settings.urls.is_empty() || self.url_env.is_some()
     }
 
@@ -81,7 +80,22 @@ impl Redis {
             Some("url") | None => "redis",
             Some(setting) => setting,
         };
-        Problem::new(At::section("store").key(at), error.to_string())
+        let at = At::section("store").key(at);
+        match error {
+            SettingsError::Invalid { problem, .. } => Problem::of_fixed_text(at, problem),
+            _ => Problem::new(at, error.to_string()),
+        }
+    }
+
+    /// Not an error, since one file may serve programs that give a URL and programs that do not.
+    fn warn_if_unused(&self) {
+        if !self.is_set() && *self != Self::default() {
+            tracing::warn!(
+                target: "turnike",
+                "there are Redis settings but no URL, so each instance counts alone, in memory; \
+                 give `redis` or `redis_env` under [store]"
+            );
+        }
     }
 }
 
@@ -157,31 +171,32 @@ impl Turnike {
 
 /// What a running Turnike made of its config's Redis.
 #[derive(Debug)]
-pub(crate) struct Link {
+pub(crate) struct RedisInUse {
     store: Option<RedisStore>,
     /// The program chose its store, so no config has a say.
     is_overruled: bool,
 }
 
-impl Link {
+impl RedisInUse {
     /// The mistakes come apart, to be reported with those of the rules.
     pub(crate) fn open(
         config: &mut Config,
         choice: StoreChoice,
     ) -> (Self, StoreChoice, Result<(), ConfigError>) {
-        let mut link =
+        let mut in_use =
             Self { store: None, is_overruled: !matches!(choice, StoreChoice::Configured) };
-        let redis = link.in_effect(config);
+        let redis = in_use.in_effect(config);
+        redis.warn_if_unused();
         if !redis.is_set() {
-            return (link, choice, Ok(()));
+            return (in_use, choice, Ok(()));
         }
         let open = |settings| RedisStore::new(settings).map_err(|error| redis.problem(&error));
         match redis.resolve().and_then(open) {
             Ok(store) => {
-                link.store = Some(store.clone());
-                (link, StoreChoice::Given(Arc::new(store)), Ok(()))
+                in_use.store = Some(store.clone());
+                (in_use, StoreChoice::Given(Arc::new(store)), Ok(()))
             }
-            Err(problem) => (link, choice, Err(problem.into())),
+            Err(problem) => (in_use, choice, Err(problem.into())),
         }
     }
 
@@ -191,7 +206,11 @@ impl Link {
         next: &mut Config,
     ) -> Result<(), ConfigError> {
         let (running, next) = (&running.store.redis, self.in_effect(next));
-        if running == next || !(running.is_set() || next.is_set()) {
+        if running == next {
+            return Ok(());
+        }
+        if !(running.is_set() || next.is_set()) {
+            next.warn_if_unused();
             return Ok(());
         }
         let message = "the Redis settings have changed, and that needs a restart";

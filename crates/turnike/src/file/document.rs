@@ -151,7 +151,7 @@ impl Document {
 
     /// Gives each mistake its place in this file, unless it is in rules that the program added.
     #[must_use]
-    pub fn locate(&self, error: ConfigError) -> ConfigError {
+    pub(crate) fn locate(&self, error: ConfigError) -> ConfigError {
         let is_in_file = |problem: &Problem| {
             let steps = &problem.at.0;
             let taken = self.0.root.follow(steps).1;
@@ -168,7 +168,7 @@ impl Document {
         for problem in &mut problems {
             let (node, taken) = self.0.root.follow(&problem.at.0);
             let is_secret = excerpt::withhold(problem, node);
-            problem.message = printable(&problem.message);
+            problem.message = problem.shown_message();
             problem.help = problem.help.as_deref().map(printable);
             problem.location = Some(self.location(node.offset, |line, before| {
                 excerpt::of(line, before, is_secret).filter(|_| taken > 0)

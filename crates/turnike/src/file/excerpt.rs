@@ -48,7 +48,8 @@ pub(super) fn withhold(problem: &mut Problem, node: &Node) -> bool {
     let mut is_secret = false;
     for text in texts {
         let quoted = [format!("{text:?}"), format!("{:?}", text.trim())];
-        for words in problem.help.iter_mut().chain([&mut problem.message]) {
+        let message = (!problem.is_fixed_text).then_some(&mut problem.message);
+        for words in problem.help.iter_mut().chain(message) {
             *words = quoted.iter().fold(words.clone(), |words, it| words.replace(it, "\"…\""));
             // A short value would also be found inside ordinary words.
             if text.len() >= 6 {

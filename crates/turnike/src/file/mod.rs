@@ -33,7 +33,7 @@ use std::{fmt, ops::Deref, path::Path};
 #[cfg(feature = "schema")]
 pub use self::spec::schema;
 #[cfg(feature = "watch")]
-pub use self::watch::{Watcher, Watching};
+pub use self::watch::{Watcher, WatcherGuard};
 pub use self::{
     document::{Document, MAX_BYTES},
     values::{ParseError, Rate, TimeSpan},

@@ -1,13 +1,22 @@
 //! The file's Redis keys. Nothing here needs a server.
 
-use std::path::absolute;
+use std::{fs, io, path::absolute};
 
-use turnike::{SECOND, file::ConfigFile, redis::RedisSettings};
+use turnike::{Builder, SECOND, Turnike, file::ConfigFile, redis::RedisSettings};
 
 use crate::support::{app, error, file, per_minute, places};
 
 /// A socket that nobody listens on.
 const NOWHERE: &str = "unix:///nonexistent/turnike.sock";
+
+fn logged(act: &dyn Fn()) -> String {
+    // With a single subscriber, tracing lets a thread that has none switch a call site off for all.
+    let _second = tracing::Dispatch::new(tracing_subscriber::fmt().with_writer(io::sink).finish());
+    let log = tempfile::NamedTempFile::new().unwrap();
+    let subscriber = tracing_subscriber::fmt().with_writer(log.reopen().unwrap()).finish();
+    tracing::subscriber::with_default(subscriber, act);
+    fs::read_to_string(log.path()).unwrap()
+}
 
 #[test]
 fn every_key_reaches_the_settings_with_paths_relative_to_the_file() {
@@ -59,6 +68,34 @@ fn a_mistake_is_shown_at_its_key() {
     for (keys, place) in cases {
         assert_eq!(places(&error(&format!("[store]\n{keys}"))), [place], "{keys}");
     }
+}
+
+#[test]
+fn the_help_for_a_malformed_url_is_shown_whole() {
+    for url in ["redis://:hunter2@cache/x", "redis://hunter2@cache", "redis://", "password"] {
+        let help = RedisSettings::new(url).check().unwrap_err().to_string();
+        let in_code = Turnike::builder().redis(url).build().unwrap_err();
+        for error in [error(&format!("[store]\nredis = {url:?}")), in_code] {
+            let shown = error.to_string();
+            assert!(shown.contains(&help) && !shown.contains("hunter2"), "{shown}");
+        }
+    }
+}
+
+#[test]
+fn settings_without_a_url_are_warned_of() {
+    let warns = |act: &dyn Fn()| logged(act).contains("there are Redis settings but no URL");
+    let builds_warning =
+        |builder: &dyn Fn() -> Builder| warns(&|| drop(builder().build().unwrap()));
+    let plain = file("[store]\nmax_keys = 5");
+    for keys in ["sentinel = \"main\"", "prefix = \"shop\"", "cluster = true"] {
+        let file = file(&format!("[store]\n{keys}"));
+        assert!(builds_warning(&|| file.builder()), "{keys}");
+        assert!(warns(&|| plain.builder().build().unwrap().reload_from(&file).unwrap()), "{keys}");
+        assert!(!builds_warning(&|| file.builder().redis(NOWHERE)), "{keys}");
+        assert!(!builds_warning(&|| file.builder().in_memory()), "{keys}");
+    }
+    assert!(!builds_warning(&|| plain.builder()));
 }
 
 #[test]

@@ -45,7 +45,7 @@ const PATIENCE: Duration = Duration::from_secs(10);
 /// };
 /// let mut watcher = Watcher::new();
 /// let turnike = read(&mut watcher)?.builder().build()?;
-/// let watching = watcher.start(read, move |file| match file {
+/// let guard = watcher.start(read, move |file| match file {
 ///     Ok(file) => _ = turnike.reload_from(&file),
 ///     Err(error) => turnike.report_failed_reload(&error),
 /// })?;
@@ -65,7 +65,7 @@ pub struct Watcher {
 /// A running [`Watcher`], which stops when this is dropped.
 #[derive(Debug)]
 #[must_use = "dropping it stops the watcher"]
-pub struct Watching {
+pub struct WatcherGuard {
     _alive: mpsc::Sender<()>,
 }
 
@@ -91,14 +91,14 @@ impl Watcher {
         mut self,
         mut read: impl FnMut(&mut Self) -> T + Send + 'static,
         mut apply: impl FnMut(T) + Send + 'static,
-    ) -> io::Result<Watching> {
+    ) -> io::Result<WatcherGuard> {
         let (alive, dropped) = mpsc::channel();
         thread::Builder::new().name("turnike-watch".to_owned()).spawn(move || {
             while dropped.recv_timeout(TICK) == Err(RecvTimeoutError::Timeout) {
                 self.step(Instant::now(), &mut read).into_iter().for_each(&mut apply);
             }
         })?;
-        Ok(Watching { _alive: alive })
+        Ok(WatcherGuard { _alive: alive })
     }
 
     fn step<T>(&mut self, now: Instant, read: impl FnOnce(&mut Self) -> T) -> Option<T> {
@@ -189,8 +189,8 @@ impl Turnike {
                 Err(error) => turnike.report_failed_reload(&error),
             }
         };
-        let watching = watcher.start(move |_| ConfigFile::read(&path), apply).map_err(failed)?;
-        *self.0.watching.lock() = Some(watching);
+        let guard = watcher.start(move |_| ConfigFile::read(&path), apply).map_err(failed)?;
+        *self.0.file_watcher.lock() = Some(guard);
         Ok(())
     }
 
