@@ -102,13 +102,14 @@ fn windows_editors_change_nothing() {
 
 #[test]
 fn rates_read_the_same_however_they_are_typed() {
-    let groups: [(u64, _, &[&str]); 6] = [
+    let groups: [(u64, _, &[&str]); 7] = [
         (100, MINUTE, &["100/1m", "100/minute", "100/Min", " 100 / 60s ", "100 per minute"]),
         (5, 15 * MINUTE, &["5/15m", "5 / 15 min", "5/15 MINUTES", "5\u{a0}/\u{a0}15\u{a0}min"]),
         (1000, HOUR, &["1_000/h", "1000/1 hour", "1000 PER HOUR", "1000/1H"]),
         (3, 90 * MINUTE, &["3/1h30m", "3/1h 30m", "3/1.5h"]),
         (7, 7 * DAY, &["7/week", "7/1w", "7/7 days", "7/6d 24h"]),
         (2, SECOND / 2, &["2/500ms", "2/0.5s", "2/500 millis"]),
+        (1, DAY + MINUTE + SECOND / 800, &["1/1d1m1ms250us", "1/1d 1m 1250000ns"]),
     ];
     for (count, period, texts) in groups {
         for text in texts {
