@@ -24,14 +24,30 @@ struct Traffic {
     count: u32,
     period: Duration,
     expect: Expect,
+    rounds: usize,
 }
 
-const ADMIT: Traffic =
-    Traffic { name: "admit", count: PLENTY, period: SECOND, expect: Expect::Admitted };
-const REFUSE: Traffic = Traffic { name: "refuse", count: 1, period: HOUR, expect: Expect::Refused };
+const ADMIT: Traffic = Traffic {
+    name: "admit",
+    count: PLENTY,
+    period: SECOND,
+    expect: Expect::Admitted,
+    rounds: ROUNDS,
+};
+const REFUSE: Traffic =
+    Traffic { name: "refuse", count: 1, period: HOUR, expect: Expect::Refused, rounds: ROUNDS };
 /// Windows end all through the run. So short a period also takes the precise clock.
-const ROLL: Traffic =
-    Traffic { name: "roll", count: 1, period: Duration::from_millis(20), expect: Expect::Mixed };
+const ROLL: Traffic = Traffic {
+    name: "roll",
+    count: 1,
+    period: Duration::from_millis(20),
+    expect: Expect::Mixed,
+    rounds: ROUNDS,
+};
+/// Clients that ask for more than a usual limit gives, for long enough that its windows end. A
+/// bucket's refusals are all close to their deadline.
+const OVER: Traffic =
+    Traffic { name: "over", count: 100, period: SECOND, expect: Expect::Mixed, rounds: 101 };
 
 pub fn run(report: &mut Report) -> Result {
     let ticker = QuantaUpkeepClock::from_interval(Duration::from_millis(1))?;
@@ -57,6 +73,7 @@ fn cells<K: BenchKey>(
     race(report, ticker, &load, REFUSE)?;
     if load.keys == 10_000 {
         race(report, ticker, &load, ROLL)?;
+        race(report, ticker, &load, OVER)?;
         if load.threads == 1 {
             load.is_fenced = true;
             race(report, ticker, &load, ADMIT)?;
@@ -71,7 +88,7 @@ fn race<K: BenchKey>(
     load: &Load<K>,
     traffic: Traffic,
 ) -> Result {
-    let Traffic { name, count, period, expect } = traffic;
+    let Traffic { name, count, period, expect, rounds } = traffic;
     let (kind, quota) = (if load.is_fenced { "fenced" } else { "keyed" }, quota(count, period));
     for (algorithm, limit) in ALGORITHMS {
         let ours = Limiter::new(limit(count.into(), period))?;
@@ -83,7 +100,7 @@ fn race<K: BenchKey>(
         if algorithm == "bucket" {
             contestants.extend([8, 1024].map(|shards| tuned(load, quota, ticker, shards)));
         }
-        report.race(&format!("{kind} {algorithm}, {name}, {load}"), expect, ROUNDS, contestants)?;
+        report.race(&format!("{kind} {algorithm}, {name}, {load}"), expect, rounds, contestants)?;
     }
     Ok(())
 }

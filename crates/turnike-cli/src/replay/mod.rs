@@ -19,6 +19,7 @@ use std::{
 };
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use turnike::file::TimeSpan;
 use turnike::{Builder, Config, Turnike};
 
 use self::{
@@ -58,8 +59,8 @@ pub(crate) struct Args {
     #[arg(long, value_name = "NAME")]
     tier: Option<String>,
     /// How far out of order a line may be and still be put back [default: 5m]
-    #[arg(long, value_name = "SPAN", value_parser = humantime::parse_duration)]
-    reorder: Option<Duration>,
+    #[arg(long, value_name = "SPAN")]
+    reorder: Option<TimeSpan>,
     /// Also write the report, with charts, as one self-contained page
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
@@ -90,7 +91,12 @@ pub(crate) fn run(args: &Args) -> Result {
 fn replay(args: &Args, turnike: &Turnike) -> Result<Report> {
     let progress = progress_bar(&args.logs);
     let logs = args.logs.iter().map(|path| Log::open(path, &progress)).collect::<Result<_>>()?;
-    let span = args.reorder.unwrap_or(DEFAULT_REORDER).as_nanos().try_into().unwrap_or(Nanos::MAX);
+    let span = args
+        .reorder
+        .map_or(DEFAULT_REORDER, Duration::from)
+        .as_nanos()
+        .try_into()
+        .unwrap_or(Nanos::MAX);
     let mut merge = Merge::new(logs, Reader::new(turnike), span)?;
     if merge.held().next().is_none() {
         let names: Vec<_> = merge.finish().0.into_iter().map(|log| log.name).collect();

@@ -88,8 +88,8 @@ pub(super) async fn serve<H: Handler>(
         overseer.run(Box::pin(connection).as_mut(), say_goodbye).await;
     } else {
         let connection = http1::Builder::new()
-            // One `send` costs less than a `writev` of a head and a small body.
-            .writev(false)
+            // Otherwise hyper copies every body into its own buffer.
+            .writev(true)
             .max_buf_size(BUFFER_BYTES.max(max_header_bytes))
             .max_header_size(max_header_bytes)
             .header_read_timeout(None)

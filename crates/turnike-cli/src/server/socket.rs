@@ -1,7 +1,7 @@
 //! A client's connection, which reports its activity, notices a hang-up and closes gently.
 
 use std::{
-    io,
+    io::{self, IoSlice},
     mem::MaybeUninit,
     pin::Pin,
     sync::Arc,
@@ -10,6 +10,7 @@ use std::{
 };
 
 use bytes::{Buf, BytesMut};
+use smallvec::SmallVec;
 use tokio::{
     io::{AsyncRead, AsyncWrite, ReadBuf},
     sync::OwnedSemaphorePermit,
@@ -25,6 +26,9 @@ const LINGER_IN_ALL: Duration = Duration::from_secs(30);
 
 /// The most that is read for a request that waits: as much as on an HTTP/2 stream.
 const MAX_AHEAD: usize = STREAM_WINDOW as usize;
+
+/// Up to here, copying the pieces together for one `send` costs less than a `writev`.
+const MAX_GATHERED: usize = 2048;
 
 pub(super) struct Socket {
     stream: Stream,
@@ -49,6 +53,15 @@ impl Socket {
         place: OwnedSemaphorePermit,
     ) -> Self {
         Self { stream, activity, ahead: None, is_flushing: false, linger: None, _place: place }
+    }
+
+    fn note<T>(&self, written: Poll<T>) -> Poll<T> {
+        if written.is_ready() {
+            self.activity.note_written()
+        } else {
+            self.activity.note_blocked()
+        }
+        written
     }
 
     /// Fails if the client has hung up. hyper stops reading while nobody takes a request's body,
@@ -98,12 +111,24 @@ impl AsyncWrite for Socket {
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
         let written = Pin::new(&mut self.stream).poll_write(cx, bytes);
-        if written.is_ready() {
-            self.activity.note_written()
-        } else {
-            self.activity.note_blocked()
+        self.note(written)
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        pieces: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        if let [piece] = pieces {
+            return self.poll_write(cx, piece);
         }
-        written
+        if pieces.iter().map(|piece| piece.len()).sum::<usize>() <= MAX_GATHERED {
+            let mut gathered = SmallVec::<[u8; MAX_GATHERED]>::new();
+            pieces.iter().for_each(|piece| gathered.extend_from_slice(piece));
+            return self.poll_write(cx, &gathered);
+        }
+        let written = Pin::new(&mut self.stream).poll_write_vectored(cx, pieces);
+        self.note(written)
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {

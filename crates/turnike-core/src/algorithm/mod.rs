@@ -10,7 +10,10 @@ pub(crate) use concurrency::Held;
 pub(crate) use fixed::Fixed;
 pub(crate) use sliding::Sliding;
 
-use crate::{Algorithm, SECOND, clock::Nanos};
+use crate::{
+    Algorithm, SECOND,
+    clock::{COARSE_LAG, Nanos},
+};
 
 /// Costs settled afterwards can take usage past the limit, but not past this: it stays exact in a
 /// store that counts in doubles.
@@ -37,6 +40,11 @@ pub struct Rule {
 }
 
 impl Rule {
+    /// How long a lone permit takes to return.
+    pub(crate) fn life_of_a_permit(&self) -> Nanos {
+        if self.algorithm == Algorithm::Bucket { self.period / self.count } else { self.period }
+    }
+
     /// Whether a whole quota comes back so fast that the lag of a coarse clock would show.
     pub(crate) fn needs_precise_clock(&self) -> bool {
         let turnover = u128::from(self.period) * u128::from(self.capacity) / u128::from(self.count);
@@ -56,6 +64,15 @@ pub enum Room {
     OnRelease,
     /// The cost is above the limit.
     Never,
+}
+
+impl Room {
+    /// Whether a coarse clock's lag may be all that is missing. A client that waited for its retry
+    /// time must not be refused for that.
+    #[inline(always)]
+    pub(crate) fn is_nearly_due(self) -> bool {
+        matches!(self, Self::After(wait) if wait <= COARSE_LAG)
+    }
 }
 
 /// One key's state under one limit, after the charge if there was one.
@@ -120,14 +137,33 @@ pub(crate) trait State: Clone + Default {
         cost: u64,
         commit: impl FnOnce(bool) -> bool,
     ) -> Reading {
+        let room = self.room_for(rule, now, cost);
+        self.decide_with(room, rule, now, cost, commit)
+    }
+
+    /// The first half of [`decide`](Self::decide).
+    #[inline(always)]
+    fn room_for(&mut self, rule: &Rule, now: Nanos, cost: u64) -> Room {
         self.expire(rule, now);
-        let room = match rule.capacity.checked_sub(cost.max(1)) {
+        match rule.capacity.checked_sub(cost.max(1)) {
             Some(allowed) => self.room(rule, now, allowed),
             None => {
                 std::hint::cold_path();
                 Room::Never
             }
-        };
+        }
+    }
+
+    /// The second half.
+    #[inline(always)]
+    fn decide_with(
+        &mut self,
+        room: Room,
+        rule: &Rule,
+        now: Nanos,
+        cost: u64,
+        commit: impl FnOnce(bool) -> bool,
+    ) -> Reading {
         let fits = matches!(room, Room::Now);
         if commit(fits) && fits && cost > 0 {
             self.charge_within_room(rule, now, cost);

@@ -9,7 +9,7 @@ use super::{Counter, Engine};
 use crate::{
     Quota, Reason, Refusal,
     algorithm::{Reading, Room},
-    clock::{COARSE_LAG, Nanos},
+    clock::Nanos,
     key::{Halves, Key},
     memory::{Guard, Shard, Spot, Table},
 };
@@ -28,14 +28,15 @@ impl Engine {
         lock_plain(table, spot)?.decide_known(
             spot,
             now,
+            is_coarse.then_some(&self.0.clock),
             cost,
             |_| true,
             #[inline(always)]
-            |shard, reading| conclude(shard, &reading, is_coarse),
+            |shard, reading| conclude(shard, &reading),
         )
     }
 
-    /// Decides for a lone rate limit and any key.
+    /// Decides for a lone rate limit and a key that it may not know.
     #[inline(always)]
     pub(crate) fn decide_directly(&self, counter: &Counter, key: Key, cost: u64) -> Direct {
         let is_coarse = !counter.needs_precise_clock();
@@ -44,7 +45,10 @@ impl Engine {
         let spot = table.spot(&key);
         let mut shard = lock_plain(table, spot)?;
         let (reading, _) = shard.decide(spot, now, cost, |_| true);
-        conclude(&mut shard, &reading, is_coarse)
+        if is_coarse && reading.room.is_nearly_due() {
+            return None;
+        }
+        conclude(&mut shard, &reading)
     }
 
     /// Decides for a lone concurrency limit: whether the permits were taken.
@@ -115,14 +119,14 @@ fn lock_plain<'a>(table: &'a Table, spot: Spot<'_>) -> Option<Guard<'a, Shard>> 
 }
 
 #[inline(always)]
-fn conclude(shard: &mut Shard, reading: &Reading, is_coarse: bool) -> Direct {
+fn conclude(shard: &mut Shard, reading: &Reading) -> Direct {
     let quota = Quota::of(shard.rule.capacity, reading);
     let refusal = match reading.room {
         Room::Now => {
             shard.admitted += 1;
             return Some(Ok(quota));
         }
-        Room::After(wait) if !is_coarse || wait > COARSE_LAG => Refusal {
+        Room::After(wait) => Refusal {
             reason: Reason::Rate,
             retry_in: wait,
             quota: Some(Quota { reset_in: wait, ..quota }),
@@ -166,6 +170,7 @@ fn admit_known(
     lock_plain(table, spot)?.decide_known(
         spot,
         now,
+        None,
         want.cost,
         #[inline(always)]
         |fits| {

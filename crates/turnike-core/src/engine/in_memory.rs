@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     algorithm::{Reading, Room},
-    clock::{COARSE_LAG, Nanos},
+    clock::Nanos,
     key::Key,
     memory::{Home, Shard, Spot},
 };
@@ -65,9 +65,7 @@ impl Core {
         if is_admitted || !is_coarse {
             return is_admitted;
         }
-        // A client that waited for its retry time must not be refused because our clock lags.
-        let is_close = |claim: &Claim<C>| matches!(claim.reading.room, Room::After(wait) if wait <= COARSE_LAG);
-        claims.iter().any(is_close)
+        claims.iter().any(|claim| claim.reading.room.is_nearly_due())
             && decide_chain(claims, None, self.clock.precise(), place, commit)
     }
 }

@@ -12,9 +12,9 @@ use crate::{
 /// A table is shrunk when at most one in this many of its slots is in use.
 const SPARSE: usize = 8;
 
-/// An idle key keeps its entry this long: a busy client's bucket is often full, and dropping and
-/// making its entry costs more than its decisions.
-const LINGER: Nanos = 1_000_000_000;
+/// A key keeps its entry this long after a charge, idle or not: a fast bucket is full between most
+/// requests, and dropping and making its entry would cost more than its decisions.
+const SHORTEST_STAY: Nanos = 1_000_000_000;
 
 /// Short keys, addresses among them, have a table of their own with smaller entries.
 #[derive(Default)]
@@ -97,7 +97,8 @@ impl<S: State> Entries<S> {
 
     /// Drops what equals a new key's state, and returns the number of states looked at.
     pub(super) fn sweep(&mut self, layout: &Layout, rule: &Rule, now: Nanos) -> usize {
-        let is_idle = |state: &mut S| state.is_idle(rule, now.saturating_sub(LINGER));
+        let idle_since = now.saturating_sub(SHORTEST_STAY.saturating_sub(rule.life_of_a_permit()));
+        let is_idle = |state: &mut S| state.is_idle(rule, idle_since);
         let (entries, cells) = (self.len(), self.cells.len());
         self.narrow.sweep(layout, is_idle);
         self.wide.sweep(layout, is_idle);

@@ -6,7 +6,7 @@ use super::{Layout, Spot, entries::Entries, holders::Holders};
 use crate::{
     Algorithm, Stats,
     algorithm::{Bucket, Fixed, Held, Reading, Room, Rule, Sliding, State},
-    clock::Nanos,
+    clock::{Clock, Nanos},
     key::Key,
     queue::Ticket,
     store::Amendment,
@@ -163,17 +163,19 @@ impl Shard {
     }
 
     /// [`decide`](Self::decide) for a rate limit's key with an entry. The reading
-    /// goes to `conclude` in each algorithm's own code, where it never leaves the registers.
+    /// goes to `conclude` in each algorithm's own code, where it never leaves the registers. If the key
+    /// is nearly due at `now`, it is decided at the time that `precise` gives.
     #[inline(always)]
     pub(crate) fn decide_known<T>(
         &mut self,
         spot: Spot<'_>,
         now: Nanos,
+        precise: Option<&Clock>,
         cost: u64,
         commit: impl FnOnce(bool) -> bool,
         conclude: impl FnOnce(&mut Self, Reading) -> Option<T>,
     ) -> Option<T> {
-        let now = self.time(now);
+        let mut now = self.time(now);
         let rule = self.rule;
         with_entries!(
             &mut self.book,
@@ -182,7 +184,14 @@ impl Shard {
                     cold_path();
                     return None;
                 };
-                let reading = state.decide(&rule, now, cost, commit);
+                let mut room = state.room_for(&rule, now, cost);
+                if let Some(clock) = precise.filter(|_| room.is_nearly_due()) {
+                    cold_path();
+                    now = now.max(clock.precise());
+                    self.latest = now;
+                    room = state.room_for(&rule, now, cost);
+                }
+                let reading = state.decide_with(room, &rule, now, cost, commit);
                 conclude(self, reading)
             },
             |_| {

@@ -29,6 +29,17 @@ fn light_traffic_clears_away_idle_keys() {
 }
 
 #[test]
+fn a_fast_bucket_keeps_a_full_keys_entry_for_a_second() {
+    let (limiter, clock) = on_manual_clock(Limit::bucket(1000, SECOND));
+    for (key, pause) in [("early", SECOND / 2), ("recent", SECOND / 2)] {
+        admitted(&limiter, key, 1);
+        clock.advance(pause);
+    }
+    admitted(&limiter, "now", 1);
+    assert_eq!(tracked(&limiter), 2);
+}
+
+#[test]
 fn looks_and_refusals_leave_no_entry() {
     let (limiter, _) = on_manual_clock([Limit::sliding(9, MINUTE), Limit::fixed(1, MINUTE)]);
     assert!(limiter.try_acquire_n("a", 0).is_ok() && limiter.try_acquire_n("b", 2).is_err());
