@@ -191,6 +191,7 @@ impl Shortcut {
         loop {
             let answers = poll_fn(|context| {
                 self.carrier.register(context.waker());
+                let under_way = calls.len();
                 lanes.append(&mut self.lanes.lock());
                 lanes.sort_unstable();
                 lanes.dedup();
@@ -200,8 +201,8 @@ impl Shortcut {
                         calls.push(Box::pin(call(shared, lane, load, connection.clone())));
                     })
                 });
-                // The newest first, so that it is on its way before an older one is handed out.
-                for index in (0..calls.len()).rev() {
+                // New calls get on their way first. Answers go out in the order of their calls.
+                for index in (under_way..calls.len()).chain(0..under_way) {
                     if let Poll::Ready(answers) = calls[index].as_mut().poll(context) {
                         drop(calls.remove(index));
                         return Poll::Ready(answers);

@@ -7,7 +7,7 @@ use crate::{
     Order, Quota, Usage,
     algorithm::{Reading, Room},
     key::Key,
-    memory::Shard,
+    memory::{Home, Shard},
     queue::Ticket,
 };
 
@@ -31,6 +31,16 @@ pub(super) enum Charged {
     /// In an overflow cell, which gives no refunds.
     Cell,
     Store,
+}
+
+impl From<Home> for Charged {
+    #[inline(always)]
+    fn from(home: Home) -> Self {
+        match home {
+            Home::Entry => Self::Entry,
+            Home::Cell => Self::Cell,
+        }
+    }
 }
 
 /// A cost against one key of one counter. `C` is a [`Counter`] or a reference to one.

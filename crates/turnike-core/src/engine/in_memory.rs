@@ -10,7 +10,7 @@ use crate::{
     algorithm::{Reading, Room},
     clock::Nanos,
     key::Key,
-    memory::{Home, Shard, Spot},
+    memory::{Shard, Spot},
 };
 
 /// Puts claims in the one order in which every thread takes its locks, those for the store last.
@@ -153,11 +153,7 @@ impl Placed<'_> {
         let (reading, home) = shard.decide(self.spot, now, self.cost, |_| commit);
         *self.reading = reading;
         let has_room = matches!(reading.room, Room::Now);
-        self.found.charged = match home {
-            _ if !(commit && has_room) => Charged::Nowhere,
-            Home::Entry => Charged::Entry,
-            Home::Cell => Charged::Cell,
-        };
+        self.found.charged = if commit && has_room { home.into() } else { Charged::Nowhere };
         if commit {
             shard.count(has_room);
         }

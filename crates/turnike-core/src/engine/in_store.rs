@@ -4,7 +4,6 @@
 use std::{
     borrow::Borrow,
     cmp::Reverse,
-    mem,
     sync::{Arc, atomic::Ordering::Relaxed},
 };
 
@@ -60,8 +59,11 @@ impl Core {
     ) -> Attempt<'_> {
         let (local, shared) = split(claims);
         let mut question = question_for(shared, place);
-        let is_first = !shared.iter().any(Claim::is_blocking);
+        let is_first = !shared.iter().any(Claim::is_blocking) && self.charge_twice_checked(shared);
         question.commit = self.decide_in_memory(local, place, is_first);
+        if !question.commit {
+            take_back(shared);
+        }
         let Some(store) = self.store.as_deref().filter(|_| !shared.is_empty()) else {
             return Attempt::Done(if question.commit {
                 Verdict::Admitted(None)
@@ -80,6 +82,21 @@ impl Core {
         }
     }
 
+    /// Charges in memory, before the store is asked, the claims that both must have room for.
+    /// Returns whether they all had.
+    fn charge_twice_checked<C: Borrow<Counter>>(&self, claims: &mut [Claim<C>]) -> bool {
+        claims.iter_mut().filter(|claim| claim.found.is_checked_twice).all(|claim| {
+            let table = claim.counter().table();
+            let (spot, now) = (table.spot(&claim.key), self.clock.precise());
+            let (reading, home) = table.lock(spot).decide(spot, now, claim.cost, |_| true);
+            claim.reading = reading;
+            if reading.room == Room::Now {
+                claim.found.charged = home.into();
+            }
+            reading.room == Room::Now
+        })
+    }
+
     /// Finishes an attempt with the store's answer to a question with this `commit`.
     pub(super) fn absorb<C: Borrow<Counter>>(
         &self,
@@ -94,16 +111,16 @@ impl Core {
             Ok(readings) if readings.len() == shared.len() => {
                 Some(self.follow(shared, &readings, commit))
             }
-            _ => self.decide_in_outage(shared, place, commit),
+            _ => {
+                take_back(shared);
+                self.decide_in_outage(shared, place, commit)
+            }
         };
         if is_admitted == Some(true) {
             return Verdict::Admitted(None);
         }
         Grant::keeping(local, |_| true).give_back();
-        for claim in local.iter_mut().filter(|claim| claim.found.charged != Charged::Nowhere) {
-            claim.reading.remaining += claim.cost;
-            claim.found.charged = Charged::Nowhere;
-        }
+        mark_uncharged(local);
         if is_admitted.is_none() && commit { Verdict::Unavailable } else { Verdict::Blocked }
     }
 
@@ -114,14 +131,17 @@ impl Core {
         readings: &[Reading],
         commit: bool,
     ) -> bool {
+        let passes = |(claim, reading): (&Claim<C>, &Reading)| {
+            claim.found.is_shadow || reading.room == Room::Now
+        };
+        let is_admitted = commit && claims.iter().zip(readings).all(passes);
+        if !is_admitted {
+            take_back(claims);
+        }
+        let now = self.clock.precise();
         for (claim, reading) in claims.iter_mut().zip(readings) {
             claim.found.store_stamp = reading.stamp;
             claim.take_reading(*reading);
-        }
-        let now = self.clock.precise();
-        let is_admitted =
-            commit && !claims.iter().any(Claim::is_blocking) && confirm_in_memory(claims, now);
-        for claim in claims {
             let Claim { counter, key, cost, reading, found, .. } = claim;
             let counter: &Counter = (*counter).borrow();
             let is_charged = is_admitted && reading.room == Room::Now;
@@ -231,33 +251,17 @@ impl<C> Claim<C> {
     }
 }
 
-/// Charges in memory too those of the claims, all granted by the store, that are checked twice.
-/// Another request may have taken the room since they were looked at; then all is given back.
-fn confirm_in_memory<C: Borrow<Counter>>(claims: &mut [Claim<C>], now: Nanos) -> bool {
-    let lacks_room = |claim: &mut Claim<C>| {
-        if !claim.found.is_checked_twice {
-            return false;
-        }
-        let table = claim.counter().table();
-        let spot = table.spot(&claim.key);
-        let (own, _) = table.lock(spot).decide(spot, now, claim.cost, |_| true);
-        let in_store = mem::replace(&mut claim.reading, own);
-        claim.take_reading(Reading { stamp: own.stamp, ..in_store });
-        own.room != Room::Now
-    };
-    let Some(refuser) = claims.iter_mut().position(lacks_room) else { return true };
-    for (index, claim) in claims.iter_mut().enumerate().filter(|(_, claim)| !claim.would_block()) {
-        let Claim { key, cost, found, reading, .. } = *claim;
-        claim.counter().amend_in_store(key, Amendment::Refund { stamp: found.store_stamp }, cost);
-        if index < refuser && found.is_checked_twice {
-            let refund = Amendment::Refund { stamp: reading.stamp };
-            claim.counter().change(&key, Change::Amend(refund, cost));
-        }
-        if index != refuser {
-            claim.reading.remaining += cost;
-        }
+/// Undoes [`Core::charge_twice_checked`].
+fn take_back<C: Borrow<Counter>>(claims: &mut [Claim<C>]) {
+    Grant::keeping(claims, |_| true).settle(|_| Some(0));
+    mark_uncharged(claims);
+}
+
+fn mark_uncharged<C>(claims: &mut [Claim<C>]) {
+    for claim in claims.iter_mut().filter(|claim| claim.found.charged != Charged::Nowhere) {
+        claim.reading.remaining += claim.cost;
+        claim.found.charged = Charged::Nowhere;
     }
-    false
 }
 
 fn submit(store: &dyn Store, question: Question, receive: impl FnOnce(Answer) + Send + 'static) {

@@ -171,13 +171,30 @@ fn what_was_admitted_alone_counts_against_parallel_requests_afterwards() {
         let admitted = tasks.iter_mut().map(Task::outcome).filter(|it| *it == ADMITTED).count();
         remote.network.lock().is_slow = false;
         assert_eq!((admitted, remaining()), (2, vec![90, 0]), "{limit:?}");
-        // The store has had the other seven back.
+        // The store was charged for those two alone.
         let other = remote.instance([Limit::fixed(100, MINUTE), limit.clone()]);
         assert_eq!(remote.admitted(&other, 20), 8, "{limit:?}");
 
         drop((held, tasks));
         remote.clock.advance(HOUR);
         assert_eq!(remote.admitted(&limiter, 20), 10, "{limit:?}");
+    }
+}
+
+#[test]
+fn answers_out_of_order_after_an_outage_refuse_nobody_within_the_limit() {
+    for rate in RATES {
+        let remote = Remote::slow();
+        let [ours, theirs] = [(); 2].map(|()| remote.instance(rate(4, HOUR)));
+        remote.set_down(true);
+        assert_eq!(remote.admitted(&ours, 1), 1);
+        remote.set_down(false);
+        assert_eq!(remote.admitted(&theirs, 2), 2);
+        let mut tasks = [(); 2].map(|()| Task::start(ours.try_acquire(())));
+        remote.network.lock().in_flight.swap(0, 1);
+        remote.deliver();
+        assert_eq!(tasks.each_mut().map(Task::outcome), [ADMITTED; 2]);
+        assert_eq!(remote.admitted(&ours, 1), 0);
     }
 }
 
