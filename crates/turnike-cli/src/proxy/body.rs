@@ -3,7 +3,7 @@
 use std::{
     pin::Pin,
     sync::Arc,
-    task::{Context, Poll, ready},
+    task::{Context, Poll, Waker, ready},
     time::Duration,
 };
 
@@ -40,6 +40,10 @@ pub(super) struct Patience {
 #[derive(Debug, thiserror::Error)]
 #[error("the body stopped arriving")]
 struct Stalled;
+
+#[derive(Debug, thiserror::Error)]
+#[error("the response was given up")]
+struct Abandoned;
 
 impl Patience {
     pub(super) fn for_silence(limit: Duration) -> Self {
@@ -100,6 +104,9 @@ pub(super) struct Progress {
     /// When a piece of the request last moved, and one of the response.
     pub(super) uploaded: Instant,
     pub(super) downloaded: Option<Instant>,
+    /// The response was given up. HTTP/2 resets its streams only once the request has failed too.
+    is_abandoned: bool,
+    uploader: Option<Waker>,
 }
 
 /// A request's body.
@@ -118,7 +125,13 @@ struct Flow {
 impl Upload {
     pub(super) fn new(body: Incoming, patience: Patience, busy: Busy) -> Self {
         let turn = Turn::Upstream { has_all: false };
-        let progress = Progress { turn, uploaded: Instant::now(), downloaded: None };
+        let progress = Progress {
+            turn,
+            uploaded: Instant::now(),
+            downloaded: None,
+            is_abandoned: false,
+            uploader: None,
+        };
         let progress = Arc::new(Mutex::new(progress));
         Self(Some(Box::new(Flow { body, patience, progress, _busy: busy })))
     }
@@ -137,6 +150,10 @@ impl Body for Upload {
         let Some(flow) = self.0.as_deref_mut() else { return Poll::Ready(None) };
         let next = flow.patience.poll_frame(&mut flow.body, cx, || flow.progress.lock().downloaded);
         let mut progress = flow.progress.lock();
+        if progress.is_abandoned {
+            return Poll::Ready(Some(Err(Abandoned.into())));
+        }
+        progress.uploader = next.is_pending().then(|| cx.waker().clone());
         progress.turn = match &next {
             Poll::Pending => Turn::Client,
             Poll::Ready(Some(Err(error))) if error.is::<Stalled>() => Turn::ClientStalled,
@@ -168,9 +185,22 @@ pub(crate) struct Download {
     pub(super) patience: Patience,
     /// `None` if the request had no body.
     pub(super) progress: Option<Arc<Mutex<Progress>>>,
+    pub(super) has_ended: bool,
     pub(super) _hold: Option<Hold>,
     /// Counts it among the streams of its HTTP/2 connection.
     pub(super) _stream: Option<Arc<()>>,
+}
+
+impl Drop for Download {
+    fn drop(&mut self) {
+        if let Some(progress) = &self.progress
+            && !(self.has_ended || self.body.is_end_stream())
+        {
+            let mut progress = progress.lock();
+            progress.is_abandoned = true;
+            progress.uploader.take().into_iter().for_each(Waker::wake);
+        }
+    }
 }
 
 impl Body for Download {
@@ -178,9 +208,10 @@ impl Body for Download {
     type Error = BoxError;
 
     fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Next {
-        let Self { body, patience, progress, .. } = self.get_mut();
+        let Self { body, patience, progress, has_ended, .. } = self.get_mut();
         let uploaded = || progress.as_ref().map(|it| it.lock().uploaded);
         let next = ready!(patience.poll_frame(body, cx, uploaded));
+        *has_ended = next.as_ref().is_none_or(|frame| frame.as_ref().is_ok_and(Frame::is_trailers));
         if let Some(progress) = progress {
             progress.lock().downloaded = Some(Instant::now());
         }

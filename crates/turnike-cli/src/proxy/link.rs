@@ -7,7 +7,7 @@ use std::{
 };
 
 use tokio::{
-    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf},
+    io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf},
     sync::oneshot,
 };
 
@@ -53,11 +53,10 @@ impl Link {
 }
 
 impl Remains {
-    /// Tells the upstream that no more will come, and returns when it answers or closes.
+    /// Returns when the upstream answers or closes. It is not told that no more will come: some
+    /// servers would then close at once, and leave their handler running.
     pub(super) async fn wind_down(self) {
-        if let Ok(mut stream) = self.0.await
-            && stream.shutdown().await.is_ok()
-        {
+        if let Ok(mut stream) = self.0.await {
             let _ = stream.read_u8().await;
         }
     }

@@ -241,7 +241,14 @@ impl Proxy {
         if let Some(progress) = &progress {
             progress.lock().downloaded = Some(Instant::now());
         }
-        Ok(response.map(|body| Download { body, patience, progress, _hold: hold, _stream: stream }))
+        Ok(response.map(|body| Download {
+            body,
+            patience,
+            progress,
+            has_ended: false,
+            _hold: hold,
+            _stream: stream,
+        }))
     }
 }
 

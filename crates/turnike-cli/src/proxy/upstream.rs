@@ -77,7 +77,9 @@ impl Upstream {
     ) -> Result<Answer, Failure> {
         let pool = &self.pools[worker];
         let (patience, hold) = match manner {
-            Manner::Http1 | Manner::Http2 => (*self.timeouts.upstream, hold),
+            Manner::Http1 | Manner::Http2 => {
+                (*self.timeouts.upstream, hold.filter(|hold| hold.is_enforced()))
+            }
             Manner::Grpc => (*self.timeouts.stream, None),
         };
         if manner != Manner::Http1 {

@@ -6,7 +6,7 @@
 use std::{
     sync::{
         Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
     },
     time::Duration,
 };
@@ -25,6 +25,8 @@ pub(crate) struct Activity {
     state: Mutex<State>,
     /// Only the connection's own task writes and reads it.
     is_parked: AtomicBool,
+    /// Pieces of responses that HTTP/2 has taken and not yet sent.
+    pub(super) unsent: AtomicUsize,
 }
 
 #[derive(Debug)]
@@ -59,7 +61,7 @@ impl Activity {
             quiet_since: now,
             last_read: now,
         });
-        Arc::new(Self { state, is_parked: AtomicBool::new(false) })
+        Arc::new(Self { state, is_parked: AtomicBool::new(false), unsent: AtomicUsize::new(0) })
     }
 
     pub(crate) fn begin(self: &Arc<Self>) -> Busy {
@@ -126,7 +128,8 @@ impl Activity {
             Some(since) => (since, *timeouts.header),
             None => (state.quiet_since, *timeouts.idle),
         };
-        let patience = if is_hurried { patience.min(GRACE) } else { patience };
+        let shortest = if self.unsent.load(Relaxed) > 0 { *timeouts.client } else { GRACE };
+        let patience = if is_hurried { patience.min(shortest) } else { patience };
         (state.requests == 0).then(|| since + patience)
     }
 

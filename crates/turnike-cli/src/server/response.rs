@@ -3,7 +3,7 @@
 use std::{
     cell::Cell,
     pin::Pin,
-    sync::Arc,
+    sync::{Arc, atomic::Ordering::Relaxed},
     task::{Context, Poll},
     time::Duration,
 };
@@ -96,7 +96,7 @@ impl<B: Body<Data = Bytes>> Body for Followed<B> {
         let frame = this.body.poll_frame(cx);
         note_unread(frame.is_ready());
         let activity = (*this.protocol == Protocol::Http2).then(|| this.busy.activity());
-        frame.map_ok(|frame| frame.map_data(|bytes| Chunk { bytes, activity: activity.cloned() }))
+        frame.map_ok(|frame| frame.map_data(|bytes| Chunk::new(bytes, activity)))
     }
 
     fn is_end_stream(&self) -> bool {
@@ -105,6 +105,23 @@ impl<B: Body<Data = Bytes>> Body for Followed<B> {
 
     fn size_hint(&self) -> SizeHint {
         if self.is_withheld { SizeHint::with_exact(0) } else { self.body.size_hint() }
+    }
+}
+
+impl Chunk {
+    fn new(bytes: Bytes, activity: Option<&Arc<Activity>>) -> Self {
+        if let Some(activity) = activity {
+            activity.unsent.fetch_add(1, Relaxed);
+        }
+        Self { bytes, activity: activity.cloned() }
+    }
+}
+
+impl Drop for Chunk {
+    fn drop(&mut self) {
+        if let Some(activity) = &self.activity {
+            activity.unsent.fetch_sub(1, Relaxed);
+        }
     }
 }
 

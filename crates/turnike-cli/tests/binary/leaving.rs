@@ -48,6 +48,17 @@ async fn a_permit_is_kept_no_longer_than_the_upstream_may_take() {
 }
 
 #[tokio::test]
+async fn a_shadow_limit_keeps_no_abandoned_request_open() {
+    let (listener, url) = bare_upstream().await;
+    let server =
+        Site::new().proxy(&url, "[policies]\nglobal = { concurrency = 1, shadow = true }").await;
+    let client = opened_with(server.address, HELD).await;
+    let working = next_request(&listener).await;
+    drop(client);
+    assert_eq!(soon(working.take(1).read_to_end(&mut Vec::new())).await.unwrap(), 0);
+}
+
+#[tokio::test]
 async fn a_cancelled_grpc_call_frees_its_permit() {
     let (server, upstream) = proxied(ONE_AT_ONCE).await;
     abandon(Client::http2(server.address).await, &GRPC, &upstream).await;
@@ -62,9 +73,9 @@ async fn a_body_that_never_comes_frees_no_permit_while_the_upstream_works() {
     let client = opened_with(server.address, unfinished).await;
     let mut working = next_request(&listener).await;
     drop((client, listener));
-    // A handler that reads the body learns that it has ended.
-    assert_eq!(rest(&mut working).await, "");
     assert_still_held(&server).await;
+    // Node would take a half-close for a reason to close, and leave its handler running.
+    assert_eq!(working.try_read(&mut [0]).unwrap_err().kind(), std::io::ErrorKind::WouldBlock);
     working.write_all(b"HTTP/1.1 204 No Content\r\n\r\n").await.unwrap();
     eventually(async || server.get("/", &[]).await.status == 502).await;
 }

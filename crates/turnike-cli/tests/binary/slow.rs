@@ -2,6 +2,7 @@
 
 use futures_util::future::join_all;
 use http_body::Frame;
+use rustix::process::Signal;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::support::*;
@@ -191,6 +192,41 @@ async fn the_tail_of_an_http2_response_keeps_its_connection() {
         stream.write_all(&frame(8, 0, 1, &1_u32.to_be_bytes())).await.unwrap();
     }
     assert_has(&rest(stream).await, "\0\0\x01\0\x01\0\0\0\x01~");
+}
+
+#[tokio::test]
+async fn the_tail_of_an_http2_response_is_waited_for_in_a_drain() {
+    let (server, upstream) = proxied(ROOMY).await;
+    upstream.publish(&"~~");
+    let mut stream = connect(server.address).await;
+    let start =
+        [http2_preface(&[0, 4, 0, 0, 0, 1]), frame(1, 5, 1, b"\x82\x86\x01\x01a\x04\x09/document")];
+    stream.write_all(&start.concat()).await.unwrap();
+    read_up_to(&mut stream, &frame(0, 0, 1, b"~")).await;
+    server.signal(Signal::TERM);
+    // Longer than a connection at rest is given.
+    pause(2500).await;
+    stream.write_all(&frame(8, 0, 1, &1_u32.to_be_bytes())).await.unwrap();
+    read_up_to(&mut stream, &frame(0, 1, 1, b"~")).await;
+}
+
+#[tokio::test]
+async fn a_grpc_stream_that_is_not_read_is_reset_while_its_request_is_open() {
+    let (server, _upstream) = proxied(&timeout("client = \"300ms\"", ROOMY)).await;
+    let mut stream = connect(server.address).await;
+    // No window, then POST http://a/mirror with a content type, and a first byte.
+    let head = b"\x83\x86\x01\x01a\x04\x07/mirror\x0f\x10\x10application/grpc";
+    let start = [http2_preface(&[0, 4, 0, 0, 0, 0]), frame(1, 4, 1, head), frame(0, 0, 1, b"x")];
+    stream.write_all(&start.concat()).await.unwrap();
+    let reset = frame(3, 0, 1, &[0; 4]);
+    read_up_to(&mut stream, &reset[..9]).await;
+}
+
+async fn read_up_to(stream: &mut tokio::net::TcpStream, end: &[u8]) {
+    let mut bytes = Vec::new();
+    while !bytes.ends_with(end) {
+        bytes.push(soon(stream.read_u8()).await.unwrap());
+    }
 }
 
 /// Reads 400 kB a second for two seconds, and then as fast as it can.

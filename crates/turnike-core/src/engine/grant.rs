@@ -28,6 +28,7 @@ struct Receipt {
     store_stamp: u64,
     tag: usize,
     charged: Charged,
+    is_shadow: bool,
 }
 
 /// Shadow charges that went to the store after the request was let through, so as not to delay it.
@@ -61,9 +62,18 @@ impl Grant {
             claims.iter().filter(|claim| claim.found.charged != Charged::Nowhere && is_kept(claim))
         {
             let Claim { key, cost, tag, .. } = *claim;
-            let Found { charged, store_stamp, .. } = claim.found;
+            let Found { charged, store_stamp, is_shadow, .. } = claim.found;
             let (counter, stamp) = (claim.counter().clone(), claim.reading.stamp);
-            grant.receipts.push(Receipt { counter, key, cost, stamp, store_stamp, tag, charged });
+            grant.receipts.push(Receipt {
+                counter,
+                key,
+                cost,
+                stamp,
+                store_stamp,
+                tag,
+                charged,
+                is_shadow,
+            });
         }
         grant
     }
@@ -82,6 +92,11 @@ impl Grant {
     pub fn holds_permits(&self) -> bool {
         self.trailing.is_some()
             || self.receipts.iter().any(|receipt| receipt.counter.is_concurrency())
+    }
+
+    /// Whether it holds a permit that others may be refused for.
+    pub fn holds_enforced_permits(&self) -> bool {
+        self.receipts.iter().any(|receipt| receipt.counter.is_concurrency() && !receipt.is_shadow)
     }
 
     /// Settles each rate charge for whose [tag](Claim::tag) `true_cost` gives a cost; 0 is a full

@@ -39,7 +39,14 @@ struct Extras {
 
 /// A request's concurrency permits, which return when the last clone is dropped.
 #[derive(Clone, Debug)]
-pub struct Hold(#[expect(dead_code, reason = "held for its drop")] Arc<Receipts>);
+pub struct Hold(Arc<Receipts>);
+
+impl Hold {
+    /// False if all of the permits are of shadow limits, which must change nothing.
+    pub fn is_enforced(&self) -> bool {
+        self.0.grant.lock().holds_enforced_permits()
+    }
+}
 
 #[derive(Debug)]
 pub(crate) struct Receipts {
