@@ -11,7 +11,7 @@ use crate::{
     algorithm::{Reading, Room},
     clock::Nanos,
     key::{Halves, Key},
-    memory::{Guard, Shard, Spot, Table},
+    memory::{Guard, Shard, Spot},
 };
 
 /// `None` leaves the request to the full path.
@@ -23,9 +23,8 @@ impl Engine {
     pub(crate) fn decide_known(&self, counter: &Counter, key: Key, cost: u64) -> Direct {
         let is_coarse = !counter.needs_precise_clock();
         let now = self.0.begin(is_coarse);
-        let table = counter.table();
-        let spot = table.spot(&key);
-        lock_plain(table, spot)?.decide_known(
+        let Locked { mut shard, spot, .. } = Locked::new(Want { counter, key, cost })?;
+        shard.decide_known(
             spot,
             now,
             is_coarse.then_some(&self.0.clock),
@@ -41,9 +40,7 @@ impl Engine {
     pub(crate) fn decide_directly(&self, counter: &Counter, key: Key, cost: u64) -> Direct {
         let is_coarse = !counter.needs_precise_clock();
         let now = self.0.begin(is_coarse);
-        let table = counter.table();
-        let spot = table.spot(&key);
-        let mut shard = lock_plain(table, spot)?;
+        let Locked { mut shard, spot, .. } = Locked::new(Want { counter, key, cost })?;
         let (reading, _) = shard.decide(spot, now, cost, |_| true);
         if is_coarse && reading.room.is_nearly_due() {
             return None;
@@ -53,9 +50,8 @@ impl Engine {
 
     /// Decides for a lone concurrency limit: whether the permits were taken.
     pub(crate) fn hold_directly(counter: &Counter, key: Halves, cost: u64) -> Option<bool> {
-        let table = counter.table();
-        let spot = table.spot(&Key::from_halves(key));
-        let mut shard = lock_plain(table, spot)?;
+        let key = Key::from_halves(key);
+        let Locked { mut shard, spot, .. } = Locked::new(Want { counter, key, cost })?;
         let room = shard.hold(spot, cost).filter(|room| *room != Room::Never)?;
         *if room == Room::Now { &mut shard.admitted } else { &mut shard.refused } += 1;
         Some(room == Room::Now)
@@ -73,9 +69,9 @@ impl Engine {
         }
         let now = self.0.begin(!wants.iter().any(|want| want.counter.needs_precise_clock()));
         if let [only] = *wants
-            && let Some(quota) = admit_known(only, now, || Some(Quota::AMPLE))
+            && let Some(quota) = admit_known(Locked::new(only)?, now, || Some(Quota::AMPLE))
         {
-            return Some(quota);
+            return quota;
         }
         admit_all(wants, now)
     }
@@ -87,12 +83,14 @@ impl Engine {
         let now = self
             .0
             .begin(!(first.counter.needs_precise_clock() | second.counter.needs_precise_clock()));
+        // Both first: a lock between the two look-ups would keep their cache misses from overlapping.
+        let (first, second) = (Locked::new(first)?, Locked::new(second)?);
         admit_known(
             first,
             now,
             #[inline(always)]
-            move || admit_known(second, now, || Some(Quota::AMPLE)),
-        )
+            move || admit_known(second, now, || Some(Quota::AMPLE))?,
+        )?
     }
 }
 
@@ -108,14 +106,25 @@ pub struct Want<'a> {
     pub cost: u64,
 }
 
-#[inline(always)]
-fn lock_plain<'a>(table: &'a Table, spot: Spot<'_>) -> Option<Guard<'a, Shard>> {
-    let shard = table.lock(spot);
-    if shard.is_plain() {
-        return Some(shard);
+/// A want whose shard is locked, and is plain.
+struct Locked<'a> {
+    shard: Guard<'a, Shard>,
+    spot: Spot<'a>,
+    cost: u64,
+}
+
+impl<'a> Locked<'a> {
+    #[inline(always)]
+    fn new(Want { counter, key, cost }: Want<'a>) -> Option<Self> {
+        let table = counter.table();
+        let spot = table.spot(&key);
+        let shard = table.lock(spot);
+        if shard.is_plain() {
+            return Some(Self { shard, spot, cost });
+        }
+        cold_path();
+        None
     }
-    cold_path();
-    None
 }
 
 #[inline(always)]
@@ -144,11 +153,9 @@ fn conclude(shard: &mut Shard, reading: &Reading) -> Direct {
 #[inline(never)]
 fn admit_all(wants: &[Want<'_>], now: Nanos) -> Option<Quota> {
     let (want, rest) = wants.split_first()?;
-    let table = want.counter.table();
-    let spot = table.spot(&want.key);
-    let mut shard = lock_plain(table, spot)?;
+    let Locked { mut shard, spot, cost } = Locked::new(*want)?;
     let mut others = None;
-    let (reading, _) = shard.decide(spot, now, want.cost, |fits| {
+    let (reading, _) = shard.decide(spot, now, cost, |fits| {
         if fits {
             others = if rest.is_empty() { Some(Quota::AMPLE) } else { admit_all(rest, now) };
         }
@@ -158,20 +165,19 @@ fn admit_all(wants: &[Want<'_>], now: Nanos) -> Option<Quota> {
 }
 
 /// One step of [`admit_all`] for a key with an entry, which needs no call and so stays in registers.
+/// The outer `None` is for a key without one.
 #[inline(always)]
 fn admit_known(
-    want: Want<'_>,
+    Locked { mut shard, spot, cost }: Locked<'_>,
     now: Nanos,
     admit_others: impl FnOnce() -> Option<Quota>,
-) -> Option<Quota> {
-    let table = want.counter.table();
-    let spot = table.spot(&want.key);
+) -> Option<Option<Quota>> {
     let others = Cell::new(None);
-    lock_plain(table, spot)?.decide_known(
+    shard.decide_known(
         spot,
         now,
         None,
-        want.cost,
+        cost,
         #[inline(always)]
         |fits| {
             if fits {
@@ -180,7 +186,7 @@ fn admit_known(
             others.get().is_some()
         },
         #[inline(always)]
-        |shard, reading| count(shard, &reading, others.get()),
+        |shard, reading| Some(count(shard, &reading, others.get())),
     )
 }
 

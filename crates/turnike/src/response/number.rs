@@ -40,14 +40,28 @@ struct Large {
     recent: [Option<(u64, HeaderValue)>; RECENT],
 }
 
+/// For a number that is likely to be sent again soon.
 #[inline(always)]
 pub(super) fn header_value(number: u64) -> HeaderValue {
+    value(number, Large::remembered)
+}
+
+/// For one that differs from response to response.
+#[inline(always)]
+pub(super) fn passing_value(number: u64) -> HeaderValue {
+    value(number, Large::write)
+}
+
+#[inline(always)]
+fn value(number: u64, large: impl FnOnce(&mut Large, u64) -> HeaderValue) -> HeaderValue {
     match number {
         ..10 => small::<1>(number),
         10..100 => small::<2>(number),
         100..1000 => small::<3>(number),
         1000..10_000 => small::<4>(number),
-        _ => large(number),
+        _ => LARGE
+            .try_with(|it| large(&mut it.borrow_mut(), number))
+            .unwrap_or_else(|_| number.into()),
     }
 }
 
@@ -58,17 +72,16 @@ fn small<const WIDTH: usize>(number: u64) -> HeaderValue {
     HeaderValue::from_static(&DIGITS[end - WIDTH..end])
 }
 
-#[inline(always)]
-fn large(number: u64) -> HeaderValue {
-    LARGE.try_with(|large| large.borrow_mut().value(number)).unwrap_or_else(|_| number.into())
-}
-
 impl Large {
     #[inline(always)]
-    fn value(&mut self, number: u64) -> HeaderValue {
+    fn remembered(&mut self, number: u64) -> HeaderValue {
         match &self.recent[number as usize % RECENT] {
             Some((known, value)) if *known == number => value.clone(),
-            _ => self.write(number),
+            _ => {
+                let value = self.write(number);
+                self.recent[number as usize % RECENT] = Some((number, value.clone()));
+                value
+            }
         }
     }
 
@@ -85,10 +98,7 @@ impl Large {
             }
         }
         chunk.extend_from_slice(digits);
-        let value = HeaderValue::from_maybe_shared(chunk.split().freeze())
-            .unwrap_or_else(|_| number.into());
-        self.recent[number as usize % RECENT] = Some((number, value.clone()));
-        value
+        HeaderValue::from_maybe_shared(chunk.split().freeze()).unwrap_or_else(|_| number.into())
     }
 }
 
@@ -101,14 +111,15 @@ fn new_chunk() -> BytesMut {
 
 #[cfg(test)]
 mod tests {
-    use super::header_value;
+    use super::{header_value, passing_value};
 
     #[test]
     fn every_number_reads_back_also_while_earlier_ones_are_held() {
         let numbers: Vec<u64> = (0..12_000).chain([1_800_000_000, u64::MAX]).collect();
-        let values: Vec<_> = numbers.iter().map(|&number| header_value(number)).collect();
+        let values: Vec<_> =
+            numbers.iter().map(|&number| [header_value(number), passing_value(number)]).collect();
         for (number, value) in numbers.iter().zip(values) {
-            assert_eq!(value, number.to_string());
+            assert_eq!(value, [number.to_string(), number.to_string()]);
         }
     }
 }

@@ -8,7 +8,7 @@ use turnike_core::{
     clock::{Nanos, nanos},
 };
 
-use super::number::header_value;
+use super::number::{header_value, passing_value};
 
 const LIMIT: HeaderName = HeaderName::from_static("x-ratelimit-limit");
 const REMAINING: HeaderName = HeaderName::from_static("x-ratelimit-remaining");
@@ -35,7 +35,7 @@ impl QuotaHeaders {
         if headers.try_reserve(3).is_err() {
             return;
         }
-        if let Some(theirs) = headers.insert(REMAINING, header_value(self.remaining)) {
+        if let Some(theirs) = headers.insert(REMAINING, passing_value(self.remaining)) {
             cold_path();
             let their_reset = Reverse(headers.get(RESET).and_then(number).unwrap_or(0));
             let ours = (self.remaining, Reverse(self.reset));
