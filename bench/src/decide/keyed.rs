@@ -36,7 +36,7 @@ const ADMIT: Traffic = Traffic {
 };
 const REFUSE: Traffic =
     Traffic { name: "refuse", count: 1, period: HOUR, expect: Expect::Refused, rounds: ROUNDS };
-/// Windows end all through the run. So short a period also takes the precise clock.
+/// Windows end all through the run. So short a period also takes a finer clock.
 const ROLL: Traffic = Traffic {
     name: "roll",
     count: 1,

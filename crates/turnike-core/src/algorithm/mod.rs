@@ -10,10 +10,7 @@ pub(crate) use concurrency::Held;
 pub(crate) use fixed::Fixed;
 pub(crate) use sliding::Sliding;
 
-use crate::{
-    Algorithm, SECOND,
-    clock::{COARSE_LAG, Nanos},
-};
+use crate::{Algorithm, SECOND, clock::Nanos};
 
 /// Costs settled afterwards can take usage past the limit, but not past this: it stays exact in a
 /// store that counts in doubles.
@@ -46,7 +43,7 @@ impl Rule {
     }
 
     /// Whether a whole quota comes back so fast that the lag of a coarse clock would show.
-    pub(crate) fn needs_precise_clock(&self) -> bool {
+    pub(crate) fn needs_fine_clock(&self) -> bool {
         let turnover = u128::from(self.period) * u128::from(self.capacity) / u128::from(self.count);
         self.algorithm != Algorithm::Concurrency && turnover < SECOND.as_nanos()
     }
@@ -67,11 +64,11 @@ pub enum Room {
 }
 
 impl Room {
-    /// Whether a coarse clock's lag may be all that is missing. A client that waited for its retry
+    /// Whether a clock's `lag` may be all that is missing. A client that waited for its retry
     /// time must not be refused for that.
     #[inline(always)]
-    pub(crate) fn is_nearly_due(self) -> bool {
-        matches!(self, Self::After(wait) if wait <= COARSE_LAG)
+    pub(crate) fn is_due_within(self, lag: Nanos) -> bool {
+        matches!(self, Self::After(wait) if wait <= lag)
     }
 }
 
@@ -185,14 +182,14 @@ mod tests {
     use crate::{Limit, MINUTE, SECOND, terms::Terms};
 
     #[test]
-    fn only_a_quota_that_turns_over_within_a_second_needs_the_precise_clock() {
-        let needs = |limit| Terms::of(&limit).unwrap().unwrap().rule.needs_precise_clock();
-        let precise = [Limit::fixed(7, SECOND / 2), Limit::bucket(600, MINUTE).capacity(9)];
+    fn only_a_quota_that_turns_over_within_a_second_needs_the_fine_clock() {
+        let needs = |limit| Terms::of(&limit).unwrap().unwrap().rule.needs_fine_clock();
+        let fine = [Limit::fixed(7, SECOND / 2), Limit::bucket(600, MINUTE).capacity(9)];
         let coarse = [
             Limit::fixed(7, SECOND),
             Limit::bucket(600, MINUTE).capacity(10),
             Limit::concurrency(1),
         ];
-        assert_eq!((precise.map(needs), coarse.map(needs)), ([true; 2], [false; 3]));
+        assert_eq!((fine.map(needs), coarse.map(needs)), ([true; 2], [false; 3]));
     }
 }

@@ -1,6 +1,8 @@
 //! Time: the system's clock, a manual one for tests, and alarms on either.
 
 mod alarms;
+#[cfg(target_os = "linux")]
+mod cycles;
 mod manual;
 mod system;
 
@@ -21,6 +23,9 @@ pub(crate) const MICROSECOND: Nanos = 1000;
 /// The most that [`Clock::coarse`] is taken to trail [`Clock::precise`]: several kernel ticks,
 /// since a virtual CPU can miss some.
 pub(crate) const COARSE_LAG: Nanos = 50_000_000;
+
+/// The most that [`Clock::fine`] trails [`Clock::precise`].
+pub(crate) const FINE_LAG: Nanos = 5 * MICROSECOND;
 
 /// `duration` in nanoseconds, saturating at about 584 years.
 pub fn nanos(duration: Duration) -> Nanos {
@@ -59,6 +64,15 @@ impl Clock {
                 std::hint::cold_path();
                 clock.now()
             }
+        }
+    }
+
+    /// Monotonic time, nearly as cheap and up to a few microseconds behind.
+    #[inline(always)]
+    pub(crate) fn fine(&self) -> Nanos {
+        match &self.0 {
+            Source::System(clock) => clock.ticks.fine(),
+            Source::Manual(clock) => clock.now(),
         }
     }
 

@@ -76,14 +76,20 @@ mod platform {
     use rustix::time::{ClockId, clock_gettime};
 
     use super::Nanos;
+    use crate::clock::cycles::Cycles;
 
     #[derive(Debug, Default)]
-    pub(in crate::clock) struct Ticks;
+    pub(in crate::clock) struct Ticks(Cycles);
 
     impl Ticks {
         #[inline]
         pub(in crate::clock) fn coarse(&self) -> Nanos {
             read(ClockId::MonotonicCoarse)
+        }
+
+        #[inline]
+        pub(in crate::clock) fn fine(&self) -> Nanos {
+            self.0.estimate(|| self.precise())
         }
 
         #[inline]
@@ -121,6 +127,10 @@ mod platform {
 
     impl Ticks {
         pub(in crate::clock) fn coarse(&self) -> Nanos {
+            self.precise()
+        }
+
+        pub(in crate::clock) fn fine(&self) -> Nanos {
             self.precise()
         }
 

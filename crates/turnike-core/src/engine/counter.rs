@@ -33,7 +33,7 @@ struct Inner {
     table: Arc<Table>,
     is_concurrency: bool,
 
-    needs_precise_clock: AtomicBool,
+    needs_fine_clock: AtomicBool,
     is_shared: AtomicBool,
 
     identity: Arc<str>,
@@ -51,7 +51,7 @@ impl Counter {
             table,
             is_concurrency,
 
-            needs_precise_clock: AtomicBool::new(terms.rule.needs_precise_clock()),
+            needs_fine_clock: AtomicBool::new(terms.rule.needs_fine_clock()),
             is_shared: AtomicBool::new(core.store.is_some() && !terms.local),
 
             identity,
@@ -79,7 +79,7 @@ impl Counter {
         }
         self.0.table.set_terms(terms, self.core().clock.precise());
 
-        self.0.needs_precise_clock.store(terms.rule.needs_precise_clock(), Relaxed);
+        self.0.needs_fine_clock.store(terms.rule.needs_fine_clock(), Relaxed);
         self.0.is_shared.store(self.core().store.is_some() && !terms.local, Relaxed);
     }
 
@@ -120,8 +120,8 @@ impl Counter {
     }
 
     #[inline]
-    pub(super) fn needs_precise_clock(&self) -> bool {
-        self.0.needs_precise_clock.load(Relaxed)
+    pub(super) fn needs_fine_clock(&self) -> bool {
+        self.0.needs_fine_clock.load(Relaxed)
     }
 
     #[inline]

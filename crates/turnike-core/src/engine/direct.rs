@@ -9,7 +9,7 @@ use super::{Counter, Engine};
 use crate::{
     Quota, Reason, Refusal,
     algorithm::{Reading, Room},
-    clock::Nanos,
+    clock::{COARSE_LAG, FINE_LAG, Nanos},
     key::{Halves, Key},
     memory::{Guard, Shard, Spot},
 };
@@ -21,7 +21,7 @@ impl Engine {
     /// Decides for a lone rate limit and a key that it knows.
     #[inline(always)]
     pub(crate) fn decide_known(&self, counter: &Counter, key: Key, cost: u64) -> Direct {
-        let is_coarse = !counter.needs_precise_clock();
+        let is_coarse = !counter.needs_fine_clock();
         let now = self.0.begin(is_coarse);
         let Locked { mut shard, spot, .. } = Locked::new(Want { counter, key, cost })?;
         shard.decide_known(
@@ -38,11 +38,11 @@ impl Engine {
     /// Decides for a lone rate limit and a key that it may not know.
     #[inline(always)]
     pub(crate) fn decide_directly(&self, counter: &Counter, key: Key, cost: u64) -> Direct {
-        let is_coarse = !counter.needs_precise_clock();
+        let is_coarse = !counter.needs_fine_clock();
         let now = self.0.begin(is_coarse);
         let Locked { mut shard, spot, .. } = Locked::new(Want { counter, key, cost })?;
         let (reading, _) = shard.decide(spot, now, cost, |_| true);
-        if is_coarse && reading.room.is_nearly_due() {
+        if is_coarse && reading.room.is_due_within(COARSE_LAG) {
             return None;
         }
         conclude(&mut shard, &reading)
@@ -67,7 +67,7 @@ impl Engine {
         if !is_in_lock_order || !wants.iter().all(is_plain) {
             return None;
         }
-        let now = self.0.begin(!wants.iter().any(|want| want.counter.needs_precise_clock()));
+        let now = self.0.begin(!wants.iter().any(|want| want.counter.needs_fine_clock()));
         if let [only] = *wants
             && let Some(quota) = admit_known(Locked::new(only)?, now, || Some(Quota::AMPLE))
         {
@@ -80,9 +80,8 @@ impl Engine {
     /// that know their keys.
     #[inline(always)]
     pub(crate) fn admit_known_pair(&self, first: Want<'_>, second: Want<'_>) -> Option<Quota> {
-        let now = self
-            .0
-            .begin(!(first.counter.needs_precise_clock() | second.counter.needs_precise_clock()));
+        let now =
+            self.0.begin(!(first.counter.needs_fine_clock() | second.counter.needs_fine_clock()));
         // Both first: a lock between the two look-ups would keep their cache misses from overlapping.
         let (first, second) = (Locked::new(first)?, Locked::new(second)?);
         admit_known(
@@ -135,7 +134,7 @@ fn conclude(shard: &mut Shard, reading: &Reading) -> Direct {
             shard.admitted += 1;
             return Some(Ok(quota));
         }
-        Room::After(wait) => Refusal {
+        Room::After(wait) if wait > FINE_LAG => Refusal {
             reason: Reason::Rate,
             retry_in: wait,
             quota: Some(Quota { reset_in: wait, ..quota }),

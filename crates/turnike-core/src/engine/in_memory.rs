@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     algorithm::{Reading, Room},
-    clock::Nanos,
+    clock::{COARSE_LAG, FINE_LAG, Nanos},
     key::Key,
     memory::{Shard, Spot},
 };
@@ -41,7 +41,7 @@ impl Core {
             self.clock.coarse()
         } else {
             cold_path();
-            self.clock.precise()
+            self.clock.fine()
         };
         self.sweeper.sweep_if_due(now);
         now
@@ -55,17 +55,19 @@ impl Core {
         place: Place,
         commit: bool,
     ) -> bool {
-        let is_coarse =
-            place == Place::Newcomer && !claims.iter().any(|it| it.counter().needs_precise_clock());
+        let is_coarse = !claims.iter().any(|it| it.counter().needs_fine_clock());
+        let is_newcomer = place == Place::Newcomer;
         let now = self.begin(is_coarse);
+        let now = if is_newcomer { now } else { self.clock.precise() };
         let is_admitted = match claims {
             [only] => decide_last(only, None, now, place, commit),
             _ => decide_chain(claims, None, now, place, commit),
         };
-        if is_admitted || !is_coarse {
+        if is_admitted || !is_newcomer {
             return is_admitted;
         }
-        claims.iter().any(|claim| claim.reading.room.is_nearly_due())
+        let lag = if is_coarse { COARSE_LAG } else { FINE_LAG };
+        claims.iter().any(|claim| claim.reading.room.is_due_within(lag))
             && decide_chain(claims, None, self.clock.precise(), place, commit)
     }
 }

@@ -6,7 +6,7 @@ use super::{Layout, Spot, entries::Entries, holders::Holders};
 use crate::{
     Algorithm, Stats,
     algorithm::{Bucket, Fixed, Held, Reading, Room, Rule, Sliding, State},
-    clock::{Clock, Nanos},
+    clock::{COARSE_LAG, Clock, Nanos},
     key::Key,
     queue::Ticket,
     store::Amendment,
@@ -164,13 +164,13 @@ impl Shard {
 
     /// [`decide`](Self::decide) for a rate limit's key with an entry. The reading
     /// goes to `conclude` in each algorithm's own code, where it never leaves the registers. If the key
-    /// is nearly due at `now`, it is decided at the time that `precise` gives.
+    /// is nearly due at `now`, it is decided at the fine time of `clock`.
     #[inline(always)]
     pub(crate) fn decide_known<T>(
         &mut self,
         spot: Spot<'_>,
         now: Nanos,
-        precise: Option<&Clock>,
+        clock: Option<&Clock>,
         cost: u64,
         commit: impl FnOnce(bool) -> bool,
         conclude: impl FnOnce(&mut Self, Reading) -> Option<T>,
@@ -185,9 +185,9 @@ impl Shard {
                     return None;
                 };
                 let mut room = state.room_for(&rule, now, cost);
-                if let Some(clock) = precise.filter(|_| room.is_nearly_due()) {
+                if let Some(clock) = clock.filter(|_| room.is_due_within(COARSE_LAG)) {
                     cold_path();
-                    now = now.max(clock.precise());
+                    now = now.max(clock.fine());
                     self.latest = now;
                     room = state.room_for(&rule, now, cost);
                 }
