@@ -5,6 +5,8 @@
 
 #[path = "../../crates/turnike-cli/src/error.rs"]
 mod error;
+#[path = "../../crates/turnike-cli/src/named_headers.rs"]
+mod named_headers;
 #[path = "../../crates/turnike-cli/src/terminal.rs"]
 mod terminal;
 

@@ -2,9 +2,13 @@
 //! did.
 
 use http::{HeaderMap, HeaderName, header};
-use turnike::{Config, Per};
+use turnike::Config;
 
-use crate::{problem::Problem, settings::Serve};
+use crate::{
+    named_headers::{forwarded_header, key_headers},
+    problem::Problem,
+    settings::Serve,
+};
 
 #[derive(Debug)]
 pub(crate) struct DecidingHeaders {
@@ -53,27 +57,6 @@ impl DecidingHeaders {
         }
         Ok(())
     }
-}
-
-/// Where trusted proxies name the client.
-pub(crate) fn forwarded_header(config: &Config) -> HeaderName {
-    name(&config.clients.forwarded_header).unwrap_or(header::FORWARDED)
-}
-
-/// The headers that limits count by, each once.
-pub(crate) fn key_headers(config: &Config) -> Vec<HeaderName> {
-    let parts = config.policies.values().flatten().flat_map(|limit| &limit.per);
-    let mut keys = Vec::from_iter(
-        parts.filter_map(|part| if let Per::Header(key) = part { name(key) } else { None }),
-    );
-    keys.sort_by(|a, b| a.as_str().cmp(b.as_str()));
-    keys.dedup();
-    keys
-}
-
-/// Never `None` in rules that have been checked.
-fn name(text: &str) -> Option<HeaderName> {
-    text.trim().parse().ok()
 }
 
 fn is_alike(a: &HeaderName, b: &HeaderName) -> bool {

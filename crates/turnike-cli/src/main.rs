@@ -9,6 +9,7 @@ mod error;
 mod forward_auth;
 mod identity;
 mod log;
+mod named_headers;
 mod pages;
 mod problem;
 mod proxy;

@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use turnike::Turnike;
 
 use super::{Nanos, SECOND, Unreadable};
-use crate::deciding;
+use crate::named_headers;
 
 /// The year 2100, which is well within the reach of a manual clock.
 const END_OF_TIME: Nanos = 4_102_444_800 * SECOND;
@@ -65,8 +65,8 @@ impl Reader {
         Self {
             turnike: turnike.clone(),
             has_proxies: !config.clients.trusted_proxies.is_empty(),
-            forwarded: deciding::forwarded_header(&config),
-            key_headers: deciding::key_headers(&config),
+            forwarded: named_headers::forwarded_header(&config),
+            key_headers: named_headers::key_headers(&config),
             hosts: HashMap::new(),
             stamp: (Vec::new(), None),
         }
