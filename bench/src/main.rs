@@ -21,6 +21,9 @@ type Suite = fn(&mut Report) -> Result;
 
 /// Each suite is behind the cargo feature of its name.
 const SUITES: &[(&str, Suite)] = &[
+    // First, since a child's peak memory counts from that of this process.
+    #[cfg(feature = "replay")]
+    ("replay", replay::run),
     #[cfg(feature = "decide")]
     ("decide", decide::run),
     #[cfg(feature = "layer")]
@@ -31,8 +34,6 @@ const SUITES: &[(&str, Suite)] = &[
     ("proxy", proxy::run),
     #[cfg(feature = "redis")]
     ("redis", redis::run),
-    #[cfg(feature = "replay")]
-    ("replay", replay::run),
 ];
 
 const USAGE: &str = "usage: scripts/bench [SUITE] [--json] [--only TEXT]";

@@ -33,7 +33,7 @@ use crate::{
 
 /// Growing or sweeping a shard holds its lock, so a full one stays about this small. Smaller ones
 /// would be too many for their locks to stay in the first-level cache.
-const KEYS_PER_SHARD: usize = 8192;
+const KEYS_PER_SHARD: usize = 4096;
 
 pub(crate) struct Table {
     /// Made on first use, so that a file with thousands of policies costs little.
@@ -153,6 +153,11 @@ impl Table {
     /// None before the first use.
     fn stripes(&self) -> &[Stripe] {
         self.shards.get().map_or(&[], |shards| shards)
+    }
+
+    /// Whether its keys are too few to be worth a pass over all shards, or to crowd out any.
+    fn is_sparse(&self) -> bool {
+        self.layout.tracked.0.load(Relaxed) < self.layout.max_keys.load(Relaxed) / 1000
     }
 
     pub(crate) fn terms(&self) -> Terms {

@@ -9,7 +9,7 @@ use std::sync::{
 use parking_lot::Mutex;
 
 use super::{KEYS_PER_SHARD, Table};
-use crate::clock::Nanos;
+use crate::{algorithm::Rule, clock::Nanos};
 
 /// The rest between two passes over all tables.
 const INTERVAL: Nanos = 1_000_000_000;
@@ -39,17 +39,20 @@ struct Cursor {
 struct Watched {
     table: Weak<Table>,
     rest: Nanos,
+    /// For a sparse table: as long as the keys that come meanwhile must stay anyway.
+    long_rest: Nanos,
     due_at: Nanos,
 }
 
 impl Sweeper {
-    pub(crate) fn watch(&self, table: &Arc<Table>, period: Nanos) {
+    pub(crate) fn watch(&self, table: &Arc<Table>, rule: &Rule) {
         let tables = &mut self.cursor.lock().tables;
         if tables.len() == tables.capacity() {
             tables.retain(|it| it.table.strong_count() > 0);
         }
-        let rest = (period / PASSES_PER_PERIOD).min(LONGEST_REST);
-        tables.push(Watched { table: Arc::downgrade(table), rest, due_at: 0 });
+        let rest = (rule.period / PASSES_PER_PERIOD).min(LONGEST_REST);
+        let long_rest = rule.life_of_a_permit().clamp(rest, LONGEST_REST);
+        tables.push(Watched { table: Arc::downgrade(table), rest, long_rest, due_at: 0 });
     }
 
     pub(crate) fn tables(&self) -> Vec<Arc<Table>> {
@@ -79,7 +82,8 @@ impl Sweeper {
                     work += SHARD_WORK + stripe.shard.lock().sweep(&table.layout, now);
                     cursor.shard += 1;
                 }
-                watched.due_at = now + watched.rest;
+                watched.due_at =
+                    now + if table.is_sparse() { watched.long_rest } else { watched.rest };
             }
             (cursor.table, cursor.shard) = (cursor.table + 1, 0);
         }
