@@ -78,7 +78,7 @@ impl Key {
 
     /// Overlapping reads from both ends cover every byte without a copy of variable length; with
     /// the length in the tag, distinct inputs stay distinct.
-    #[inline]
+    #[inline(always)]
     fn inline(kind: u8, bytes: &[u8]) -> Self {
         let (head, tail) = if let Some((first, last)) = ends::<16>(bytes) {
             (u128::from_le_bytes(first) << 8 >> 8, u128::from_le_bytes(last))
@@ -142,17 +142,17 @@ impl KeyMaker {
     }
 
     /// The key for `bytes` of this kind.
-    #[inline]
+    #[inline(always)]
     pub fn bytes(&self, kind: Kind, bytes: &[u8]) -> Key {
         if bytes.len() <= INLINE_BYTES {
             Key::inline(kind as u8, bytes)
         } else {
-            self.digest(kind, bytes)
+            Key::from_halves((self.digest(kind, bytes), 0))
         }
     }
 
     /// The address that stands for `address`: IPv4 for a mapped one, the prefix for IPv6.
-    #[inline]
+    #[inline(always)]
     pub fn network(&self, address: IpAddr) -> IpAddr {
         match address.to_canonical() {
             IpAddr::V6(v6) => Ipv6Addr::from_bits(v6.to_bits() & self.ipv6_mask).into(),
@@ -161,7 +161,7 @@ impl KeyMaker {
     }
 
     /// The key for the [`network`](Self::network) of `address`.
-    #[inline]
+    #[inline(always)]
     pub fn address(&self, address: IpAddr) -> Key {
         let kind = Kind::Address as u8;
         match self.network(address) {
@@ -182,15 +182,16 @@ impl KeyMaker {
         self.bytes(Kind::Combined, &joined)
     }
 
-    fn digest(&self, kind: Kind, bytes: &[u8]) -> Key {
+    /// The first half of a key, which is all of it, and comes back in registers.
+    fn digest(&self, kind: Kind, bytes: &[u8]) -> u128 {
         let Some((first, second)) = self.secret else {
             let digest = Sha256::new().chain_update(bytes).chain_update([kind as u8]).finalize();
-            return Key::inline(DIGEST, &digest[..15]);
+            return Key::inline(DIGEST, &digest[..15]).into_halves().0;
         };
         // A secret of its own for each kind keeps the kinds apart.
         let mut hasher = SipHasher13::new_with_keys(first ^ kind as u64, second);
         hasher.write(bytes);
-        Key::inline(DIGEST, &hasher.finish128().as_bytes()[..15])
+        Key::inline(DIGEST, &hasher.finish128().as_bytes()[..15]).into_halves().0
     }
 }
 

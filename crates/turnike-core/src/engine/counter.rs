@@ -43,7 +43,7 @@ struct Inner {
 
 impl Counter {
     pub(super) fn new(core: Arc<Core>, identity: Arc<str>, terms: Terms) -> Self {
-        let table = Arc::new(Table::new(terms, core.settings.lock().max_keys));
+        let table = Arc::new(Table::new(terms, core.settings.lock().max_keys, core.placer.clone()));
         core.sweeper.watch(&table, &terms.rule);
         let is_concurrency = terms.rule.algorithm == Algorithm::Concurrency;
         Self(Arc::new(Inner {

@@ -11,7 +11,7 @@ use crate::{
     algorithm::{Reading, Room},
     clock::{COARSE_LAG, FINE_LAG, Nanos},
     key::{Halves, Key},
-    memory::{Guard, Shard, Spot},
+    memory::{Guard, Shard, Spot, Table},
 };
 
 /// `None` leaves the request to the full path.
@@ -68,12 +68,15 @@ impl Engine {
             return None;
         }
         let now = self.0.begin(!wants.iter().any(|want| want.counter.needs_fine_clock()));
-        if let [only] = *wants
-            && let Some(quota) = admit_known(Locked::new(only)?, now, || Some(Quota::AMPLE))
-        {
-            return quota;
+        let known = match *wants {
+            [only] => admit_known(Locked::new(only)?, now, || Some(Quota::AMPLE)),
+            _ => None,
+        };
+        match known {
+            Some(quota) => quota,
+            // Field by field, or the short way's quota too would pass through memory.
+            None => admit_all(wants, now).map(|it| it.tighter(Quota::AMPLE)),
         }
-        admit_all(wants, now)
     }
 
     /// [`admit_directly`](Self::admit_directly) for two rate limits in memory, in locking order,
@@ -83,7 +86,12 @@ impl Engine {
         let now =
             self.0.begin(!(first.counter.needs_fine_clock() | second.counter.needs_fine_clock()));
         // Both first: a lock between the two look-ups would keep their cache misses from overlapping.
-        let (first, second) = (Locked::new(first)?, Locked::new(second)?);
+        let (one, other) = (first.counter.table(), second.counter.table());
+        let spot = one.spot(&first.key);
+        let is_same_key = first.key.into_halves() == second.key.into_halves();
+        let other_spot = if is_same_key { other.same_spot(spot) } else { other.spot(&second.key) };
+        let first = Locked::at(one, spot, first.cost)?;
+        let second = Locked::at(other, other_spot, second.cost)?;
         admit_known(
             first,
             now,
@@ -116,7 +124,11 @@ impl<'a> Locked<'a> {
     #[inline(always)]
     fn new(Want { counter, key, cost }: Want<'a>) -> Option<Self> {
         let table = counter.table();
-        let spot = table.spot(&key);
+        Self::at(table, table.spot(&key), cost)
+    }
+
+    #[inline(always)]
+    fn at(table: &'a Table, spot: Spot<'a>, cost: u64) -> Option<Self> {
         let shard = table.lock(spot);
         if shard.is_plain() {
             return Some(Self { shard, spot, cost });

@@ -43,7 +43,7 @@ use crate::{
     LimitError, Refusal,
     clock::Clock,
     key::KeyMaker,
-    memory::Sweeper,
+    memory::{Placer, Sweeper},
     queue::Queue,
     store::{OnError, Store, StoreError},
     terms::in_range,
@@ -119,6 +119,7 @@ pub struct Engine(Arc<Core>);
 pub(crate) struct Core {
     clock: Clock,
     keys: KeyMaker,
+    placer: Placer,
     sweeper: Sweeper,
     store: Option<Arc<dyn Store>>,
     settings: Mutex<Settings>,
@@ -149,6 +150,7 @@ impl Engine {
         Self(Arc::new_cyclic(|me| Core {
             clock,
             keys: KeyMaker::new(store.is_some()),
+            placer: Placer::new(),
             sweeper: Sweeper::default(),
             store,
             settings: Mutex::new(Settings { max_keys, on_error }),

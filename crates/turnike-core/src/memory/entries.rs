@@ -48,7 +48,7 @@ impl<const WORDS: usize, S: State> Keyed<WORDS, S> {
     }
 
     fn insert(&mut self, spot: Spot<'_>, state: S) {
-        let rehash = |(words, _): &([u64; WORDS], S)| spot.layout.hash(words);
+        let rehash = |(words, _): &([u64; WORDS], S)| spot.layout.placer.hash(words);
         self.0.insert_unique(spot.hash, (Self::words(spot), state), rehash);
     }
 
@@ -56,7 +56,7 @@ impl<const WORDS: usize, S: State> Keyed<WORDS, S> {
         // Judged before the sweep, so that keys which come back every window keep their room.
         let needed = self.0.len().max(SPARSE);
         if self.0.capacity() > needed * SPARSE {
-            self.0.shrink_to(needed * 2, |(words, _)| layout.hash(words));
+            self.0.shrink_to(needed * 2, |(words, _)| layout.placer.hash(words));
         }
         self.0.retain(|(_, state)| !is_idle(state));
     }

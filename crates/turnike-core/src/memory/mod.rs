@@ -31,15 +31,15 @@ use crate::{
     terms::Terms,
 };
 
-/// Growing or sweeping a shard holds its lock, so a full one stays about this small. Smaller ones
-/// would be too many for their locks to stay in the first-level cache.
-const KEYS_PER_SHARD: usize = 4096;
+/// A shard's share of `max_keys`. Growing or sweeping a shard holds its lock, so it stays small. Its
+/// table would double at 3,584 keys, which chance rarely takes a share to, so a full one has little
+/// room to spare.
+const KEYS_PER_SHARD: usize = 3400;
 
 pub(crate) struct Table {
     /// Made on first use, so that a file with thousands of policies costs little.
     shards: OnceLock<Box<[Stripe]>>,
-    /// A power of two, less one.
-    shard_mask: usize,
+    shard_count: usize,
     layout: Layout,
     /// Held while the shards are made or changed.
     terms: Mutex<Terms>,
@@ -53,8 +53,7 @@ struct Stripe {
 
 /// What the shards of a table have in common: where keys go, and how many may be kept.
 pub(crate) struct Layout {
-    seed: u64,
-    shared_seed: SharedSeed,
+    placer: Placer,
     cell_hasher: SipHasher13,
     cells_per_shard: usize,
     max_keys: AtomicUsize,
@@ -73,8 +72,20 @@ pub(crate) struct Spot<'a> {
     layout: &'a Layout,
 }
 
-impl Layout {
-    /// Places an entry. Identity is always decided by comparing whole keys.
+/// Hashes keys to place their entries. Identity is always decided by comparing whole keys.
+///
+/// An engine's tables all have the same one, so that a chain hashes its key once.
+#[derive(Clone)]
+pub(crate) struct Placer {
+    seed: u64,
+    shared_seed: SharedSeed,
+}
+
+impl Placer {
+    pub(crate) fn new() -> Self {
+        Self { seed: secret(), shared_seed: SharedSeed::from_u64(secret()) }
+    }
+
     #[inline(always)]
     fn hash(&self, words: &[u64]) -> u64 {
         let mut hasher = FoldHasher::with_seed(self.seed, &self.shared_seed);
@@ -83,10 +94,13 @@ impl Layout {
         }
         hasher.finish()
     }
+}
 
+impl Layout {
     #[inline(always)]
     fn spot(&self, key: &Key) -> Spot<'_> {
-        let hash = if key.is_narrow() { self.hash(&key.0[..2]) } else { self.hash(&key.0) };
+        let placer = &self.placer;
+        let hash = if key.is_narrow() { placer.hash(&key.0[..2]) } else { placer.hash(&key.0) };
         Spot { key: *key, hash, layout: self }
     }
 
@@ -106,16 +120,15 @@ impl Layout {
 }
 
 impl Table {
-    pub(crate) fn new(terms: Terms, max_keys: usize) -> Self {
-        let shards = (max_keys / KEYS_PER_SHARD).next_power_of_two().clamp(64, 1 << 14);
+    pub(crate) fn new(terms: Terms, max_keys: usize, placer: Placer) -> Self {
+        let shards = max_keys.div_ceil(KEYS_PER_SHARD).clamp(64, 1 << 14);
 
         Self {
             shards: OnceLock::new(),
-            shard_mask: shards - 1,
+            shard_count: shards,
             terms: Mutex::new(terms),
             layout: Layout {
-                seed: secret(),
-                shared_seed: SharedSeed::from_u64(secret()),
+                placer,
                 cell_hasher: SipHasher13::new_with_keys(secret(), secret()),
                 cells_per_shard: max_keys.div_ceil(shards),
                 max_keys: AtomicUsize::new(max_keys),
@@ -129,10 +142,16 @@ impl Table {
         self.layout.spot(key)
     }
 
+    /// The same key's spot in this table, from that in another of the engine's.
+    #[inline(always)]
+    pub(crate) fn same_spot(&self, other: Spot<'_>) -> Spot<'_> {
+        Spot { key: other.key, hash: other.hash, layout: &self.layout }
+    }
+
     /// Uses bits of the hash that the shard's own table does not.
     #[inline]
     pub(crate) fn shard_index(&self, spot: Spot<'_>) -> usize {
-        (spot.hash >> 36) as usize & self.shard_mask
+        ((u64::from((spot.hash >> 24) as u32) * self.shard_count as u64) >> 32) as usize
     }
 
     #[inline(always)]
@@ -147,7 +166,7 @@ impl Table {
     fn make_shards(&self) -> &[Stripe] {
         let terms = self.terms.lock();
         let stripe = |_| Stripe { shard: Lock::new(Shard::new(*terms)) };
-        self.shards.get_or_init(|| (0..=self.shard_mask).map(stripe).collect())
+        self.shards.get_or_init(|| (0..self.shard_count).map(stripe).collect())
     }
 
     /// None before the first use.
