@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 
 use bytes::BytesMut;
-use http::HeaderValue;
+use http::{HeaderMap, HeaderName, HeaderValue};
 
 const SMALL: usize = 10_000;
 
@@ -29,40 +29,54 @@ const CHUNK_BYTES: usize = 2048;
 /// Enough for a minute's worth of reset times.
 const RECENT: usize = 64;
 
+const ZERO: (u64, HeaderValue) = (0, HeaderValue::from_static("0"));
+
 thread_local! {
-    static LARGE: RefCell<Large> = RefCell::new(Large { chunks: [new_chunk(), new_chunk()], recent: [const { None }; RECENT] });
+    static LARGE: RefCell<Large> = RefCell::new(Large { chunks: [new_chunk(), new_chunk()], recent: [ZERO; RECENT] });
 }
 
 /// Larger numbers are slices of a chunk, which is used again once they have all been dropped.
 struct Large {
     /// Two take turns, since the latest slices of a full chunk are still on their way out.
     chunks: [BytesMut; 2],
-    recent: [Option<(u64, HeaderValue)>; RECENT],
+    recent: [(u64, HeaderValue); RECENT],
 }
 
-/// For a number that is likely to be sent again soon.
-#[inline(always)]
-pub(super) fn header_value(number: u64) -> HeaderValue {
-    value(number, Large::remembered)
+/// Whether a number is worth keeping as text.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Reuse {
+    /// It will be sent again soon.
+    Likely,
+    /// It differs from response to response.
+    Unlikely,
 }
 
-/// For one that differs from response to response.
+/// Appends a header, and tells whether the map had one of that name. A full map goes without.
+///
+/// Each value is made right where the map takes it, since moving one that is so fresh stalls.
 #[inline(always)]
-pub(super) fn passing_value(number: u64) -> HeaderValue {
-    value(number, Large::write)
-}
-
-#[inline(always)]
-fn value(number: u64, large: impl FnOnce(&mut Large, u64) -> HeaderValue) -> HeaderValue {
-    match number {
+pub(super) fn append(headers: &mut HeaderMap, name: HeaderName, number: u64, reuse: Reuse) -> bool {
+    let value = match number {
         ..10 => small::<1>(number),
         10..100 => small::<2>(number),
         100..1000 => small::<3>(number),
         1000..10_000 => small::<4>(number),
-        _ => LARGE
-            .try_with(|it| large(&mut it.borrow_mut(), number))
-            .unwrap_or_else(|_| number.into()),
+        _ => return append_large(headers, name, number, reuse),
+    };
+    headers.try_append(name, value).unwrap_or(false)
+}
+
+#[inline(always)]
+fn append_large(headers: &mut HeaderMap, name: HeaderName, number: u64, reuse: Reuse) -> bool {
+    // While its thread ends, it has to allocate.
+    if LARGE.try_with(|_| ()).is_err() {
+        return headers.try_append(name, number.into()).unwrap_or(false);
     }
+    let appended = LARGE.with_borrow_mut(|large| match reuse {
+        Reuse::Likely => headers.try_append(name, large.remembered(number).clone()),
+        Reuse::Unlikely => headers.try_append(name, large.write(number)),
+    });
+    appended.unwrap_or(false)
 }
 
 /// With a known width, checking the digits takes no loop.
@@ -74,24 +88,26 @@ fn small<const WIDTH: usize>(number: u64) -> HeaderValue {
 
 impl Large {
     #[inline(always)]
-    fn remembered(&mut self, number: u64) -> HeaderValue {
-        match &self.recent[number as usize % RECENT] {
-            Some((known, value)) if *known == number => value.clone(),
-            _ => {
-                let value = self.write(number);
-                self.recent[number as usize % RECENT] = Some((number, value.clone()));
-                value
-            }
+    fn remembered(&mut self, number: u64) -> &HeaderValue {
+        let place = number as usize % RECENT;
+        if self.recent[place].0 != number {
+            self.remember(place, number);
         }
+        &self.recent[place].1
     }
 
-    #[inline(never)]
+    #[cold]
+    fn remember(&mut self, place: usize, number: u64) {
+        self.recent[place] = (number, self.write(number));
+    }
+
+    #[inline(always)]
     fn write(&mut self, number: u64) -> HeaderValue {
         let mut buffer = itoa::Buffer::new();
         let digits = buffer.format(number).as_bytes();
         let [chunk, spare] = &mut self.chunks;
         if chunk.capacity() < digits.len() {
-            self.recent.fill(None);
+            self.recent.fill(ZERO);
             std::mem::swap(chunk, spare);
             if !chunk.try_reclaim(CHUNK_BYTES) {
                 *chunk = new_chunk();
@@ -111,15 +127,24 @@ fn new_chunk() -> BytesMut {
 
 #[cfg(test)]
 mod tests {
-    use super::{header_value, passing_value};
+    use http::{HeaderMap, header::AGE};
+
+    use super::{Reuse, append};
 
     #[test]
     fn every_number_reads_back_also_while_earlier_ones_are_held() {
         let numbers: Vec<u64> = (0..12_000).chain([1_800_000_000, u64::MAX]).collect();
-        let values: Vec<_> =
-            numbers.iter().map(|&number| [header_value(number), passing_value(number)]).collect();
-        for (number, value) in numbers.iter().zip(values) {
-            assert_eq!(value, [number.to_string(), number.to_string()]);
+        let written = |&number| {
+            let mut headers = HeaderMap::new();
+            let had_one = [Reuse::Likely, Reuse::Unlikely, Reuse::Likely]
+                .map(|reuse| append(&mut headers, AGE, number, reuse));
+            assert_eq!(had_one, [false, true, true]);
+            headers
+        };
+        let maps: Vec<_> = numbers.iter().map(written).collect();
+        for (number, headers) in numbers.iter().zip(maps) {
+            let text = number.to_string();
+            assert_eq!(headers.values().collect::<Vec<_>>(), [&text; 3]);
         }
     }
 }

@@ -1,14 +1,14 @@
 //! The `X-RateLimit-*` headers.
 
-use std::{cmp::Reverse, hint::cold_path};
+use std::cmp::Reverse;
 
-use http::{HeaderMap, HeaderName, HeaderValue};
+use http::{HeaderMap, HeaderName};
 use turnike_core::{
     Quota,
     clock::{Nanos, nanos},
 };
 
-use super::number::{header_value, passing_value};
+use super::number::{Reuse, append};
 
 const LIMIT: HeaderName = HeaderName::from_static("x-ratelimit-limit");
 const REMAINING: HeaderName = HeaderName::from_static("x-ratelimit-remaining");
@@ -35,20 +35,33 @@ impl QuotaHeaders {
         if headers.try_reserve(3).is_err() {
             return;
         }
-        if let Some(theirs) = headers.insert(REMAINING, passing_value(self.remaining)) {
-            cold_path();
-            let their_reset = Reverse(headers.get(RESET).and_then(number).unwrap_or(0));
-            let ours = (self.remaining, Reverse(self.reset));
-            if number(&theirs).is_some_and(|remaining| (remaining, their_reset) <= ours) {
-                headers.insert(REMAINING, theirs);
-                return;
-            }
+        // Appending tells whether there was a value without handing it back, which is quicker.
+        let has_theirs = append(headers, LIMIT, self.limit, Reuse::Likely)
+            | append(headers, REMAINING, self.remaining, Reuse::Unlikely)
+            | append(headers, RESET, self.reset, Reuse::Likely);
+        if has_theirs {
+            self.keep_tighter(headers);
         }
-        headers.insert(LIMIT, header_value(self.limit));
-        headers.insert(RESET, header_value(self.reset));
     }
-}
 
-fn number(value: &HeaderValue) -> Option<u64> {
-    value.to_str().ok()?.parse().ok()
+    /// Takes out either these headers, which are each the last of their name, or the others.
+    #[cold]
+    fn keep_tighter(&self, headers: &mut HeaderMap) {
+        let theirs = |name| {
+            let mut values = headers.get_all(name).into_iter();
+            values.next_back();
+            values.next()?.to_str().ok()?.parse::<u64>().ok()
+        };
+        let their_reset = Reverse(theirs(RESET).unwrap_or(0));
+        let is_theirs_tighter = theirs(REMAINING)
+            .is_some_and(|it| (it, their_reset) <= (self.remaining, Reverse(self.reset)));
+        for name in [LIMIT, REMAINING, RESET] {
+            let mut values = headers.get_all(&name).into_iter();
+            let ours = values.next_back();
+            _ = match if is_theirs_tighter { values.next() } else { ours }.cloned() {
+                Some(kept) => headers.try_insert(name, kept).ok().flatten(),
+                None => headers.remove(name),
+            };
+        }
+    }
 }

@@ -12,7 +12,11 @@ use turnike_core::{
     engine::{Claim, Counter},
 };
 
-use super::{IetfFields, PROBLEM_JSON, QuotaHeaders, number::header_value, seconds_up};
+use super::{
+    IetfFields, PROBLEM_JSON, QuotaHeaders,
+    number::{self, Reuse},
+    seconds_up,
+};
 use crate::rules::{BoundLimit, Rules};
 
 const PROBLEM_TYPES: &str = "https://iana.org/assignments/http-problem-types";
@@ -164,7 +168,7 @@ impl Rejection {
             self.0.refusal.retry_after().map(|wait| wait.as_nanos().div_ceil(1_000_000) as u64);
         headers.insert(
             "grpc-retry-pushback-ms",
-            millis.map_or(HeaderValue::from_static("-1"), header_value),
+            millis.map_or(HeaderValue::from_static("-1"), HeaderValue::from),
         );
         response
     }
@@ -174,7 +178,7 @@ impl Rejection {
         let mut headers = HeaderMap::with_capacity(6);
         headers.insert(header::CONTENT_TYPE, content_type);
         if let Some(seconds) = self.retry_seconds() {
-            headers.insert(header::RETRY_AFTER, header_value(seconds));
+            number::append(&mut headers, header::RETRY_AFTER, seconds, Reuse::Likely);
         }
         if let Some(quota) = refusal.quota() {
             if rules.wording.sends_x_ratelimit {
