@@ -71,6 +71,7 @@ impl<'a> Caller<'a> {
             .map(|(_, value)| value)
     }
 
+    #[inline(always)]
     pub(crate) fn key(&self, keys: &KeyMaker) -> Key {
         keys.bytes(if self.is_api_key { Kind::ApiKey } else { Kind::User }, self.id.as_bytes())
     }

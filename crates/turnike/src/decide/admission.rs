@@ -93,6 +93,18 @@ impl Admission {
         Self { extras, ..Self::plain(shared, case.rules, quota) }
     }
 
+    /// Whether it has nothing but quota headers.
+    #[inline]
+    pub(crate) fn is_plain(&self) -> bool {
+        self.extras.is_none()
+    }
+
+    /// Its quota headers alone.
+    #[inline]
+    pub(crate) fn plain_copy(&self) -> Self {
+        Self { headers: self.headers, extras: None }
+    }
+
     /// What handlers may read, if [`expose_decision`](crate::Builder::expose_decision) is on.
     #[inline]
     pub fn decision(&self) -> Option<&Decision> {

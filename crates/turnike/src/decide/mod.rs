@@ -3,6 +3,7 @@
 
 mod admission;
 mod explain;
+mod plan;
 mod select;
 mod subject;
 
@@ -21,13 +22,18 @@ use turnike_core::{
     key::Key,
 };
 
-use self::select::{AppliedList, Selection};
-pub(crate) use self::{admission::Receipts, select::Applied, subject::Subject};
+pub(crate) use self::{admission::Receipts, plan::Plans, select::Applied, subject::Subject};
 pub use self::{
     admission::{Admission, Hold},
     explain::{AppliedLimit, Explanation, PathReading},
 };
-use crate::{Rejection, RequestHead, Turnike, instance::Shared, response, rules::Rules};
+use self::{
+    plan::{Plan, Slot},
+    select::{AppliedList, Selection},
+};
+use crate::{
+    Rejection, RequestHead, Turnike, instance::Shared, response, routes::Match, rules::Rules,
+};
 
 /// What to do with a request.
 #[derive(Debug)]
@@ -112,7 +118,7 @@ pub fn no_peer_response() -> Response<Bytes> {
 impl Turnike {
     /// Applies the global policy and the route table to a request, and counts and logs the result.
     pub fn decide(&self, head: &RequestHead<'_>) -> Verdict {
-        self.0.decide(head, Scope::default())
+        self.0.decide(&self.0.rules.load(), head, Scope::default())
     }
 
     /// [`decide`](Self::decide), which also tells `observe` of each claim before it is decided.
@@ -121,7 +127,7 @@ impl Turnike {
         head: &RequestHead<'_>,
         mut observe: impl FnMut(Claimed),
     ) -> Verdict {
-        self.0.decide_observed(head, Scope::default(), Some(&mut observe))
+        self.0.decide_observed(&self.0.rules.load(), head, Scope::default(), Some(&mut observe))
     }
 
     /// Finishes the decision of a request that has waited. If the rules changed meanwhile, it may
@@ -145,6 +151,7 @@ impl Turnike {
 }
 
 /// A request, and the policies that apply to it.
+#[derive(Clone, Copy)]
 struct Case<'a, 'h> {
     rules: &'a Arc<Rules>,
     head: &'a RequestHead<'h>,
@@ -154,21 +161,55 @@ struct Case<'a, 'h> {
 }
 
 impl Shared {
-    pub(crate) fn decide(&self, head: &RequestHead<'_>, scope: Scope<'_>) -> Verdict {
-        self.decide_observed(head, scope, None)
+    pub(crate) fn decide(
+        &self,
+        rules: &Arc<Rules>,
+        head: &RequestHead<'_>,
+        scope: Scope<'_>,
+    ) -> Verdict {
+        self.decide_observed(rules, head, scope, None)
     }
 
+    #[inline(always)]
     fn decide_observed(
         &self,
+        rules: &Arc<Rules>,
         head: &RequestHead<'_>,
         scope: Scope<'_>,
         observe: Option<&mut dyn FnMut(Claimed)>,
     ) -> Verdict {
-        let rules = &*self.rules.load();
-        let subject = Subject::of(rules, &self.hooks, head);
+        let mut subject = Subject::nobody();
+        subject.learn(rules, &self.hooks, head);
         self.watch.notice(rules, head, &subject, scope.policy.is_none());
-        let mut selection = Selection::new(rules, &self.hooks, head, &subject, scope);
-        selection.gather(|_| ());
+        let sole =
+            (!subject.is_allowed).then(|| rules.table.sole_match(head.method(), head.path()));
+        let sole = sole.flatten();
+        let is_usual = scope.policy.is_none() && scope.charged.is_none() && observe.is_none();
+        let slot = sole.filter(|_| is_usual).and_then(|it| rules.plans.slot(head, &subject, &it));
+        if let Some(Some(plan)) = slot.and_then(Slot::get)
+            && let Some(quota) = plan.admit(&self.engine, &rules.keys, &subject)
+        {
+            return Verdict::Admit(Admission::plain(self, rules, quota));
+        }
+        let case = Case { rules, head, subject: &subject, scope, applied: &[] };
+        self.select_and_decide(case, sole, slot, observe)
+    }
+
+    /// Goes on from the path's `sole` reading, if it is known to have one, and fills an empty `slot`.
+    #[inline(never)]
+    fn select_and_decide(
+        &self,
+        case: Case<'_, '_>,
+        sole: Option<Match<'_>>,
+        slot: Option<&Slot>,
+        observe: Option<&mut dyn FnMut(Claimed)>,
+    ) -> Verdict {
+        let Case { rules, head, subject, scope, .. } = case;
+        let mut selection = Selection::new(rules, &self.hooks, head, subject, scope);
+        match sole {
+            Some(sole) => selection.add_reading(&sole),
+            None => selection.gather(|_| ()),
+        }
         if selection.lacks_peer {
             self.watch.no_peer();
             return Verdict::NoPeer;
@@ -179,17 +220,21 @@ impl Shared {
             }
         }
         // The usual request needs nothing of the decision but its tightest quota.
-        if !selection.needs_receipts
+        let is_plain = !selection.needs_receipts
             && scope.charged.is_none()
             && !rules.wording.sends_ietf
-            && !self.hooks.exposes_decision
+            && !self.hooks.exposes_decision;
+        let plan = || Plan::of(rules, &selection).filter(|_| is_plain);
+        let has_plan = slot.is_some_and(|slot| slot.get_or_init(plan).is_some());
+        if is_plain
+            && !has_plan
             && let Some(quota) = self.engine.admit_directly(&selection.wants)
         {
             count_admission(rules, &selection.applied);
             return Verdict::Admit(Admission::plain(self, rules, Some(quota)));
         }
         let (claims, applied) = (&mut selection.claims(), &selection.applied);
-        self.decide_claims(claims, &Case { rules, head, subject: &subject, scope, applied })
+        self.decide_claims(claims, &Case { applied, ..case })
     }
 
     #[inline(never)]
@@ -212,12 +257,12 @@ impl Shared {
         let (claims, result) = match turn.decided {
             Decided::Admitted(claims, grant) => (claims, Ok(grant)),
             Decided::Refused(claims, refusal) => (claims, Err(refusal)),
-            Decided::Outdated => return self.decide(head, scope),
+            Decided::Outdated => return self.decide(&self.rules.load(), head, scope),
         };
         let WaitContext { rules, applied } = &*turn.context;
         if !self.still_applies(rules, head, scope, &claims) {
             result.into_iter().for_each(Grant::give_back);
-            return self.decide(head, scope);
+            return self.decide(&self.rules.load(), head, scope);
         }
         let subject = &Subject::of(rules, &self.hooks, head);
         let case = Case { rules, head, subject, scope, applied };

@@ -14,7 +14,7 @@ use crate::{
     RequestHead,
     builder::Hooks,
     routes::Match,
-    rules::{BoundLimit, BoundRoute, Part, Placement, Rules},
+    rules::{BoundLimit, BoundRoute, Part, Placement, Rules, Who},
 };
 
 /// A policy that applies, and the route that the request matched when it was found to.
@@ -92,7 +92,6 @@ impl<'r, 'q, 'a> Selection<'r, 'q, 'a> {
     }
 
     /// Collects what is wanted under every reading of the path, showing each reading to `see`.
-    #[inline(always)]
     pub(super) fn gather(&mut self, mut see: impl FnMut(&Match<'_>)) {
         if self.subject.is_allowed {
             return;
@@ -104,8 +103,7 @@ impl<'r, 'q, 'a> Selection<'r, 'q, 'a> {
         });
     }
 
-    #[inline(always)]
-    fn add_reading(&mut self, reading: &Match<'_>) {
+    pub(super) fn add_reading(&mut self, reading: &Match<'_>) {
         let rules = self.rules;
         let route_of = |reading: &Match<'_>| reading.route().map(|route| &rules.routes[route]);
         let (mut reading, mut route, mut pays_global) = (reading, route_of(reading), true);
@@ -160,8 +158,8 @@ impl<'r, 'q, 'a> Selection<'r, 'q, 'a> {
             let limit = &rules.limits[tag];
             let cost = if limit.limit.weighted { self.cost(limit, route) } else { 1 };
             match &*limit.parts {
-                [only @ (Part::Caller | Part::Ip)] if !is_apart => {
-                    self.add_want(tag, self.part(only, route, reading, Line::First), cost);
+                [Part::Who(who)] if !is_apart => {
+                    self.add_want(tag, self.subject.key(*who, &rules.keys), cost);
                 }
                 parts => self.add_by_parts(tag, parts, is_apart, cost, route, reading),
             }
@@ -211,6 +209,11 @@ impl<'r, 'q, 'a> Selection<'r, 'q, 'a> {
         }
     }
 
+    /// Whether a cost may be this request's own.
+    pub(super) fn has_asked_for_cost(&self) -> bool {
+        self.hooks.cost.is_some() && self.cost.get().is_some()
+    }
+
     fn cost(&self, limit: &BoundLimit, route: Option<&BoundRoute>) -> u64 {
         let from_closure =
             self.cost.get_or_init(|| self.hooks.cost.as_ref().and_then(|cost| cost(self.head)));
@@ -220,7 +223,6 @@ impl<'r, 'q, 'a> Selection<'r, 'q, 'a> {
     }
 
     /// `None` if it takes the client's address and there is none.
-    #[inline(always)]
     fn part(
         &self,
         part: &Part,
@@ -228,16 +230,10 @@ impl<'r, 'q, 'a> Selection<'r, 'q, 'a> {
         reading: &Match<'_>,
         line: Line,
     ) -> Option<Key> {
-        let keys = &self.rules.keys;
-        let own = match part {
-            Part::Caller => self.subject.caller.as_ref().map(|caller| caller.key(keys)),
-            Part::Ip => None,
-            _ => self.value(part, route, reading, line),
-        };
-        own.or_else(|| Some(self.subject.origin?.address.key(keys)))
+        let own = self.value(part, route, reading, line);
+        own.or_else(|| self.subject.key(Who::Ip, &self.rules.keys))
     }
 
-    #[inline(never)]
     fn value(
         &self,
         part: &Part,
@@ -248,8 +244,7 @@ impl<'r, 'q, 'a> Selection<'r, 'q, 'a> {
         let text =
             |bytes: &[u8]| (!bytes.is_empty()).then(|| self.rules.keys.bytes(Kind::Text, bytes));
         match part {
-            Part::Caller | Part::Ip => None,
-            Part::Everyone => Some(Key::EVERYONE),
+            Part::Who(who) => self.subject.key(*who, &self.rules.keys),
             Part::Route => text(route?.name.as_bytes()),
             Part::Attr(name) => text(self.subject.caller.as_ref()?.attr_value(name)?.as_bytes()),
             Part::Header(name) => {

@@ -13,7 +13,7 @@ use tower_service::Service;
 
 use super::{
     ResponseBody, Step, TurnikeLayer,
-    stack::{Mark, inside},
+    stack::{Mark, enter},
 };
 use crate::decide::{Admission, Hold, Waiting};
 
@@ -54,7 +54,20 @@ impl<S: Service<Request<B>>, B> ResponseFuture<S, B> {
         admission: Admission,
         mark: Option<Mark>,
     ) -> Self {
-        let future = inside(mark, || inner.call(request));
+        let _running = enter(mark);
+        Self { state: State::Called { future: inner.call(request), admission, mark } }
+    }
+
+    /// [`call`](Self::call) for an admission that [is plain](Admission::is_plain).
+    #[inline(always)]
+    pub(super) fn call_plain(
+        inner: &mut S,
+        request: Request<B>,
+        admission: &Admission,
+        mark: Mark,
+    ) -> Self {
+        let _running = enter(Some(mark));
+        let (future, admission, mark) = (inner.call(request), admission.plain_copy(), Some(mark));
         Self { state: State::Called { future, admission, mark } }
     }
 
@@ -111,7 +124,9 @@ where
             // An `Option` is empty only after the future has completed.
             match self.as_mut().project().state.project() {
                 StateProjection::Called { future, admission, mark } => {
-                    let result = ready!(inside(*mark, || future.poll(cx)));
+                    let running = enter(*mark);
+                    let result = ready!(future.poll(cx));
+                    drop(running);
                     return Poll::Ready(match result {
                         Ok(mut response) => {
                             let hold = finish(&mut response, admission);

@@ -75,22 +75,35 @@ impl TurnikeLayer {
         Self { peer: Some(peer.ip().into()), ..self.clone() }
     }
 
-    /// Decides a request, for the first time or after its `turn`.
     #[inline(always)]
+    fn head<'a, B>(&self, request: &'a Request<B>) -> RequestHead<'a> {
+        RequestHead::from_peer(request, self.peer.or_else(|| peer(request.extensions())))
+    }
+
+    #[inline(always)]
+    fn scope<'a>(&'a self, charged: Option<&'a [Arc<str>]>) -> Scope<'a> {
+        Scope { policy: self.policy.as_deref(), charged }
+    }
+
+    /// Decides a request, for the first time or after its `turn`.
     fn step<B>(&self, request: &mut Request<B>, turn: Option<Turn>) -> Step {
         let shared = &*self.turnike.0;
-        let head =
-            RequestHead::from_peer(request, self.peer.or_else(|| peer(request.extensions())));
+        let head = self.head(request);
         let (mark, charged) = match stack::position(shared, &head) {
             Position::Alone(mark) => (Some(mark), None),
             Position::Stacked(charged) => (None, Some(charged)),
             Position::Repeated => return Step::Call(Admission::FREE, None),
         };
-        let scope = Scope { policy: self.policy.as_deref(), charged };
         let verdict = match turn {
-            None => shared.decide(&head, scope),
-            Some(turn) => shared.resume(&head, scope, turn),
+            None => shared.decide(&shared.rules.load(), &head, self.scope(charged)),
+            Some(turn) => shared.resume(&head, self.scope(charged), turn),
         };
+        self.follow(verdict, mark, request)
+    }
+
+    /// Leaves in the request what handlers and inner layers need, or makes the refusal.
+    fn follow<B>(&self, verdict: Verdict, mark: Option<Mark>, request: &mut Request<B>) -> Step {
+        let shared = &*self.turnike.0;
         let mut response = match verdict {
             Verdict::Admit(mut admission) => {
                 let extensions = request.extensions_mut();
@@ -106,7 +119,7 @@ impl TurnikeLayer {
                 return Step::Call(admission, mark);
             }
             Verdict::Wait(waiting) => return Step::Wait(waiting),
-            Verdict::Refuse(rejection) => self.turnike.respond(&head, &rejection),
+            Verdict::Refuse(rejection) => self.turnike.respond(&self.head(request), &rejection),
             Verdict::NoPeer => no_peer_response(),
         };
         if mark.is_none() {
@@ -157,14 +170,27 @@ where
     }
 
     fn call(&mut self, mut request: Request<ReqBody>) -> Self::Future {
-        match self.layer.step(&mut request, None) {
-            Step::Call(admission, mark) => {
-                ResponseFuture::call(&mut self.inner, request, admission, mark)
+        let Self { layer, inner } = self;
+        let (shared, head) = (&*layer.turnike.0, layer.head(&request));
+        // What `step` does for a lone layer, without moving the usual admission through a `Step`.
+        let step = if let Some(mark) = stack::alone(shared, &head) {
+            let rules = shared.rules.load();
+            let verdict = shared.decide(&rules, &head, layer.scope(None));
+            if let Verdict::Admit(admission) = &verdict
+                && admission.is_plain()
+            {
+                return ResponseFuture::call_plain(inner, request, admission, mark);
             }
+            layer.follow(verdict, Some(mark), &mut request)
+        } else {
+            layer.step(&mut request, None)
+        };
+        match step {
+            Step::Call(admission, mark) => ResponseFuture::call(inner, request, admission, mark),
             Step::Respond(response) => ResponseFuture::answered(response),
             // A fresh clone, so that a waiter holds none of the inner service's capacity.
             Step::Wait(waiting) => {
-                ResponseFuture::waiting(self.layer.clone(), self.inner.clone(), request, waiting)
+                ResponseFuture::waiting(layer.clone(), inner.clone(), request, waiting)
             }
         }
     }

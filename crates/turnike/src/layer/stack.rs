@@ -29,13 +29,20 @@ pub(super) struct Mark {
     path: usize,
 }
 
+impl Mark {
+    #[inline(always)]
+    fn of(shared: &Shared, head: &RequestHead<'_>) -> Self {
+        Self { owner: owner(shared), path: head.path().as_ptr().addr() }
+    }
+}
+
 thread_local! {
     static RUNNING: Cell<Option<Mark>> = const { Cell::new(None) };
 }
 
 /// A layer's place among the layers of its Turnike.
 pub(super) enum Position<'a> {
-    /// Run the inner service [`inside`] this mark.
+    /// [`enter`] this mark to run the inner service.
     Alone(Mark),
     /// Outer ones have charged these policies.
     Stacked(&'a [Arc<str>]),
@@ -43,13 +50,17 @@ pub(super) enum Position<'a> {
     Repeated,
 }
 
-#[inline]
+/// The mark of a layer that is [`Position::Alone`].
+#[inline(always)]
+pub(super) fn alone(shared: &Shared, head: &RequestHead<'_>) -> Option<Mark> {
+    (RUNNING.get().is_none() && shared.layers.load(Relaxed) < 2).then(|| Mark::of(shared, head))
+}
+
 pub(super) fn position<'a>(shared: &Shared, head: &RequestHead<'a>) -> Position<'a> {
-    let mark = Mark { owner: owner(shared), path: head.path().as_ptr().addr() };
-    let running = RUNNING.get();
-    if running.is_none() && shared.layers.load(Relaxed) < 2 {
+    if let Some(mark) = alone(shared, head) {
         return Position::Alone(mark);
     }
+    let (mark, running) = (Mark::of(shared, head), RUNNING.get());
     keep_ledger(shared);
     let mut entries = head.extensions().get::<Ledger>().into_iter().flat_map(|ledger| &ledger.0);
     match entries.find(|(other, _)| *other == mark.owner) {
@@ -74,18 +85,22 @@ pub(super) fn record(shared: &Shared, extensions: &mut http::Extensions, charged
     }
 }
 
+/// Puts the outer mark back when it is dropped.
+pub(super) struct Running(Option<Mark>);
+
+/// Notes on the thread that the service inside runs for this request.
 #[inline]
-pub(super) fn inside<T>(mark: Option<Mark>, run: impl FnOnce() -> T) -> T {
-    struct Restore(Option<Mark>);
-    impl Drop for Restore {
-        #[inline]
-        fn drop(&mut self) {
-            RUNNING.set(self.0);
-        }
+pub(super) fn enter(mark: Option<Mark>) -> Running {
+    let outer = RUNNING.get();
+    RUNNING.set(mark.or(outer));
+    Running(outer)
+}
+
+impl Drop for Running {
+    #[inline]
+    fn drop(&mut self) {
+        RUNNING.set(self.0);
     }
-    let outer = Restore(RUNNING.get());
-    RUNNING.set(mark.or(outer.0));
-    run()
 }
 
 #[inline]

@@ -11,7 +11,7 @@ use super::{Client, watch::MAX_TEXT};
 use crate::{
     Caller, RequestHead,
     decide::Subject,
-    rules::{BoundLimit, Part, Rules},
+    rules::{BoundLimit, Part, Rules, Who},
 };
 
 /// A [`Client`] that is not yet copied out of its request.
@@ -52,10 +52,10 @@ impl<'a, 'h> Refused<'a, 'h> {
     fn name_in(&self, part: &'a Part) -> Option<Name<'a, 'h>> {
         let caller = self.subject.caller.as_ref();
         match part {
-            Part::Everyone => Some(Name::Everyone),
+            Part::Who(Who::Everyone) => Some(Name::Everyone),
             // A reset covers every route.
             Part::Route if self.route.is_some() => Some(Name::Everyone),
-            Part::Caller if caller.is_some() => self.caller(),
+            Part::Who(Who::Caller) if caller.is_some() => self.caller(),
             Part::Attr(name) if let Some(value) = caller.and_then(|it| it.attr_value(name)) => {
                 (value.len() <= MAX_TEXT).then_some(Name::Attr(name, value))
             }

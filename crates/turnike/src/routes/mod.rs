@@ -61,23 +61,29 @@ impl RouteTable {
     }
 
     /// Visits each reading, at least one and at most 33. They may match the same route.
-    #[inline]
     pub(crate) fn each_match(&self, method: &Method, path: &str, mut visit: impl FnMut(Match<'_>)) {
+        match self.sole_match(method, path) {
+            Some(sole) => visit(sole),
+            None => self.each_odd_match(method, path.as_bytes(), &mut visit),
+        }
+    }
+
+    /// The one reading that stands for all, if they plainly agree.
+    #[inline(always)]
+    pub(crate) fn sole_match<'a>(&'a self, method: &'a Method, path: &'a str) -> Option<Match<'a>> {
         let path = path.as_bytes();
-        if !self.has_routes {
-            return visit(Match { leaf: None, path, method, is_decoded: true });
+        let leaf = if self.has_routes { self.sole_leaf(method, path)? } else { None };
+        Some(Match { leaf, path, method, is_decoded: true })
+    }
+
+    fn sole_leaf(&self, method: &Method, path: &[u8]) -> Option<Option<&Leaf>> {
+        if !readings::is_plain(path) || method.as_str().bytes().any(|it| it.is_ascii_lowercase()) {
+            return None;
         }
-        if readings::is_plain(path)
-            && !method.as_str().bytes().any(|byte| byte.is_ascii_lowercase())
-        {
-            // Only a plain pattern can match a plain path as sent, so if a plain one wins among
-            // all, the readings agree.
-            let leaf = self.folded.find(path, method.into());
-            if leaf.is_none_or(|leaf| leaf.entry.is_plain) {
-                return visit(Match { leaf, path, method, is_decoded: true });
-            }
-        }
-        self.each_odd_match(method, path, &mut visit);
+        // Only a plain pattern can match a plain path as sent, so if a plain one wins among all,
+        // the readings agree.
+        let leaf = self.folded.find(path, method.into());
+        leaf.is_none_or(|leaf| leaf.entry.is_plain).then_some(leaf)
     }
 
     fn each_odd_match(&self, method: &Method, path: &[u8], visit: &mut dyn FnMut(Match<'_>)) {

@@ -12,7 +12,7 @@ use turnike_core::{
 };
 
 pub(crate) use self::{
-    policies::{BoundLimit, Part, Policy},
+    policies::{BoundLimit, Part, Policy, Who},
     routes::BoundRoute,
     tiers::{Placement, Tier, Tiers},
 };
@@ -20,6 +20,7 @@ use crate::{
     builder::Hooks,
     client::ClientRules,
     config::{Config, EXEMPT, GLOBAL, PREFLIGHT},
+    decide::Plans,
     error::{At, ConfigError, Problem, did_you_mean},
     response::Wording,
     routes::RouteTable,
@@ -38,6 +39,7 @@ pub(crate) struct Rules {
     pub(crate) limits: Vec<BoundLimit>,
     pub(crate) routes: Vec<BoundRoute>,
     pub(crate) table: RouteTable,
+    pub(crate) plans: Plans,
     pub(crate) global: Option<usize>,
     pub(crate) preflight: Option<usize>,
     pub(crate) wording: Wording,
@@ -67,10 +69,12 @@ impl Rules {
             limits,
             routes: Vec::new(),
             table: RouteTable::default(),
+            plans: Plans::default(),
             wording: Wording::new(&config.response, &mut problems),
             config,
         };
         (rules.routes, rules.table) = routes::compile(&rules, &mut problems);
+        rules.plans = Plans::new(&rules.routes, rules.tiers.count());
         if let Err(error) = check_max_keys(rules.config.store.max_keys) {
             problems.push(Problem::new(At::section("store").key("max_keys"), error.to_string()));
         }

@@ -68,14 +68,20 @@ pub(crate) struct BoundLimit {
 /// A [`Per`], ready for use.
 #[derive(Debug)]
 pub(crate) enum Part {
-    Caller,
-    Ip,
-    Everyone,
+    Who(Who),
     Route,
     Attr(String),
     Header(HeaderName),
     Param(String),
     Key(KeyHook),
+}
+
+/// A [`Part`] that needs nothing of a request but who it is from.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Who {
+    Caller,
+    Ip,
+    Everyone,
 }
 
 impl Policy {
@@ -256,9 +262,9 @@ impl Compiler<'_> {
 
     fn part(&self, per: &Per, at: At) -> Result<Part, Problem> {
         Ok(match per {
-            Per::Caller => Part::Caller,
-            Per::Ip => Part::Ip,
-            Per::Everyone => Part::Everyone,
+            Per::Caller => Part::Who(Who::Caller),
+            Per::Ip => Part::Who(Who::Ip),
+            Per::Everyone => Part::Who(Who::Everyone),
             Per::Route => Part::Route,
             Per::Header(name) => Part::Header(header_name(name, at)?),
             Per::Attr(name) if !name.is_empty() => Part::Attr(name.clone()),

@@ -28,6 +28,12 @@ impl Tier {
     const API_KEY: Self = Self(2);
     /// Any that the configuration does not mention.
     pub(super) const UNKNOWN: Self = Self(3);
+
+    /// Below [`Tiers::count`].
+    #[inline]
+    pub(crate) fn number(self) -> usize {
+        self.0
+    }
 }
 
 /// Of a caller's several tiers, the first that ranks highest here counts.
@@ -54,6 +60,11 @@ pub(crate) struct Placement {
     /// That of an address which may be a proxy's. It is paid besides, so that sending a forwarded
     /// header neither earns a generous tier nor escapes a strict one.
     pub(crate) besides: Option<Tier>,
+}
+
+impl Placement {
+    pub(crate) const ANONYMOUS: Self =
+        Self { tier: Tier::ANONYMOUS, has_choice: false, besides: None };
 }
 
 #[derive(Debug)]
@@ -196,6 +207,10 @@ impl Tiers {
             self.numbers.get(&lower[..])
         };
         self.numbers.get(name.as_bytes()).or_else(normal).copied().unwrap_or(Tier::UNKNOWN)
+    }
+
+    pub(super) fn count(&self) -> usize {
+        self.names.len()
     }
 
     /// `*` for a tier that the configuration does not mention.

@@ -13,6 +13,7 @@ mod keys;
 mod logs;
 mod mistakes;
 mod paths;
+mod plans;
 mod queues;
 mod readiness;
 mod reloads;
