@@ -3,6 +3,7 @@
 //! A segment's permits return one window after its last grant. None returns early, so no span of
 //! one window's length holds more than the limit.
 
+use smallvec::SmallVec;
 use thin_vec::ThinVec;
 
 use super::{Room, Rule, State, countable};
@@ -14,59 +15,85 @@ struct Segment {
     returns_at: Nanos,
 }
 
-/// The segments in use. Most decisions touch only the inline fields.
+/// The segments in use. Each has permits, and returns later than the one before. The oldest and the
+/// newest are inline, and most decisions need no others.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Sliding {
     used: u64,
-    /// No segment returns before this.
     first_return: Nanos,
-    /// When the newest segment returns. It holds whatever the older ones do not, and is empty only
-    /// if nothing is used.
+    /// The newest segment holds whatever the others do not.
     last_return: Nanos,
+    /// The oldest segment's permits, unless it is also the newest.
+    first_count: u64,
     /// Oldest first. One word here and one allocation, since each costs a cache miss.
-    older: ThinVec<Segment>,
+    between: ThinVec<Segment>,
 }
 
 impl Sliding {
-    #[cold]
-    fn drop_returned(&mut self, now: Nanos) {
-        let returned = self.older.iter().take_while(|segment| segment.returns_at <= now).count();
-        self.used -= total(&self.older[..returned]);
-        self.older.copy_within(returned.., 0);
-        self.older.truncate(self.older.len() - returned);
-        self.first_return = self.older.first().map_or(self.last_return, |it| it.returns_at);
-        if self.last_return <= now {
-            self.used = 0;
-        }
+    #[inline(always)]
+    fn has_older(&self) -> bool {
+        self.first_return < self.last_return
+    }
+
+    /// All but the newest, oldest first.
+    #[inline(always)]
+    fn older(&self) -> impl Iterator<Item = Segment> {
+        let first = Segment { count: self.first_count, returns_at: self.first_return };
+        self.has_older().then_some(first).into_iter().chain(self.between.iter().copied())
     }
 
     fn newest(&self) -> Segment {
-        Segment { count: self.used - total(&self.older), returns_at: self.last_return }
+        let count = self.used - self.older().map(|segment| segment.count).sum::<u64>();
+        Segment { count, returns_at: self.last_return }
+    }
+
+    /// Drops the oldest segment, and the others between that have returned.
+    #[cold]
+    fn drop_older(&mut self, now: Nanos) {
+        let mut taken = 0;
+        loop {
+            self.used -= self.first_count;
+            let Some(next) = self.between.get(taken) else {
+                self.first_return = self.last_return;
+                break;
+            };
+            (self.first_count, self.first_return, taken) = (next.count, next.returns_at, taken + 1);
+            if now < self.first_return {
+                break;
+            }
+        }
+        self.between.copy_within(taken.., 0);
+        self.between.truncate(self.between.len() - taken);
     }
 
     /// Takes out of each segment, oldest first, as many permits as `part_of` says.
     fn take_out(&mut self, mut part_of: impl FnMut(Segment) -> u64) {
-        let mut newest = self.newest();
-        self.older.retain_mut(|segment| {
-            segment.count -= part_of(*segment);
-            segment.count > 0
-        });
-        newest.count -= part_of(newest);
-        self.used = total(&self.older) + newest.count;
-        if newest.count == 0
-            && let Some(before) = self.older.pop()
-        {
-            self.last_return = before.returns_at;
+        let segments: SmallVec<[_; 16]> = self.older().chain([self.newest()]).collect();
+        self.between.clear();
+        (self.used, self.first_return) = (0, self.last_return);
+        for segment in segments {
+            let count = segment.count - part_of(segment);
+            if count > 0 {
+                self.append(count, segment.returns_at, self.used > 0);
+            }
         }
     }
 
     /// Adds `count` permits that return at `returns_at`, which is not before any others do.
     #[inline(always)]
     fn add(&mut self, rule: &Rule, count: u64, returns_at: Nanos) {
-        if self.used == 0 {
-            self.first_return = returns_at;
-        } else if !same_segment(rule, self.last_return, returns_at) {
-            self.close_newest();
+        let is_apart = self.used > 0 && !same_segment(rule, self.last_return, returns_at);
+        self.append(count, returns_at, is_apart);
+    }
+
+    /// Adds permits to the newest segment, or to a newer one.
+    #[inline(always)]
+    fn append(&mut self, count: u64, returns_at: Nanos, is_apart: bool) {
+        match (is_apart, self.has_older()) {
+            (false, false) => self.first_return = returns_at,
+            (false, true) => {}
+            (true, false) => self.first_count = self.used,
+            (true, true) => self.close_newest(),
         }
         self.last_return = returns_at;
         self.used += count;
@@ -74,12 +101,8 @@ impl Sliding {
 
     #[cold]
     fn close_newest(&mut self) {
-        self.older.push(self.newest());
+        self.between.push(self.newest());
     }
-}
-
-fn total(segments: &[Segment]) -> u64 {
-    segments.iter().map(|segment| segment.count).sum()
 }
 
 /// Whether the grants that return at `earlier` and at `later` fall in one segment.
@@ -96,8 +119,17 @@ fn same_segment(rule: &Rule, earlier: Nanos, later: Nanos) -> bool {
 impl State for Sliding {
     #[inline]
     fn expire(&mut self, _: &Rule, now: Nanos) {
-        if now >= self.first_return && self.used > 0 {
-            self.drop_returned(now);
+        if now < self.first_return {
+            return;
+        }
+        if !self.between.is_empty() {
+            self.drop_older(now);
+        } else if self.has_older() {
+            self.used -= self.first_count;
+            self.first_return = self.last_return;
+        }
+        if now >= self.last_return {
+            self.used = 0;
         }
     }
 
@@ -120,8 +152,11 @@ impl State for Sliding {
         if self.used <= allowed {
             return Room::Now;
         }
+        if self.used - 1 == allowed {
+            return Room::After(self.first_return - now);
+        }
         let mut still_used = self.used;
-        let enough = self.older.iter().find(|segment| {
+        let enough = self.older().find(|segment| {
             still_used -= segment.count;
             still_used <= allowed
         });
