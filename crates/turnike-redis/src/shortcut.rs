@@ -201,8 +201,13 @@ impl Shortcut {
                         calls.push(Box::pin(call(shared, lane, load, connection.clone())));
                     })
                 });
-                // New calls get on their way first. Answers go out in the order of their calls.
-                for index in (under_way..calls.len()).chain(0..under_way) {
+                // New calls get on their way first, and the connection writes them only between
+                // two of these polls. Answers go out in the order of their calls.
+                let put_off = if calls.len() > under_way { under_way } else { 0 };
+                if put_off > 0 {
+                    context.waker().wake_by_ref();
+                }
+                for index in put_off..calls.len() {
                     if let Poll::Ready(answers) = calls[index].as_mut().poll(context) {
                         drop(calls.remove(index));
                         return Poll::Ready(answers);
