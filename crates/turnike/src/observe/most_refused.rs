@@ -41,7 +41,8 @@ pub struct RefusedClient {
 #[derive(Clone, Copy)]
 pub(super) struct Cause<'a> {
     pub(super) policy: &'a Arc<str>,
-    pub(super) limit: &'a str,
+    /// Not shared with any other policy.
+    pub(super) limit: &'a Arc<str>,
     pub(super) is_resettable: bool,
 }
 
@@ -56,7 +57,7 @@ struct Entry {
     /// would keep a heavier newcomer out for ever.
     weight: u64,
     policy: Arc<str>,
-    limit: String,
+    limit: Arc<str>,
     is_resettable: bool,
     wall: Nanos,
 }
@@ -79,7 +80,7 @@ impl MostRefused {
             refusals: 0,
             weight: 0,
             policy: Arc::clone(policy),
-            limit: String::new(),
+            limit: Arc::clone(limit),
             is_resettable,
             wall,
         };
@@ -88,10 +89,9 @@ impl MostRefused {
             (entry.refusals, entry.weight) = (0, 0);
         }
         (entry.refusals, entry.weight, entry.wall) = (entry.refusals + 1, entry.weight + 1, wall);
-        if !Arc::ptr_eq(&entry.policy, policy) {
-            entry.policy = Arc::clone(policy);
+        if !Arc::ptr_eq(&entry.limit, limit) {
+            (entry.policy, entry.limit) = (Arc::clone(policy), Arc::clone(limit));
         }
-        limit.clone_into(&mut entry.limit);
         entry.is_resettable = is_resettable;
     }
 
@@ -104,7 +104,7 @@ impl MostRefused {
             is_resettable: entry.is_resettable,
             refusals: entry.refusals,
             policy: entry.policy.to_string(),
-            limit: entry.limit.clone(),
+            limit: entry.limit.to_string(),
             last_refused: UNIX_EPOCH + Duration::from_nanos(entry.wall),
         };
         recent.into_iter().take(count).map(listed).collect()

@@ -101,7 +101,7 @@ impl Turnike {
         });
         let limits = rules.limits.iter().map(|bound| LimitStatistics {
             policy: rules.policies[bound.policy].name.to_string(),
-            label: bound.label.clone(),
+            label: bound.label.to_string(),
             limit: bound.limit.clone(),
             stats: bound.counter.stats(),
         });

@@ -61,7 +61,7 @@ pub(crate) struct BoundLimit {
     pub(super) at: At,
     pub(super) identity: String,
     /// Unique in its policy, and kept through changes to its numbers.
-    pub(crate) label: String,
+    pub(crate) label: Arc<str>,
     pub(crate) ietf: IetfItem,
 }
 
@@ -204,7 +204,7 @@ impl Compiler<'_> {
                         policy,
                         at,
                         identity,
-                        label,
+                        label: label.into(),
                         ietf,
                     });
                     Some(self.limits.len() - 1)
