@@ -10,12 +10,11 @@ use super::pattern::{PARAM, REST};
 /// closest one is for another method.
 #[derive(Debug, Default)]
 pub(super) struct Tree {
-    literals: HashMap<SmallVec<[u8; 16]>, Tree>,
+    /// Boxed, as most nodes have none, and small nodes stay in the cache.
+    literals: Option<Box<HashMap<SmallVec<[u8; 16]>, Tree>>>,
     param: Option<Box<Tree>>,
-    /// Patterns that end here.
-    exact: SmallVec<[Leaf; 1]>,
-    /// Patterns that end here with `{*rest}`.
-    rest: SmallVec<[Leaf; 1]>,
+    /// Patterns that end here, with `{*rest}` or without.
+    leaves: Vec<Leaf>,
 }
 
 /// A route, as the tree knows it.
@@ -57,16 +56,19 @@ impl Tree {
                 [REST] => ends_in_rest = true,
                 [PARAM] => node = node.param.get_or_insert_default(),
                 literal => {
-                    node = node.literals.entry(literal.into()).or_default();
+                    node = node.literals.get_or_insert_default().entry(literal.into()).or_default();
                     continue;
                 }
             }
             positions.push(position);
         }
-        let leaves = if ends_in_rest { &mut node.rest } else { &mut node.exact };
-        if let Some(taken) = leaves.iter().find(|leaf| leaf.entry.method == entry.method) {
+        let leaves = &mut node.leaves;
+        let is_same =
+            |leaf: &&Leaf| leaf.ends_in_rest == ends_in_rest && leaf.entry.method == entry.method;
+        if let Some(taken) = leaves.iter().find(is_same) {
             return Err(taken.entry.route);
         }
+        leaves.reserve_exact(1);
         leaves.push(Leaf { entry, positions: positions.into(), ends_in_rest });
         Ok(())
     }
@@ -80,25 +82,28 @@ impl Tree {
     /// visited at most once.
     fn find_below(&self, path: Option<&[u8]>, wanted: Wanted<'_>) -> Option<&Leaf> {
         let Some(path) = path else {
-            return pick(&self.exact, wanted).or_else(|| pick(&self.rest, wanted));
+            return pick(&self.leaves, false, wanted).or_else(|| pick(&self.leaves, true, wanted));
         };
         let (segment, below) = match path.iter().position(|&byte| byte == b'/') {
             Some(slash) => (&path[..slash], Some(&path[slash + 1..])),
             None => (path, None),
         };
-        let literal = self.literals.get(segment).and_then(|node| node.find_below(below, wanted));
+        let literal =
+            self.literals.as_ref().and_then(|nodes| nodes.get(segment)?.find_below(below, wanted));
         let is_trailing_slash = segment.is_empty() && below.is_none();
         literal
             .or_else(|| {
                 self.param.as_ref().filter(|_| !is_trailing_slash)?.find_below(below, wanted)
             })
-            .or_else(|| pick(&self.rest, wanted))
+            .or_else(|| pick(&self.leaves, true, wanted))
     }
 }
 
 #[inline]
-fn pick<'a>(leaves: &'a [Leaf], wanted: Wanted<'_>) -> Option<&'a Leaf> {
-    let considered = leaves.iter().filter(|leaf| !(wanted.skips_trials && leaf.entry.is_trial));
+fn pick<'a>(leaves: &'a [Leaf], ends_in_rest: bool, wanted: Wanted<'_>) -> Option<&'a Leaf> {
+    let considered = leaves.iter().filter(|leaf| {
+        leaf.ends_in_rest == ends_in_rest && !(wanted.skips_trials && leaf.entry.is_trial)
+    });
     let of = |method| considered.clone().find(|leaf| leaf.entry.method.as_ref() == method);
     let of_get = || if wanted.method == Method::HEAD { of(Some(&Method::GET)) } else { None };
     of(Some(wanted.method)).or_else(of_get).or_else(|| of(None))
