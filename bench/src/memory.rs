@@ -1,4 +1,4 @@
-//! Memory per key and the worst pause, at a million keys with one request each.
+//! Memory per key and the worst pause, with one request from each key.
 
 use std::{
     env, fs,
@@ -14,7 +14,8 @@ use serde::{Deserialize, Serialize};
 use turnike_bench::{Report, Result, keys, median, process_cpu_time, thread_cpu_time};
 use turnike_core::{AsKey, HOUR, Limit, Limiter, SECOND};
 
-const KEYS: usize = 1_000_000;
+/// Hash tables double, so a key's share differs with the count. Turnike's are full at a million.
+const COUNTS: [(&str, usize); 2] = [("1M", 1_000_000), ("600k", 600_000)];
 const ROUNDS: usize = 3;
 
 /// Set for a child process, which measures one limiter on a heap that nothing has used before.
@@ -37,20 +38,20 @@ const FIGURES: [(&str, &str, Figure); 3] = [
 
 pub fn run(report: &mut Report) -> Result {
     if let Ok(probe) = env::var(PROBE) {
-        let footprint = match probe.split_once(' ') {
-            Some((limiter, "IP")) => measure(limiter, &keys::addresses(KEYS))?,
-            Some((limiter, "string")) => measure(limiter, &keys::strings(KEYS))?,
+        let footprint = match Vec::from_iter(probe.split(' '))[..] {
+            [limiter, "IP", count] => measure(limiter, &keys::addresses(count.parse()?))?,
+            [limiter, "string", count] => measure(limiter, &keys::strings(count.parse()?))?,
             _ => return Err(format!("{PROBE} names no probe").into()),
         };
         println!("{}", serde_json::to_string(&footprint)?);
         process::exit(0);
     }
-    for kind in ["IP", "string"] {
-        let theirs = probe("governor", kind)?;
+    for (kind, (size, count)) in COUNTS.into_iter().flat_map(|it| [("IP", it), ("string", it)]) {
+        let theirs = probe("governor", kind, count)?;
         for algorithm in ["fixed", "sliding", "bucket"] {
-            let ours = probe(algorithm, kind)?;
+            let ours = probe(algorithm, kind, count)?;
             for (name, unit, figure) in FIGURES {
-                let cell = format!("{name}, {algorithm}, 1M {kind}");
+                let cell = format!("{name}, {algorithm}, {size} {kind}");
                 let [ours, theirs] = [&ours, &theirs].map(|runs| median(runs.iter().map(figure)));
                 if report.wants(&cell) {
                     report.record(&cell, "governor", unit, ours, theirs);
@@ -61,9 +62,12 @@ pub fn run(report: &mut Report) -> Result {
     Ok(())
 }
 
-fn probe(limiter: &str, kind: &str) -> Result<Vec<Footprint>> {
+fn probe(limiter: &str, kind: &str, count: usize) -> Result<Vec<Footprint>> {
     let mut child = Command::new(env::current_exe()?);
-    child.arg("memory").env(PROBE, format!("{limiter} {kind}")).stderr(process::Stdio::inherit());
+    child
+        .arg("memory")
+        .env(PROBE, format!("{limiter} {kind} {count}"))
+        .stderr(process::Stdio::inherit());
     (0..ROUNDS).map(|_| Ok(serde_json::from_slice(&child.output()?.stdout)?)).collect()
 }
 
