@@ -116,7 +116,6 @@ pub(crate) struct Lane {
     pub(crate) has_work: Notify,
     /// For the task that keeps the lane connected.
     pub(crate) lost_link: Notify,
-
     max_queued: usize,
     state: Mutex<State>,
 }
@@ -140,7 +139,6 @@ impl Lane {
             index,
             has_work: Notify::new(),
             lost_link: Notify::new(),
-
             // One hot key may fill a lane, so each has more than an even share.
             max_queued: (MAX_QUEUED / lanes).max(MAX_QUEUED / 10),
             state: Mutex::new(state),
@@ -160,8 +158,7 @@ impl Lane {
         let refusal = match &state.status {
             Status::Down(error) => Some(error.clone()),
             _ if state.queue.len() >= self.max_queued => {
-                let address = state.address.as_ref().unwrap_or(shared.servers.first_address());
-                let fault = Fault::overloaded(address);
+                let fault = Fault::overloaded(state.likely_address(shared));
                 shared.log.failed(&fault);
                 Some(fault.error)
             }
@@ -236,6 +233,11 @@ impl Lane {
 }
 
 impl State {
+    /// The server to name in an error.
+    fn likely_address<'a>(&'a self, shared: &'a Shared) -> &'a Address {
+        self.address.as_ref().unwrap_or(shared.servers.first_address())
+    }
+
     /// The link, unless a question must follow a call under way, or had better wait with the
     /// background thread for one to end.
     fn link_for_shortcuts(&self) -> Option<&Arc<Link>> {

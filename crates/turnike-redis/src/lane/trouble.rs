@@ -131,10 +131,7 @@ impl Lane {
         if overdue.is_empty() && silent.is_empty() {
             return is_busy;
         }
-        let fault = Fault::silent(
-            state.address.as_ref().unwrap_or(shared.servers.first_address()),
-            timeout,
-        );
+        let fault = Fault::silent(state.likely_address(shared), timeout);
         drop(state);
         if is_down {
             self.go_down(shared, &fault);
