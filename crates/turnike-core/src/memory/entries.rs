@@ -1,5 +1,7 @@
 //! The states of one shard's keys, and the overflow cells for the keys that do not fit.
 
+use std::mem;
+
 use hashbrown::HashTable;
 
 use super::{Home, Layout, Spot};
@@ -53,12 +55,20 @@ impl<const WORDS: usize, S: State> Keyed<WORDS, S> {
     }
 
     fn sweep(&mut self, layout: &Layout, mut is_idle: impl FnMut(&mut S) -> bool) {
+        let rehash = |(words, _): &([u64; WORDS], S)| layout.placer.hash(words);
         // Judged before the sweep, so that keys which come back every window keep their room.
         let needed = self.0.len().max(SPARSE);
         if self.0.capacity() > needed * SPARSE {
-            self.0.shrink_to(needed * 2, |(words, _)| layout.placer.hash(words));
+            self.0.shrink_to(needed * 2, rehash);
         }
+        let capacity = self.0.capacity();
         self.0.retain(|(_, state)| !is_idle(state));
+        // Dropped keys leave tombstones, and a table whose room they use up would double.
+        if self.0.capacity() < capacity.min(needed + needed / 16) {
+            for entry in mem::replace(&mut self.0, HashTable::with_capacity(needed)) {
+                self.0.insert_unique(rehash(&entry), entry, rehash);
+            }
+        }
     }
 }
 
@@ -127,5 +137,44 @@ impl<S: State> Entries<S> {
 
     pub(super) fn len(&self) -> usize {
         self.narrow.0.len() + self.wide.0.len()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::Ipv4Addr;
+
+    use super::*;
+    use crate::{
+        Limit, MINUTE,
+        algorithm::Fixed,
+        key::KeyMaker,
+        memory::{KEYS_PER_SHARD, Placer, Table},
+        terms::Terms,
+    };
+
+    #[test]
+    fn a_full_shard_whose_keys_turn_over_keeps_its_size_and_its_keys() {
+        const STEP: Nanos = 15_000_000_000;
+        let terms = Terms::of(&Limit::fixed(1, MINUTE)).unwrap().unwrap();
+        let (table, keys) = (Table::new(terms, usize::MAX, Placer::new()), KeyMaker::new(false));
+        let batch = |step: u64| {
+            let each = KEYS_PER_SHARD as u32 / 4;
+            let address = move |index| Ipv4Addr::from_bits(step as u32 * each + index).into();
+            (0..each).map(address).map(|address| table.spot(&keys.address(address)))
+        };
+        let (mut entries, mut sizes) = (Entries::<Fixed>::default(), Vec::new());
+        for step in 0..40 {
+            entries.sweep(&table.layout, &terms.rule, step * STEP);
+            for spot in batch(step) {
+                let mut state = Fixed::default();
+                state.decide(&terms.rule, step * STEP, 1, |_| true);
+                entries.insert(spot, state);
+            }
+            sizes.push(entries.narrow.0.allocation_size());
+        }
+        assert_eq!(entries.len(), KEYS_PER_SHARD);
+        assert!((36..40).flat_map(batch).all(|spot| entries.get(spot).is_some()));
+        assert_eq!(sizes[39], sizes[3]);
     }
 }
