@@ -50,6 +50,15 @@ impl Quota {
             reset_in: pick(self.reset_in, other.reset_in),
         }
     }
+
+    /// A copy made field by field. A quota that a call returned is in memory, and without this, that
+    /// of a short cut beside the call would have to pass through memory too.
+    #[doc(hidden)]
+    #[inline(always)]
+    #[must_use]
+    pub fn moved(self) -> Self {
+        self.tighter(self)
+    }
 }
 
 /// One key's standing under one limit.

@@ -89,11 +89,14 @@ impl Sliding {
     /// Adds permits to the newest segment, or to a newer one.
     #[inline(always)]
     fn append(&mut self, count: u64, returns_at: Nanos, is_apart: bool) {
-        match (is_apart, self.has_older()) {
-            (false, false) => self.first_return = returns_at,
-            (false, true) => {}
-            (true, false) => self.first_count = self.used,
-            (true, true) => self.close_newest(),
+        if self.has_older() {
+            if is_apart {
+                self.close_newest();
+            }
+        } else if is_apart {
+            self.first_count = self.used;
+        } else {
+            self.first_return = returns_at;
         }
         self.last_return = returns_at;
         self.used += count;
@@ -152,6 +155,7 @@ impl State for Sliding {
         if self.used <= allowed {
             return Room::Now;
         }
+        // The oldest segment has at least that one permit.
         if self.used - 1 == allowed {
             return Room::After(self.first_return - now);
         }

@@ -124,8 +124,9 @@ impl Counter {
         self.0.needs_fine_clock.load(Relaxed)
     }
 
+    /// Whether it counts in the engine's store.
     #[inline]
-    pub(super) fn is_shared(&self) -> bool {
+    pub fn is_shared(&self) -> bool {
         self.0.is_shared.load(Relaxed)
     }
 

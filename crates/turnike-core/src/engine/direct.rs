@@ -74,8 +74,7 @@ impl Engine {
         };
         match known {
             Some(quota) => quota,
-            // Field by field, or the short way's quota too would pass through memory.
-            None => admit_all(wants, now).map(|it| it.tighter(Quota::AMPLE)),
+            None => admit_all(wants, now).map(Quota::moved),
         }
     }
 

@@ -224,10 +224,12 @@ impl Shared {
             && scope.charged.is_none()
             && !rules.wording.sends_ietf
             && !self.hooks.exposes_decision;
-        let plan = || Plan::of(rules, &selection).filter(|_| is_plain);
-        let has_plan = slot.is_some_and(|slot| slot.get_or_init(plan).is_some());
+        let was_turned_down = slot.and_then(Slot::get).is_some_and(Option::is_some);
+        if let Some(slot) = slot {
+            slot.get_or_init(|| Plan::of(rules, &selection).filter(|_| is_plain));
+        }
         if is_plain
-            && !has_plan
+            && !was_turned_down
             && let Some(quota) = self.engine.admit_directly(&selection.wants)
         {
             count_admission(rules, &selection.applied);

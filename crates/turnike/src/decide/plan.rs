@@ -18,7 +18,7 @@ use crate::{
     RequestHead,
     observe::Tally,
     routes::Match,
-    rules::{BoundRoute, Part, Placement, Rules, Who},
+    rules::{BoundLimit, BoundRoute, Part, Placement, Rules, Who},
 };
 
 /// Where kinds of routes times tiers would be more, the later tiers go without plans.
@@ -33,7 +33,7 @@ pub(crate) struct Plans {
     slots: Box<[Slot]>,
 }
 
-/// Holds `None` if requests of this kind differ in what they pay.
+/// Holds `None` if requests of this kind differ in what they pay, or need more than a plan does.
 pub(super) type Slot = OnceLock<Option<Box<Plan>>>;
 
 #[derive(Debug)]
@@ -83,14 +83,17 @@ impl Plans {
 }
 
 impl Plan {
-    /// What `selection` found, if every request of its route and tier would find the same.
+    /// What `selection` found, if every request of its route and tier would find the same, and
+    /// [`Engine::admit_directly`] can admit it.
     pub(super) fn of(rules: &Rules, selection: &Selection<'_, '_, '_>) -> Option<Box<Self>> {
         if selection.has_asked_for_cost() {
             return None;
         }
         let charges = selection.wants.iter().zip(&selection.tags).map(|(want, &tag)| {
-            let [Part::Who(who)] = *rules.limits[tag].parts else { return None };
-            Some(Charge { counter: want.counter.clone(), who, cost: want.cost })
+            let BoundLimit { limit, counter, parts, .. } = &rules.limits[tag];
+            let [Part::Who(who)] = **parts else { return None };
+            let is_direct = !limit.shadow && !counter.is_concurrency() && !counter.is_shared();
+            is_direct.then(|| Charge { counter: counter.clone(), who, cost: want.cost })
         });
         let tallies = selection.applied.iter().map(|it| &rules.policies[it.policy].tally);
         Some(Box::new(Self {
@@ -111,7 +114,7 @@ impl Plan {
         let quota = match &*self.charges {
             [] => None,
             [only] => Some(engine.admit_directly(&[only.want(keys, subject)?])?),
-            _ => Some(self.admit_several(engine, keys, subject)?).map(|it| it.tighter(it)),
+            _ => Some(self.admit_several(engine, keys, subject)?.moved()),
         };
         self.tallies.iter().for_each(|tally| tally.count_admission());
         Some(quota)

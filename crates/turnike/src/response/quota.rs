@@ -44,7 +44,7 @@ impl QuotaHeaders {
         }
     }
 
-    /// Takes out either these headers, which are each the last of their name, or the others.
+    /// Leaves at most one line of each name: ours, which is the last, or the first of theirs.
     #[cold]
     fn keep_tighter(&self, headers: &mut HeaderMap) {
         let theirs = |name| {
@@ -58,7 +58,8 @@ impl QuotaHeaders {
         for name in [LIMIT, REMAINING, RESET] {
             let mut values = headers.get_all(&name).into_iter();
             let ours = values.next_back();
-            _ = match if is_theirs_tighter { values.next() } else { ours }.cloned() {
+            let kept = if is_theirs_tighter { values.next() } else { ours };
+            _ = match kept.cloned() {
                 Some(kept) => headers.try_insert(name, kept).ok().flatten(),
                 None => headers.remove(name),
             };

@@ -76,6 +76,7 @@ impl RouteTable {
         Some(Match { leaf, path, method, is_decoded: true })
     }
 
+    /// The outer `None` is for readings that may differ, and the inner one for no route.
     fn sole_leaf(&self, method: &Method, path: &[u8]) -> Option<Option<&Leaf>> {
         if !readings::is_plain(path) || method.as_str().bytes().any(|it| it.is_ascii_lowercase()) {
             return None;
