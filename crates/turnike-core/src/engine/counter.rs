@@ -124,9 +124,16 @@ impl Counter {
         self.0.needs_fine_clock.load(Relaxed)
     }
 
-    /// Whether it counts in the engine's store.
+    /// Whether it is a rate limit that counts in memory, as [`Engine::admit_directly`] needs.
+    ///
+    /// [`Engine::admit_directly`]: super::Engine::admit_directly
+    #[inline(always)]
+    pub fn is_rate_in_memory(&self) -> bool {
+        !self.is_concurrency() && !self.is_shared()
+    }
+
     #[inline]
-    pub fn is_shared(&self) -> bool {
+    pub(super) fn is_shared(&self) -> bool {
         self.0.is_shared.load(Relaxed)
     }
 

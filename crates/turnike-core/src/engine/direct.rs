@@ -61,10 +61,8 @@ impl Engine {
     /// After `None`, nothing has been charged or counted: ask [`decide`](Self::decide).
     #[inline(always)]
     pub fn admit_directly(&self, wants: &[Want<'_>]) -> Option<Quota> {
-        let is_plain =
-            |want: &Want<'_>| !want.counter.is_concurrency() && !want.counter.is_shared();
         let is_in_lock_order = wants.is_sorted_by(|a, b| a.counter.id() < b.counter.id());
-        if !is_in_lock_order || !wants.iter().all(is_plain) {
+        if !is_in_lock_order || !wants.iter().all(|want| want.counter.is_rate_in_memory()) {
             return None;
         }
         let now = self.0.begin(!wants.iter().any(|want| want.counter.needs_fine_clock()));

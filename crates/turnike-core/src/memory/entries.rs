@@ -49,13 +49,16 @@ impl<const WORDS: usize, S: State> Keyed<WORDS, S> {
         self.0.find_mut(spot.hash, Self::is(spot)).map(|(_, state)| state)
     }
 
+    fn rehash(layout: &Layout) -> impl Fn(&([u64; WORDS], S)) -> u64 + Copy {
+        |(words, _)| layout.placer.hash(words)
+    }
+
     fn insert(&mut self, spot: Spot<'_>, state: S) {
-        let rehash = |(words, _): &([u64; WORDS], S)| spot.layout.placer.hash(words);
-        self.0.insert_unique(spot.hash, (Self::words(spot), state), rehash);
+        self.0.insert_unique(spot.hash, (Self::words(spot), state), Self::rehash(spot.layout));
     }
 
     fn sweep(&mut self, layout: &Layout, mut is_idle: impl FnMut(&mut S) -> bool) {
-        let rehash = |(words, _): &([u64; WORDS], S)| layout.placer.hash(words);
+        let rehash = Self::rehash(layout);
         // Judged before the sweep, so that keys which come back every window keep their room.
         let needed = self.0.len().max(SPARSE);
         if self.0.capacity() > needed * SPARSE {

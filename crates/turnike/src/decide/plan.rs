@@ -92,7 +92,7 @@ impl Plan {
         let charges = selection.wants.iter().zip(&selection.tags).map(|(want, &tag)| {
             let BoundLimit { limit, counter, parts, .. } = &rules.limits[tag];
             let [Part::Who(who)] = **parts else { return None };
-            let is_direct = !limit.shadow && !counter.is_concurrency() && !counter.is_shared();
+            let is_direct = !limit.shadow && counter.is_rate_in_memory();
             is_direct.then(|| Charge { counter: counter.clone(), who, cost: want.cost })
         });
         let tallies = selection.applied.iter().map(|it| &rules.policies[it.policy].tally);
