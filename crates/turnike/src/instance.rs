@@ -158,6 +158,13 @@ impl Turnike {
         self.0.rules.load().clients.is_trusted(peer.into())
     }
 
+    /// The address that a request with these headers from `peer` is counted against: the client's
+    /// behind trusted proxies, and for IPv6 its prefix.
+    pub fn client_address(&self, peer: IpAddr, headers: &http::HeaderMap) -> IpAddr {
+        let rules = self.0.rules.load();
+        rules.keys.network(rules.clients.origin(peer.into(), headers).address.into())
+    }
+
     /// Replaces the rules while requests go on. On an error, which is also logged and counted, the
     /// running rules stay in force.
     ///

@@ -15,6 +15,7 @@ pub struct RequestHead<'a> {
     headers: &'a HeaderMap,
     extensions: &'a Extensions,
     pub(crate) peer: Option<Address>,
+    has_body: bool,
 }
 
 impl<'a> RequestHead<'a> {
@@ -30,7 +31,15 @@ impl<'a> RequestHead<'a> {
         let (path, rest) = target
             .split_at(target.bytes().position(|b| b == b'?' || b == b'#').unwrap_or(target.len()));
         let peer = peer.map(Address::from);
-        Self { method, path, query: rest.strip_prefix('?'), headers, extensions, peer }
+        Self {
+            method,
+            path,
+            query: rest.strip_prefix('?'),
+            headers,
+            extensions,
+            peer,
+            has_body: false,
+        }
     }
 
     /// A view of `request`, which arrived on a connection from `peer`.
@@ -48,7 +57,22 @@ impl<'a> RequestHead<'a> {
         #[cfg(feature = "axum")]
         let uri =
             extensions.get::<axum::extract::OriginalUri>().map_or(uri, |original| &original.0);
-        Self { method, path: uri.path(), query: uri.query(), headers, extensions, peer }
+        Self {
+            method,
+            path: uri.path(),
+            query: uri.query(),
+            headers,
+            extensions,
+            peer,
+            has_body: false,
+        }
+    }
+
+    /// Says whether a body follows, which on HTTP/2 no header need tell. A request with a body is
+    /// never a CORS preflight.
+    #[must_use]
+    pub fn with_body(self, has_body: bool) -> Self {
+        Self { has_body, ..self }
     }
 
     /// The method.
@@ -84,6 +108,7 @@ impl<'a> RequestHead<'a> {
     #[inline]
     pub(crate) fn is_preflight(&self) -> bool {
         self.method == Method::OPTIONS
+            && !self.has_body
             && self.headers.contains_key(header::ORIGIN)
             && self.headers.contains_key(header::ACCESS_CONTROL_REQUEST_METHOD)
     }

@@ -136,7 +136,8 @@ impl Proxy {
         if let Some(caller) = live.identity.verify(request.headers()).await {
             request.extensions_mut().insert(caller);
         }
-        let head = RequestHead::of(&request, Some(self.peer.address));
+        let head =
+            RequestHead::of(&request, Some(self.peer.address)).with_body(passage.body.is_some());
         let admission = match self.instance.decide(&head, activity).await {
             Outcome::Admitted(admission) => admission,
             Outcome::Refused(rejection) => {

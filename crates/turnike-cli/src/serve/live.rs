@@ -14,7 +14,7 @@ use crate::{
     identity::{self, Hash, Identity},
     log::Seldom,
     proxy::Upstream,
-    server::{Server, Terms},
+    server::Server,
     settings::Serve,
     tls,
 };
@@ -40,7 +40,7 @@ pub(crate) struct Live {
     /// `None` under forward-auth.
     pub(crate) upstream: Option<Arc<Upstream>>,
     pub(crate) admin_token: Option<Hash>,
-    tls: Option<TlsAcceptor>,
+    pub(super) tls: Option<TlsAcceptor>,
 }
 
 impl Live {
@@ -72,11 +72,6 @@ impl Live {
             serve,
         };
         (live, errors)
-    }
-
-    pub(super) fn terms(&self) -> Terms {
-        let Serve { timeouts, max_header_bytes, .. } = self.serve;
-        Terms { timeouts, max_header_bytes, tls: self.tls.clone() }
     }
 }
 

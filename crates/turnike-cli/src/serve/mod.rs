@@ -14,20 +14,16 @@ use std::{
 
 use arc_swap::ArcSwap;
 use tokio::{
-    sync::mpsc,
-    task::{JoinHandle, spawn_blocking},
+    task::JoinHandle,
     time::{sleep, timeout},
 };
 use turnike::file::Watcher;
 
+use self::signals::{Signal, Signals};
 pub(crate) use self::{
     args::{Args, parse},
     decision::Outcome,
     live::{Instance, Live},
-};
-use self::{
-    reload::Reading,
-    signals::{Signal, Signals},
 };
 use crate::{
     admin,
@@ -35,7 +31,7 @@ use crate::{
     forward_auth::ForwardAuth,
     log,
     proxy::Proxy,
-    server::{self, Server, Stopper, Workers},
+    server::{self, Server, Stopper, Terms, Workers},
     settings::Serve,
 };
 
@@ -81,36 +77,9 @@ pub(crate) async fn run(args: &Args) -> Result {
         "listening"
     );
 
-    reload_until_stopped(args, &instance, watcher, &mut signals).await?;
+    reload::until_stopped(args, &instance, watcher, &mut signals).await?;
     drain(&instance, serving, stopper, signals).await;
     Ok(())
-}
-
-async fn reload_until_stopped(
-    args: &Args,
-    instance: &Arc<Instance>,
-    watcher: Watcher,
-    signals: &mut Signals,
-) -> Result {
-    let shared = (args.clone(), Arc::clone(instance));
-    let read = move |watcher: &mut Watcher| Reading::take(&shared.0, &shared.1, watcher);
-    let (changes, mut changed) = mpsc::channel(1);
-    let _watching = watcher
-        .start(read.clone(), move |reading| _ = changes.blocking_send(reading))
-        .context(|| "cannot watch the files")?;
-    loop {
-        let reading = tokio::select! {
-            Some(reading) = changed.recv() => reading,
-            signal = signals.next() => {
-                if signal == Signal::Stop {
-                    return Ok(());
-                }
-                let read = read.clone();
-                spawn_blocking(move || read(&mut Watcher::new())).await.context(|| "cannot reload")?
-            }
-        };
-        reload::apply(reading, instance).await;
-    }
 }
 
 fn start(
@@ -125,16 +94,21 @@ fn start(
     if instance.live.load().upstream.is_none() {
         return Ok(runtime.spawn(server.run(listener, workers, move |peer, _| {
             (
-                instance.live.load().terms(),
+                terms(&instance.live.load()),
                 ForwardAuth { instance: Arc::clone(&instance), peer: peer.ip() },
             )
         })));
     }
     Ok(runtime.spawn(server.run(listener, workers, move |peer, worker| {
-        let terms = instance.live.load().terms();
+        let terms = terms(&instance.live.load());
         let proxy = Proxy::new(&instance, peer, terms.tls.is_some(), worker);
         (terms, proxy)
     })))
+}
+
+fn terms(live: &Live) -> Terms {
+    let Serve { timeouts, max_header_bytes, .. } = live.serve;
+    Terms { timeouts, max_header_bytes, tls: live.tls.clone() }
 }
 
 /// Lets requests finish, until the time for that is up or a second signal comes.

@@ -2,11 +2,42 @@
 
 use std::sync::Arc;
 
-use tokio::task::spawn_blocking;
+use tokio::{sync::mpsc, task::spawn_blocking};
 use turnike::file::{ConfigFile, Watcher};
 
-use super::{Args, Instance, Live};
-use crate::error::Result;
+use super::{
+    Args, Instance, Live,
+    signals::{Signal, Signals},
+};
+use crate::error::{Context, Result};
+
+/// Reloads on each change and each SIGHUP, until a signal says to stop.
+pub(super) async fn until_stopped(
+    args: &Args,
+    instance: &Arc<Instance>,
+    watcher: Watcher,
+    signals: &mut Signals,
+) -> Result {
+    let shared = (args.clone(), Arc::clone(instance));
+    let read = move |watcher: &mut Watcher| Reading::take(&shared.0, &shared.1, watcher);
+    let (changes, mut changed) = mpsc::channel(1);
+    let _watching = watcher
+        .start(read.clone(), move |reading| _ = changes.blocking_send(reading))
+        .context(|| "cannot watch the files")?;
+    loop {
+        let reading = tokio::select! {
+            Some(reading) = changed.recv() => reading,
+            signal = signals.next() => {
+                if signal == Signal::Stop {
+                    return Ok(());
+                }
+                let read = read.clone();
+                spawn_blocking(move || read(&mut Watcher::new())).await.context(|| "cannot reload")?
+            }
+        };
+        apply(reading, instance).await;
+    }
+}
 
 /// The files as they were at one moment.
 pub(super) struct Reading {

@@ -1,22 +1,22 @@
 //! The `[serve]` table. The comments on its keys are what editors show from the schema.
 
+mod identity;
 mod limits;
 mod setup;
 mod values;
 
 use std::{
-    collections::BTreeMap,
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
     num::NonZero,
     path::PathBuf,
     thread,
 };
 
-use http::HeaderName;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 pub(crate) use self::{
+    identity::{ApiKeys, Jwt},
     limits::LimitArgs,
     setup::{ConfigArg, Setup},
     values::{Address, Header, Origin, Span, Url, Variable},
@@ -43,6 +43,8 @@ pub(crate) struct Serve {
     pub(crate) max_connections: u32,
     /// The largest request line and headers, together.
     pub(crate) max_header_bytes: usize,
+    /// Whether connections from trusted_proxies start with a PROXY protocol header, v1 or v2.
+    pub(crate) proxy_protocol: bool,
     /// The HTTP version that the upstream is spoken to in.
     pub(crate) upstream_protocol: UpstreamProtocol,
     /// The authorities that an https upstream is checked against, as PEM. Default: the system's.
@@ -119,42 +121,6 @@ pub(crate) struct Timeouts {
     pub(crate) drain: Span,
 }
 
-#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct ApiKeys {
-    /// The header that carries the key. Default: "x-api-key".
-    #[serde(default = "ApiKeys::default_header")]
-    pub(crate) header: Header,
-    /// The keys' hashes, which `turnike key new` writes.
-    pub(crate) file: PathBuf,
-}
-
-#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub(crate) struct Jwt {
-    /// The environment variable that holds a shared secret.
-    pub(crate) secret_env: Option<Variable>,
-    /// Or an RSA, EC or Ed25519 public key, as PEM.
-    pub(crate) public_key_file: Option<PathBuf>,
-    /// Or where the issuer publishes its keys.
-    pub(crate) jwks_url: Option<Url>,
-    /// How often those are fetched, besides when a token names a new one. Default: "5m".
-    pub(crate) jwks_refresh: Span,
-    /// The one algorithm that is accepted. Default: HS256, RS256, the EC key's own, or EdDSA, by the key.
-    #[schemars(with = "Option<String>")]
-    pub(crate) algorithm: Option<jsonwebtoken::Algorithm>,
-    /// What `iss` must be.
-    pub(crate) issuer: Option<String>,
-    /// What `aud` must include.
-    pub(crate) audience: Option<String>,
-    /// The claim that identifies the caller.
-    pub(crate) id_claim: String,
-    /// The claim that holds a tier, or a list of roles of which the first that a policy names counts.
-    pub(crate) tier_claim: Option<String>,
-    /// The caller's attributes, and the claim that each comes from.
-    pub(crate) attrs: BTreeMap<String, String>,
-}
-
 impl Default for Serve {
     fn default() -> Self {
         Self {
@@ -166,6 +132,7 @@ impl Default for Serve {
             workers: None,
             max_connections: 10_000,
             max_header_bytes: 32 * 1024,
+            proxy_protocol: false,
             upstream_protocol: UpstreamProtocol::Auto,
             upstream_ca_file: None,
             preserve_host: None,
@@ -193,29 +160,6 @@ impl Default for Timeouts {
             // Kubernetes kills after 30 s.
             drain: Span::seconds(25),
         }
-    }
-}
-
-impl Default for Jwt {
-    fn default() -> Self {
-        Self {
-            secret_env: None,
-            public_key_file: None,
-            jwks_url: None,
-            jwks_refresh: Span::seconds(300),
-            algorithm: None,
-            issuer: None,
-            audience: None,
-            id_claim: "sub".into(),
-            tier_claim: None,
-            attrs: BTreeMap::new(),
-        }
-    }
-}
-
-impl ApiKeys {
-    fn default_header() -> Header {
-        Header(HeaderName::from_static("x-api-key"))
     }
 }
 

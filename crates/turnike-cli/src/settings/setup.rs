@@ -108,6 +108,12 @@ impl Setup {
                 "give from 1024 to 1048576",
             ),
             (
+                serve.proxy_protocol && self.config.clients.trusted_proxies.is_empty(),
+                "proxy_protocol",
+                "the PROXY protocol is read only from trusted_proxies, and there are none",
+                r#"under [clients], write trusted_proxies = ["10.0.0.0/16"] with your balancer's range"#,
+            ),
+            (
                 key_sources.is_some_and(|count| count != 1),
                 "jwt",
                 "tokens need one source of keys",
