@@ -135,19 +135,6 @@ impl Turnike {
     pub fn resume(&self, head: &RequestHead<'_>, turn: Turn) -> Verdict {
         self.0.resume(head, Scope::default(), turn)
     }
-
-    /// The response to a refused request: the gRPC refusal or the problem body, after the
-    /// [`on_rejected`](crate::Builder::on_rejected) hook.
-    pub fn respond(&self, head: &RequestHead<'_>, rejection: &Rejection) -> Response<Bytes> {
-        let response = match response::grpc_content_type(head.headers()) {
-            Some(content_type) => rejection.grpc_response(content_type),
-            None => rejection.response(),
-        };
-        match &self.0.hooks.on_rejected {
-            Some(hook) => hook(head, rejection, response),
-            None => response,
-        }
-    }
 }
 
 /// A request, and the policies that apply to it.

@@ -4,6 +4,7 @@ mod ietf;
 mod number;
 mod quota;
 mod rejection;
+mod respond;
 
 use std::sync::OnceLock;
 
