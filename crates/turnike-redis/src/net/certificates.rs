@@ -2,6 +2,8 @@
 
 use std::{
     fmt::Display,
+    fs::File,
+    io::Read,
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -13,6 +15,9 @@ use tokio_rustls::rustls::{
 };
 
 use crate::{RedisSettings, SettingsError, settings::invalid};
+
+/// Many times the size of a system's whole bundle of authorities.
+const MAX_PEM_BYTES: u64 = 4 << 20;
 
 /// Where the certificates come from.
 pub(super) struct Certificates {
@@ -48,7 +53,7 @@ impl Certificates {
         let config = match &self.client {
             Some((cert_file, key_file)) => {
                 let chain = certificates("cert_file", cert_file)?;
-                let key = PrivateKeyDer::from_pem_file(key_file)
+                let key = PrivateKeyDer::from_pem_slice(&read_pem("key_file", key_file)?)
                     .map_err(unusable("key_file", key_file))?;
                 builder.with_client_auth_cert(chain, key).map_err(unusable("key_file", key_file))?
             }
@@ -77,14 +82,25 @@ fn certificates(
     setting: &'static str,
     path: &Path,
 ) -> Result<Vec<CertificateDer<'static>>, SettingsError> {
-    let found: Vec<_> = CertificateDer::pem_file_iter(path)
-        .and_then(Iterator::collect)
+    let found: Vec<_> = CertificateDer::pem_slice_iter(&read_pem(setting, path)?)
+        .collect::<Result<_, _>>()
         .map_err(unusable(setting, path))?;
     if found.is_empty() {
         Err(unusable(setting, path)("it holds no PEM certificate"))
     } else {
         Ok(found)
     }
+}
+
+fn read_pem(setting: &'static str, path: &Path) -> Result<Vec<u8>, SettingsError> {
+    let mut bytes = Vec::new();
+    let length = File::open(path)
+        .and_then(|file| file.take(MAX_PEM_BYTES + 1).read_to_end(&mut bytes))
+        .map_err(unusable(setting, path))?;
+    if length as u64 > MAX_PEM_BYTES {
+        return Err(unusable(setting, path)("it is over the limit of 4 MiB"));
+    }
+    Ok(bytes)
 }
 
 fn unusable<E: Display>(setting: &'static str, path: &Path) -> impl Fn(E) -> SettingsError {

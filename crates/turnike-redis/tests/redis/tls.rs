@@ -146,3 +146,11 @@ fn files_are_checked_at_the_start() {
         assert!(error.setting() == Some(setting) && error.to_string().contains(".pem"), "{error}");
     }
 }
+
+#[test]
+fn a_file_past_the_limit_is_refused_by_name() {
+    let authority = Authority::new();
+    std::fs::File::create(authority.file("ca")).unwrap().set_len(1 << 36).unwrap();
+    let error = authority.settings("localhost", 1).check().unwrap_err().to_string();
+    assert!(error.contains("ca.pem") && error.contains("limit of 4 MiB"), "{error}");
+}
