@@ -16,7 +16,7 @@ use crate::{
     Builder, Config, ConfigError, PolicyLimiter, TurnikeLayer,
     builder::{Hooks, StoreChoice},
     error::At,
-    observe::{Reloads, Watch},
+    observe::{ReloadLog, Watch},
     rules::{Context, Rules},
 };
 
@@ -55,7 +55,7 @@ pub(crate) struct Shared {
     pub(crate) hooks: Hooks,
     pub(crate) watch: Watch,
     /// Also keeps reloads one at a time.
-    pub(crate) reloads: Mutex<Reloads>,
+    pub(crate) reloads: Mutex<ReloadLog>,
     /// With more than one, a request may pass several, and they must tell each other of it.
     pub(crate) layers: AtomicUsize,
     #[cfg(feature = "redis")]
@@ -185,8 +185,26 @@ impl Turnike {
 
     /// Logs and counts a reload that failed before it had a [`Config`] to offer.
     pub fn report_failed_reload(&self, error: &dyn std::fmt::Display) {
-        self.0.reloads.lock().record_failure(error.to_string());
+        self.0.reloads.lock().record(None, Err(error.to_string()));
         tracing::error!(target: "turnike", "the rules were not reloaded, and the running ones stay in force:\n{error}");
+    }
+
+    /// Logs and counts the reload of another file that the program reads, such as one of API keys.
+    /// Its error stays in the [statistics](Self::statistics) until the same `name` succeeds.
+    pub fn report_file_reload(&self, name: &str, outcome: Result<(), &dyn std::fmt::Display>) {
+        self.0.reloads.lock().record(Some(name), outcome.map_err(ToString::to_string));
+        match outcome {
+            Ok(()) => tracing::info!(target: "turnike", name, "a file was reloaded"),
+            Err(error) => {
+                tracing::error!(target: "turnike", name, "a file was not reloaded, and its earlier content stays in force:\n{error}");
+            }
+        }
+    }
+
+    /// Gives the advice for the warning that requests carry credentials and nobody is identified,
+    /// in place of that on the order of layers. Only the first call counts.
+    pub fn advise_on_unidentified(&self, advice: &'static str) {
+        self.0.watch.identity_advice.get_or_init(|| advice);
     }
 
     pub(crate) fn try_reload(&self, config: Config) -> Result<(), ConfigError> {
@@ -205,7 +223,7 @@ impl Turnike {
         next.activate();
         rules.store(Arc::clone(&next));
         engine.review(&previous.retired_by(&next));
-        reloads.record_success();
+        reloads.record(None, Ok(()));
         tracing::info!(target: "turnike", policies = next.config.policies.len(), routes = next.routes.len(), "the rules were reloaded");
         Ok(())
     }

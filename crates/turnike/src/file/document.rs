@@ -1,27 +1,23 @@
 //! A TOML file, and pointing at places in it.
 
-use std::{
-    fmt,
-    fs::{self, File},
-    io::{self, Read},
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+use std::{borrow::Cow, fmt, path::Path, sync::Arc};
 
 use serde::de::DeserializeOwned;
 use toml::de::DeTable;
 
 use super::{
     de, excerpt,
+    shape::{self, MAX_DEPTH, Piece},
+    text::{Text, about, over_the_limit, read_bytes},
     tree::{Node, Value},
 };
-use crate::error::{At, ConfigError, Location, MAX_SHOWN, Problem, Step, printable};
+use crate::error::{At, ConfigError, MAX_SHOWN, Problem, Step, printable};
 
 /// The size of the largest config file: 1 MiB.
 pub const MAX_BYTES: usize = 1 << 20;
 
 /// Any TOML file, read into serde types with errors that show the line and the likely fix and never
-/// a secret. Clones are cheap.
+/// a secret. Tables and lists may be nested 16 deep. Clones are cheap.
 ///
 /// Unknown keys are errors, except beside `#[serde(flatten)]`. One item serves as a list of one.
 /// In the text of a type's own error, what follows the last `"; "` is shown as the fix.
@@ -42,11 +38,10 @@ pub const MAX_BYTES: usize = 1 << 20;
 pub struct Document(Arc<Parsed>);
 
 struct Parsed {
-    path: PathBuf,
-    name: Arc<str>,
-    text: String,
-    line_starts: Vec<usize>,
+    text: Arc<Text>,
     root: Node,
+    /// For a piece of a file, how many entries of its list come before it.
+    first_entry: usize,
 }
 
 impl Document {
@@ -57,43 +52,73 @@ impl Document {
 
     /// Reads the file at `path`, of at most `max_bytes`.
     pub fn read_up_to(path: impl AsRef<Path>, max_bytes: usize) -> Result<Self, ConfigError> {
-        let path = path.as_ref();
-        let bytes = read_bytes(path, max_bytes)
-            .map_err(|error| about(path, format_args!("cannot be read: {error}")))?;
-        Self::from_bytes(path, &bytes, max_bytes)
+        Self::from_bytes(&path, read_bytes(&path, max_bytes)?)
     }
 
     /// Reads `text`, of at most [`MAX_BYTES`], as if it were the file at the path `name`.
     pub fn parse(name: impl AsRef<Path>, text: &str) -> Result<Self, ConfigError> {
-        Self::from_bytes(name.as_ref(), text.as_bytes(), MAX_BYTES)
+        if text.len() > MAX_BYTES {
+            return Err(about(name.as_ref(), over_the_limit(MAX_BYTES)).into());
+        }
+        Self::from_bytes(name, text.into())
     }
 
-    fn from_bytes(path: &Path, bytes: &[u8], max_bytes: usize) -> Result<Self, ConfigError> {
-        if bytes.len() > max_bytes {
-            let mib = max_bytes as f64 / f64::from(1 << 20);
-            return Err(about(path, format_args!("is over the limit of {mib} MiB")).into());
+    /// Reads what [`read_bytes`] gave for the file at `path`.
+    pub fn from_bytes(path: impl AsRef<Path>, bytes: Vec<u8>) -> Result<Self, ConfigError> {
+        let text = Text::decode(path.as_ref(), bytes)?;
+        let whole = Piece { range: 0..text.content.len(), ..Piece::default() };
+        Self::of(&Arc::new(text), &whole)
+    }
+
+    /// Reads a file that is one long list of tables, a few entries at a time, which takes far less
+    /// memory than reading it whole. Each piece is such a file too, and its errors point into the
+    /// whole one. An entry may have up to [`MAX_BYTES`].
+    pub fn pieces(
+        path: &Path,
+        bytes: Vec<u8>,
+    ) -> Result<impl Iterator<Item = Result<Self, ConfigError>> + use<>, ConfigError> {
+        let text = Arc::new(Text::decode(path, bytes)?);
+        Ok(shape::pieces(&text.content).into_iter().map(move |piece| {
+            if piece.range.len() + piece.opening.len() > MAX_BYTES {
+                let message = format!("an entry from here on {}", over_the_limit(MAX_BYTES));
+                return Err(problem_at(&text, piece.range.start, message).into());
+            }
+            Self::of(&text, &piece)
+        }))
+    }
+
+    fn of(text: &Arc<Text>, piece: &Piece) -> Result<Self, ConfigError> {
+        let Piece { range, opening, is_unclosed, first_entry } = piece;
+        let mut source = Cow::Borrowed(&text.content[range.clone()]);
+        if !opening.is_empty() || *is_unclosed {
+            let closing = if *is_unclosed { "]" } else { "" };
+            source = [&text.content[opening.clone()], &source, closing].concat().into();
         }
-        let text = decode(path, bytes)?;
-        let (table, errors) = DeTable::parse_recoverable(text);
-        let line_starts = text.match_indices('\n').map(|(offset, _)| offset + 1);
-        let document = Self(Arc::new(Parsed {
-            path: path.to_owned(),
-            name: path.to_string_lossy().into(),
-            text: text.to_owned(),
-            line_starts: [0].into_iter().chain(line_starts).collect(),
-            root: Node::root(table.into_inner()),
-        }));
-        if errors.is_empty() { Ok(document) } else { Err(document.syntax_error(&errors)) }
+        let place = |offset: usize| match offset.checked_sub(opening.len()) {
+            Some(inside) => range.end.min(range.start + inside),
+            None => opening.start + offset,
+        };
+        if let Some(offset) = shape::too_deep(&source) {
+            let message = format!("this is nested past the limit of {MAX_DEPTH} levels");
+            return Err(problem_at(text, place(offset), message).into());
+        }
+        let (table, errors) = DeTable::parse_recoverable(&source);
+        if !errors.is_empty() {
+            let start = |error: &toml::de::Error| place(error.span().map_or(0, |span| span.start));
+            return Err(syntax_error(text, errors.iter().map(|it| (start(it), it.message()))));
+        }
+        let root = Node::root(table.into_inner(), &place);
+        Ok(Self(Arc::new(Parsed { text: Arc::clone(text), root, first_entry: *first_entry })))
     }
 
     /// The path that it was read from.
     pub fn path(&self) -> &Path {
-        &self.0.path
+        &self.0.text.path
     }
 
     /// The directory that paths in the file are relative to.
     pub fn directory(&self) -> &Path {
-        self.0.path.parent().filter(|it| !it.as_os_str().is_empty()).unwrap_or(Path::new("."))
+        self.path().parent().filter(|it| !it.as_os_str().is_empty()).unwrap_or(Path::new("."))
     }
 
     /// The whole file as a `T`.
@@ -116,7 +141,7 @@ impl Document {
     /// `"0"` picks an item.
     pub fn line_of(&self, keys: &[&str]) -> Option<usize> {
         let (node, taken) = self.0.root.follow(&self.at(keys).0);
-        (taken == keys.len()).then(|| self.line_at(node.offset))
+        (taken == keys.len()).then(|| self.0.text.line_at(node.offset))
     }
 
     /// An error that points at a key, given as for [`line_of`](Self::line_of), or at the nearest
@@ -142,7 +167,7 @@ impl Document {
 
     #[cfg(feature = "watch")]
     pub(super) fn has_same_text(&self, other: &Self) -> bool {
-        self.0.text == other.0.text
+        self.0.text.content == other.0.text.content
     }
 
     pub(super) fn root(&self) -> &Node {
@@ -170,88 +195,56 @@ impl Document {
             let is_secret = excerpt::withhold(problem, node);
             problem.message = problem.shown_message();
             problem.help = problem.help.as_deref().map(printable);
-            problem.location = Some(self.location(node.offset, |line, before| {
+            problem.location = Some(self.0.text.location(node.offset, |line, before| {
                 excerpt::of(line, before, is_secret).filter(|_| taken > 0)
             }));
+            self.number_in_whole_file(&mut problem.at);
         }
         ConfigError { problems }
     }
 
-    /// One problem for each line at fault: the rest on that line follow from the first.
-    fn syntax_error(&self, errors: &[toml::de::Error]) -> ConfigError {
-        let text = &self.0.text;
-        let start = |error: &toml::de::Error| error.span().map_or(0, |span| span.start);
-        let mut errors: Vec<_> =
-            errors.iter().map(|it| (text.floor_char_boundary(start(it)), it.message())).collect();
-        errors.sort_by_key(|(offset, _)| self.line_at(*offset));
-        errors.dedup_by_key(|(offset, _)| self.line_at(*offset));
-        // After a string or a bracket that is left open, the parser faults sound lines too.
-        let derails = |message: &str| {
-            ["`\"`", "`'`", "`,`", "`]`", "`}`"].iter().any(|it| message.contains(it))
-        };
-        if let Some(last) = errors.iter().position(|(_, message)| derails(message)) {
-            errors.truncate(last + 1);
+    /// A piece counts its entries from 0, and gives an only entry no number.
+    fn number_in_whole_file(&self, At(steps): &mut At) {
+        match (self.0.first_entry, steps.get_mut(1)) {
+            (0, _) | (_, None) => {}
+            (first, Some(Step::Index(index))) => *index += first,
+            (first, Some(Step::Key(_))) => steps.insert(1, Step::Index(first)),
         }
-        let problems = errors.into_iter().take(MAX_SHOWN + 1).map(|(offset, message)| {
-            let is_secret = !excerpt::is_among_rules(&text[..offset]);
-            let mut help = None;
-            let location = self.location(offset, |line, before| {
-                help = excerpt::syntax_help(line);
-                excerpt::of(line, before, is_secret)
-            });
-            let problem = Problem::new(At::default(), format!("invalid TOML: {message}"));
-            Problem { location: Some(location), ..problem.with_help(help) }
-        });
-        ConfigError { problems: problems.collect() }
-    }
-
-    fn line_at(&self, offset: usize) -> usize {
-        self.0.line_starts.partition_point(|start| *start <= offset)
-    }
-
-    fn location(
-        &self,
-        offset: usize,
-        quote: impl FnOnce(&str, usize) -> Option<(String, usize)>,
-    ) -> Box<Location> {
-        let Parsed { name, text, line_starts, .. } = &*self.0;
-        let line = self.line_at(offset);
-        let start = line_starts[line - 1];
-        let before = text[start..text.floor_char_boundary(offset)].chars().count();
-        let excerpt = quote(text[start..].lines().next().unwrap_or_default(), before);
-        Box::new(Location { file: Arc::clone(name), line, column: before + 1, excerpt })
     }
 }
 
 /// Shows no text, which may hold secrets.
 impl fmt::Debug for Document {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Document").field("path", &self.0.path).finish_non_exhaustive()
+        f.debug_struct("Document").field("path", &self.path()).finish_non_exhaustive()
     }
 }
 
-/// A problem with the file as a whole.
-pub(super) fn about(path: &Path, what: impl fmt::Display) -> Problem {
-    Problem::new(At::default(), format!("{} {what}", path.display()))
-}
-
-/// Stops one byte past `max_bytes`.
-fn read_bytes(path: &Path, max_bytes: usize) -> io::Result<Vec<u8>> {
-    let most = (max_bytes as u64).saturating_add(1);
-    let mut bytes = Vec::with_capacity(fs::metadata(path)?.len().min(most) as usize);
-    File::open(path)?.take(most).read_to_end(&mut bytes)?;
-    Ok(bytes)
-}
-
-/// TOML is UTF-8 by definition.
-fn decode<'a>(path: &Path, bytes: &'a [u8]) -> Result<&'a str, Problem> {
-    let problem = |what: &str| about(path, what).with_help("save it as UTF-8".to_owned());
-    if bytes.contains(&0) {
-        return Err(problem("holds zero bytes, as UTF-16 text and binary files do"));
+/// One problem for each line at fault: the rest on that line follow from the first.
+fn syntax_error<'a>(text: &Text, errors: impl Iterator<Item = (usize, &'a str)>) -> ConfigError {
+    let mut errors = Vec::from_iter(errors);
+    errors.sort_by_key(|(offset, _)| text.line_at(*offset));
+    errors.dedup_by_key(|(offset, _)| text.line_at(*offset));
+    // After a string or a bracket that is left open, the parser faults sound lines too.
+    let derails =
+        |message: &str| ["`\"`", "`'`", "`,`", "`]`", "`}`"].iter().any(|it| message.contains(it));
+    if let Some(last) = errors.iter().position(|(_, message)| derails(message)) {
+        errors.truncate(last + 1);
     }
-    let text = str::from_utf8(bytes).map_err(|error| {
-        let line = bytes[..error.valid_up_to()].split(|byte| *byte == b'\n').count();
-        problem(&format!("is not UTF-8 text, from line {line} on"))
-    })?;
-    Ok(text.trim_start_matches('\u{feff}'))
+    let problems = errors.into_iter().take(MAX_SHOWN + 1);
+    let problems =
+        problems.map(|(offset, what)| problem_at(text, offset, format!("invalid TOML: {what}")));
+    ConfigError { problems: problems.collect() }
+}
+
+/// A problem in text that could not be parsed, so that no key leads to it.
+fn problem_at(text: &Text, offset: usize, message: String) -> Problem {
+    let offset = text.content.floor_char_boundary(offset);
+    let is_secret = !excerpt::is_among_rules(&text.content[..offset]);
+    let mut help = None;
+    let location = text.location(offset, |line, before| {
+        help = excerpt::syntax_help(line);
+        excerpt::of(line, before, is_secret)
+    });
+    Problem { location: Some(location), ..Problem::new(At::default(), message).with_help(help) }
 }

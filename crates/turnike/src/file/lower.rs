@@ -2,7 +2,7 @@
 
 use turnike_core::{Limit, Order, Per};
 
-use super::{Document, de, document::about, spec, store, tree::Node};
+use super::{Document, de, spec, store, text::about, tree::Node};
 use crate::{
     Builder, Config, ConfigError, Headers, Route, config,
     error::{At, Problem, Step},

@@ -21,8 +21,10 @@ mod de;
 mod document;
 mod excerpt;
 mod lower;
+mod shape;
 mod spec;
 mod store;
+mod text;
 mod tree;
 mod values;
 #[cfg(feature = "watch")]
@@ -36,6 +38,7 @@ pub use self::spec::schema;
 pub use self::watch::{Watcher, WatcherGuard};
 pub use self::{
     document::{Document, MAX_BYTES},
+    text::read_bytes,
     values::{ParseError, Rate, TimeSpan},
 };
 use crate::{Builder, Config, ConfigError, Turnike};

@@ -94,7 +94,7 @@ pub(super) struct Clients {
     pub(super) allow: List<String>,
     /// The one header in which trusted proxies name the client: "x-forwarded-for" (the default), "forwarded", or any that holds addresses.
     pub(super) forwarded_header: Option<String>,
-    /// How many leading bits of an IPv6 address make one client (default 64).
+    /// How many leading bits of an IPv6 address make one client (default 56).
     #[cfg_attr(feature = "schema", schemars(range(min = 1, max = 128)))]
     pub(super) ipv6_prefix: Option<u8>,
 }

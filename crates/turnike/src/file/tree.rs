@@ -29,13 +29,14 @@ pub(super) enum Value {
 }
 
 impl Node {
-    pub(super) fn root(table: DeTable<'_>) -> Self {
-        Self::new(0, DeValue::Table(table))
+    /// `place` turns an offset in what was parsed into one in the file.
+    pub(super) fn root(table: DeTable<'_>, place: &impl Fn(usize) -> usize) -> Self {
+        Self::new(0, DeValue::Table(table), place)
     }
 
-    fn new(offset: usize, value: DeValue<'_>) -> Self {
+    fn new(offset: usize, value: DeValue<'_>, place: &impl Fn(usize) -> usize) -> Self {
         const TOO_LARGE: Value = Value::Other("a number beyond 64 bits");
-        let item = |item: Spanned<_>| Self::new(item.span().start, item.into_inner());
+        let item = |item: Spanned<_>| Self::new(item.span().start, item.into_inner(), place);
         let value = match value {
             DeValue::String(text) => Value::Text(text.into_owned()),
             DeValue::Integer(it) => {
@@ -47,13 +48,13 @@ impl Node {
             DeValue::Array(items) => Value::List(items.into_iter().map(item).collect()),
             DeValue::Table(table) => {
                 let entries = table.into_iter().map(|(key, value)| {
-                    let node = Self::new(key.span().start, value.into_inner());
+                    let node = Self::new(key.span().start, value.into_inner(), place);
                     (key.into_inner().into_owned(), node)
                 });
                 Value::Table(entries.collect())
             }
         };
-        Self { offset, value }
+        Self { offset: place(offset), value }
     }
 
     /// A table's entries, in the file's order.

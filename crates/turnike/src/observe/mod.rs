@@ -15,6 +15,6 @@ pub use self::{
     client::{Client, ParseClientError},
     inspect::{ClientUsage, UsageError},
     most_refused::RefusedClient,
-    statistics::{LimitStatistics, PolicyStatistics, Refusals, Reloads, Statistics},
+    statistics::{LimitStatistics, PolicyStatistics, Refusals, Reloads, Statistics, WaitingReload},
 };
-pub(crate) use self::{tally::Tally, watch::Watch};
+pub(crate) use self::{statistics::ReloadLog, tally::Tally, watch::Watch};

@@ -150,8 +150,13 @@ impl Families<'_> {
         )?;
         self.gauge(
             "last_reload_successful",
-            "0 while the latest reload has failed, else 1.",
+            "0 while the latest reload of any file has failed, else 1.",
             [([], reloads.last_error.is_none().into())],
+        )?;
+        self.gauge(
+            "reloads_waiting",
+            "Changed files that are held open by their writer, or keep changing.",
+            [([], reloads.waiting.len() as u64)],
         )?;
         self.counter(
             "store_errors",

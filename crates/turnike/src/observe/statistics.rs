@@ -1,5 +1,7 @@
 //! A snapshot of the counts, for any metrics system.
 
+use std::{collections::BTreeMap, path::PathBuf};
+
 use turnike_core::{Limit, Stats, store::StoreError};
 
 use crate::Turnike;
@@ -67,8 +69,30 @@ pub struct Reloads {
     pub succeeded: u64,
     /// Reloads that left the running rules in force.
     pub failed: u64,
-    /// Why the latest reload failed, if it did.
+    /// Why the latest reload of the rules, or of any other file, failed.
     pub last_error: Option<String>,
+    /// The changes that a watcher has held back for three seconds.
+    pub waiting: Vec<WaitingReload>,
+}
+
+/// A file that has changed and not yet settled.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct WaitingReload {
+    /// The file.
+    pub path: PathBuf,
+    /// Whether its writer has it open. Otherwise it keeps changing.
+    pub is_open: bool,
+}
+
+/// What [`Reloads`] is made from.
+#[derive(Debug, Default)]
+pub(crate) struct ReloadLog {
+    succeeded: u64,
+    failed: u64,
+    /// Each file's error stays until that file is reloaded. The rules are under `None`.
+    errors: BTreeMap<Option<String>, String>,
+    waiting: Vec<WaitingReload>,
 }
 
 impl PolicyStatistics {
@@ -78,15 +102,44 @@ impl PolicyStatistics {
     }
 }
 
-impl Reloads {
-    pub(crate) fn record_success(&mut self) {
-        self.succeeded += 1;
-        self.last_error = None;
+impl WaitingReload {
+    /// Why it waits, in words that follow the file's name.
+    pub fn reason(&self) -> &'static str {
+        if self.is_open { "is held open by its writer" } else { "keeps changing" }
+    }
+}
+
+impl ReloadLog {
+    pub(crate) fn record(&mut self, file: Option<&str>, outcome: Result<(), String>) {
+        let file = file.map(str::to_owned);
+        match outcome {
+            Ok(()) => {
+                self.succeeded += 1;
+                self.errors.remove(&file);
+            }
+            Err(error) => {
+                self.failed += 1;
+                self.errors.insert(file, error);
+            }
+        }
     }
 
-    pub(crate) fn record_failure(&mut self, error: String) {
-        self.failed += 1;
-        self.last_error = Some(error);
+    #[cfg(feature = "watch")]
+    pub(crate) fn replace_waiting(
+        &mut self,
+        earlier: Option<&WaitingReload>,
+        next: Option<WaitingReload>,
+    ) {
+        if let Some(position) = self.waiting.iter().position(|it| Some(it) == earlier) {
+            self.waiting.remove(position);
+        }
+        self.waiting.extend(next);
+    }
+
+    fn snapshot(&self) -> Reloads {
+        let last_error = self.errors.values().cloned().reduce(|all, next| all + "\n" + &next);
+        let Self { succeeded, failed, .. } = *self;
+        Reloads { succeeded, failed, last_error, waiting: self.waiting.clone() }
     }
 }
 
@@ -105,7 +158,7 @@ impl Turnike {
             limit: bound.limit.clone(),
             stats: bound.counter.stats(),
         });
-        let reloads = self.0.reloads.lock().clone();
+        let reloads = self.0.reloads.lock().snapshot();
         Statistics {
             policies: policies.collect(),
             limits: limits.collect(),

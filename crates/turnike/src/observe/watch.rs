@@ -1,7 +1,7 @@
 //! What is logged and counted as requests go by.
 
 use std::sync::{
-    Arc,
+    Arc, OnceLock,
     atomic::{AtomicBool, AtomicU32, Ordering::Relaxed},
 };
 
@@ -40,6 +40,7 @@ pub(crate) struct Watch {
     has_warned_of_proxy: AtomicBool,
     /// 0 when no callers are expected, once one has been seen, and after the warning.
     unidentified_left: AtomicU32,
+    pub(crate) identity_advice: OnceLock<&'static str>,
 }
 
 impl Watch {
@@ -58,6 +59,7 @@ impl Watch {
             most_refused: Box::default(),
             has_warned_of_proxy: AtomicBool::new(false),
             unidentified_left: AtomicU32::new(0),
+            identity_advice: OnceLock::new(),
         }
     }
 
@@ -108,11 +110,13 @@ impl Watch {
             && self.unidentified_left.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1))
                 == Ok(1)
         {
+            let advice = self.identity_advice.get().unwrap_or(
+                &"the rate limiter must run after authentication, and `identify` must read what that leaves \
+                  (in actix-web, through `reading`)",
+            );
             warn!(
                 target: "turnike",
-                "requests carry credentials but no caller has been identified, so all are limited as anonymous; \
-                 the rate limiter must run after authentication, and `identify` must read what that leaves \
-                 (in actix-web, through `reading`)"
+                "requests carry credentials but no caller has been identified, so all are limited as anonymous; {advice}"
             );
         }
     }

@@ -101,6 +101,18 @@ fn exactly_the_limit_is_admitted_through_a_thousand_reloads_under_load() {
     assert_eq!(app.turnike().statistics().reloads.succeeded, 1000);
 }
 
+#[test]
+fn another_files_error_stays_until_that_file_is_reloaded() {
+    let turnike = Turnike::builder().build().unwrap();
+    turnike.report_file_reload("keys", Err(&"a bad key"));
+    turnike.reload(turnike.config()).unwrap();
+    turnike.report_file_reload("certificate", Ok(()));
+    assert_eq!(turnike.statistics().reloads.last_error.as_deref(), Some("a bad key"));
+    turnike.report_file_reload("keys", Ok(()));
+    let reloads = turnike.statistics().reloads;
+    assert_eq!((reloads.succeeded, reloads.failed, reloads.last_error), (3, 1, None));
+}
+
 #[cfg(feature = "watch")]
 mod watching {
     use std::sync::mpsc;

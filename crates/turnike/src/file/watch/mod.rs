@@ -3,6 +3,7 @@
 //! Changes are found by looking at what each path leads to, which works through any symbolic link
 //! and on file systems that send no events. Events only tell whether a writer has finished.
 
+mod pending;
 #[cfg_attr(not(target_os = "linux"), path = "no_writers.rs")]
 mod writers;
 
@@ -10,31 +11,34 @@ use std::{
     fs, io, mem,
     path::{self, Path, PathBuf},
     sync::{
-        Arc,
+        Arc, Weak,
         mpsc::{self, RecvTimeoutError},
     },
     thread,
     time::{Duration, Instant, SystemTime},
 };
 
-use self::writers::Writers;
-use super::{ConfigFile, document::about};
-use crate::{ConfigError, Turnike};
+use self::{
+    pending::{LONGEST_WAIT, Look, Pending, Readiness},
+    writers::Writers,
+};
+use super::{ConfigFile, Document, MAX_BYTES, read_bytes, text::about};
+use crate::{ConfigError, Turnike, instance::Shared, observe::WaitingReload};
 
 const TICK: Duration = Duration::from_millis(200);
 
-/// How long files must stay as they are before they are read. It is also the coarsest step of
-/// common file systems' timestamps, so that no change hides behind an earlier one's.
-const SETTLE: Duration = Duration::from_secs(1);
-
-/// How long a change is held back before the log says why.
-const PATIENCE: Duration = Duration::from_secs(10);
+/// The tick while files are rewritten without a rest, and are whole only for moments.
+const QUICK_TICK: Duration = Duration::from_millis(10);
 
 /// Calls closures when files change, on a thread of its own. For the rules alone, use
 /// [`Turnike::watch_file`].
 ///
 /// It follows writes in place, renames, deletions and swapped symbolic links. A change counts once
 /// the files have stayed the same for a second and, on Linux, their writers have closed them.
+/// Files that keep changing are read every three seconds, between two writes.
+///
+/// A watcher's files are read together, as a certificate and its key must be. Give a file that
+/// should not wait for those a watcher of its own.
 ///
 /// ```no_run
 /// use turnike::file::{ConfigFile, Watcher};
@@ -45,6 +49,7 @@ const PATIENCE: Duration = Duration::from_secs(10);
 /// };
 /// let mut watcher = Watcher::new();
 /// let turnike = read(&mut watcher)?.builder().build()?;
+/// watcher.report_to(&turnike);
 /// let guard = watcher.start(read, move |file| match file {
 ///     Ok(file) => _ = turnike.reload_from(&file),
 ///     Err(error) => turnike.report_failed_reload(&error),
@@ -55,11 +60,21 @@ const PATIENCE: Duration = Duration::from_secs(10);
 pub struct Watcher {
     files: Vec<(PathBuf, Option<Stamp>)>,
     writers: Writers,
-    /// When the latest change that has not been acted on was seen.
-    changed: Option<Instant>,
-    /// When a writer was last seen at work.
-    busy: Option<Instant>,
-    has_warned: bool,
+    pending: Option<Pending>,
+    reads_open_files: bool,
+    /// The file whose change was seen last.
+    latest: PathBuf,
+    waiting: Option<WaitingReload>,
+    reported_to: Weak<Shared>,
+}
+
+/// What the events since the last look tell of the files' writers.
+#[derive(Debug, Default)]
+struct Writing {
+    /// Timestamps are too coarse to show each of many quick writes.
+    has_written: bool,
+    /// A file whose writer is still at work.
+    unfinished: Option<PathBuf>,
 }
 
 /// A running [`Watcher`], which stops when this is dropped.
@@ -85,8 +100,21 @@ impl Watcher {
         }
     }
 
+    /// Also reads files that their writer keeps open, once they have not grown for three seconds
+    /// and are not empty. That suits a file whose change may revoke a credential. The price is that
+    /// a writer which stalls halfway has its first half read.
+    pub fn read_open_files(&mut self) {
+        self.reads_open_files = true;
+    }
+
+    /// Shows a change that is held back in the [statistics](Turnike::statistics) of `turnike`.
+    pub fn report_to(&mut self, turnike: &Turnike) {
+        self.reported_to = Arc::downgrade(&turnike.0);
+    }
+
     /// After each change, calls `read`, which may [`add`](Self::add) files. Its result goes to
     /// `apply` unless a file changed again meanwhile, so `read` itself should put nothing in force.
+    /// Leave slow work to `apply`, or a file that changes often is never read in time.
     pub fn start<T>(
         mut self,
         mut read: impl FnMut(&mut Self) -> T + Send + 'static,
@@ -94,42 +122,79 @@ impl Watcher {
     ) -> io::Result<WatcherGuard> {
         let (alive, dropped) = mpsc::channel();
         thread::Builder::new().name("turnike-watch".to_owned()).spawn(move || {
-            while dropped.recv_timeout(TICK) == Err(RecvTimeoutError::Timeout) {
+            while dropped.recv_timeout(self.tick()) == Err(RecvTimeoutError::Timeout) {
                 self.step(Instant::now(), &mut read).into_iter().for_each(&mut apply);
             }
         })?;
         Ok(WatcherGuard { _alive: alive })
     }
 
-    fn step<T>(&mut self, now: Instant, read: impl FnOnce(&mut Self) -> T) -> Option<T> {
-        if !self.has_settled(now) {
-            return None;
-        }
-        let contents = read(self);
-        self.has_settled(now).then(|| {
-            (self.changed, self.has_warned) = (None, false);
-            contents
-        })
+    fn tick(&self) -> Duration {
+        let is_restless = self.pending.as_ref().is_some_and(|it| it.is_restless(Instant::now()));
+        if is_restless { QUICK_TICK } else { TICK }
     }
 
-    /// Whether there is a change that is ready to be read.
-    fn has_settled(&mut self, now: Instant) -> bool {
+    fn step<T>(&mut self, now: Instant, read: impl FnOnce(&mut Self) -> T) -> Option<T> {
+        self.readiness(now).0?;
+        let contents = read(self);
+        let (readiness, look) = self.readiness(now);
+        match readiness.filter(|_| !look.has_changed)? {
+            Readiness::Overdue => self.pending.as_mut()?.was_read(now),
+            Readiness::Settled => {
+                self.pending = None;
+                self.report(None);
+            }
+        }
+        Some(contents)
+    }
+
+    /// Looks at the files, and tells whether there is a change that is ready to be read.
+    fn readiness(&mut self, now: Instant) -> (Option<Readiness>, Look) {
+        let mut has_changed = false;
         for (path, stamp) in &mut self.files {
             if mem::replace(stamp, Stamp::of(path)) != *stamp {
                 self.writers.follow(path);
-                self.changed = Some(now);
+                self.latest.clone_from(path);
+                has_changed = true;
             }
         }
-        let open = self.writers.unfinished();
-        self.busy = open.map(|_| now).or(self.busy);
-        let Some(changed) = self.changed else { return false };
-        if let Some(path) = open
-            && now - changed >= PATIENCE
-            && !mem::replace(&mut self.has_warned, true)
-        {
-            tracing::warn!(target: "turnike", ?path, "the file has changed, and is not reloaded until its writer closes it");
+        let Writing { has_written, unfinished } = self.writers.look();
+        let lengths = self.files.iter().map(|(_, stamp)| stamp.as_ref().map_or(0, |it| it.length));
+        let look = Look {
+            has_changed: has_changed || has_written,
+            is_open: unfinished.is_some(),
+            length: lengths.min().unwrap_or(0),
+        };
+        if has_changed {
+            self.pending.get_or_insert_with(|| Pending::new(now));
         }
-        now - self.busy.map_or(changed, |busy| busy.max(changed)) >= SETTLE
+        let Some(pending) = &mut self.pending else { return (None, look) };
+        let readiness = pending.see(now, look, self.reads_open_files);
+        if now - pending.since >= LONGEST_WAIT {
+            let path = unfinished.unwrap_or_else(|| self.latest.clone());
+            self.report(Some(WaitingReload { path, is_open: look.is_open }));
+        }
+        (readiness, look)
+    }
+
+    /// Logs the start of a wait, and keeps the statistics in step with it.
+    fn report(&mut self, waiting: Option<WaitingReload>) {
+        if waiting == self.waiting {
+            return;
+        }
+        if let (None, Some(waiting)) = (&self.waiting, &waiting) {
+            tracing::warn!(target: "turnike", path = ?waiting.path, "a reload is waiting, since the file {}", waiting.reason());
+        }
+        let earlier = mem::replace(&mut self.waiting, waiting.clone());
+        if let Some(shared) = self.reported_to.upgrade() {
+            shared.reloads.lock().replace_waiting(earlier.as_ref(), waiting);
+        }
+    }
+}
+
+impl Drop for Watcher {
+    fn drop(&mut self) {
+        self.report(None);
     }
 }
 
@@ -177,19 +242,22 @@ impl Turnike {
         let path = path::absolute(given).map_err(failed)?;
         let mut watcher = Watcher::new();
         watcher.add(&path);
+        watcher.report_to(self);
         // The file may have changed since it was read.
         if !ConfigFile::read(&path).is_ok_and(|file| self.runs_on(&file)) {
-            watcher.changed = Some(Instant::now());
+            watcher.pending = Some(Pending::new(Instant::now()));
         }
         let shared = Arc::downgrade(&self.0);
-        let apply = move |file: Result<ConfigFile, ConfigError>| {
+        let watched = path.clone();
+        let apply = move |bytes: Result<Vec<u8>, ConfigError>| {
             let Some(turnike) = shared.upgrade().map(Turnike) else { return };
-            match file {
+            match bytes.and_then(|bytes| Document::from_bytes(&path, bytes)?.try_into()) {
                 Ok(file) => _ = turnike.reload_from(&file),
                 Err(error) => turnike.report_failed_reload(&error),
             }
         };
-        let guard = watcher.start(move |_| ConfigFile::read(&path), apply).map_err(failed)?;
+        let guard =
+            watcher.start(move |_| read_bytes(&watched, MAX_BYTES), apply).map_err(failed)?;
         *self.0.file_watcher.lock() = Some(guard);
         Ok(())
     }

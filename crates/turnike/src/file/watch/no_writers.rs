@@ -2,13 +2,15 @@
 
 use std::path::Path;
 
+use super::Writing;
+
 #[derive(Debug, Default)]
 pub(super) struct Writers;
 
 impl Writers {
     pub(super) fn follow(&mut self, _: &Path) {}
 
-    pub(super) fn unfinished(&mut self) -> Option<&Path> {
-        None
+    pub(super) fn look(&mut self) -> Writing {
+        Writing::default()
     }
 }

@@ -4,7 +4,7 @@ use std::{fs::File, io::Write};
 
 use tempfile::TempDir;
 
-use super::*;
+use super::{pending::SETTLE, *};
 
 struct Scene {
     directory: TempDir,
@@ -91,6 +91,36 @@ fn a_file_that_changes_while_it_is_read_is_read_again() {
     let read = |_: &mut _| fs::write(&scene.path, "second").unwrap();
     assert_eq!(scene.watcher.step(scene.now, read), None);
     assert_eq!(scene.in_a_minute(), ["second"]);
+}
+
+#[test]
+fn a_file_that_never_settles_is_read_every_few_seconds_and_shown_as_waiting() {
+    let (mut scene, turnike) = (Scene::new(), Turnike::builder().build().unwrap());
+    scene.watcher.report_to(&turnike);
+    let waiting = || turnike.statistics().reloads.waiting;
+    let mut read = Vec::new();
+    for version in 0..50 {
+        fs::write(scene.beside("draft"), version.to_string()).unwrap();
+        fs::rename(scene.beside("draft"), &scene.path).unwrap();
+        read.extend(scene.during(TICK));
+    }
+    assert_eq!(read, ["15", "31", "47"]);
+    assert_eq!(waiting(), [WaitingReload { path: scene.path.clone(), is_open: false }]);
+    assert_eq!(scene.in_a_minute(), ["49"]);
+    assert_eq!(waiting(), []);
+}
+
+#[test]
+fn a_file_that_never_settles_is_not_read_while_it_is_empty_or_missing() {
+    let mut scene = Scene::new();
+    for _ in 0..20 {
+        fs::write(&scene.path, "").unwrap();
+        assert_eq!(scene.during(TICK), NOTHING);
+        fs::remove_file(&scene.path).unwrap();
+        assert_eq!(scene.during(TICK), NOTHING);
+    }
+    fs::write(&scene.path, "whole").unwrap();
+    assert_eq!(scene.during(TICK), ["whole"]);
 }
 
 #[test]
@@ -227,6 +257,57 @@ mod open_writers {
         fs::write(&scene.path, "newer").unwrap();
         touch(&scene.path);
         assert_eq!(scene.in_a_minute(), ["newer"]);
+    }
+
+    #[test]
+    fn a_wait_for_a_writer_is_in_the_statistics_until_it_or_the_watcher_ends() {
+        let turnike = Turnike::builder().build().unwrap();
+        let waiting = || turnike.statistics().reloads.waiting;
+        let mut scenes = [Scene::new(), Scene::new()];
+        let [first, _second] = scenes.each_mut().map(|scene| {
+            scene.watcher.report_to(&turnike);
+            let mut writer = create(&scene.path);
+            writer.write_all(b"half").unwrap();
+            assert_eq!(scene.in_a_minute(), NOTHING);
+            writer
+        });
+        let open = |scene: &Scene| WaitingReload { path: scene.path.clone(), is_open: true };
+        assert_eq!(waiting(), scenes.each_ref().map(open));
+        drop(first);
+        assert_eq!(scenes[0].in_a_minute(), ["half"]);
+        assert_eq!(waiting(), [open(&scenes[1])]);
+        drop(scenes);
+        assert_eq!(waiting(), []);
+    }
+
+    #[test]
+    fn an_open_file_may_be_read_once_it_has_content_and_stops_growing() {
+        let mut scene = Scene::new();
+        scene.watcher.read_open_files();
+        let mut writer = create(&scene.path);
+        assert_eq!(scene.in_a_minute(), NOTHING);
+        for _ in 0..5 {
+            writer.write_all(b"+").unwrap();
+            assert_eq!(scene.during(LONGEST_WAIT - TICK), NOTHING);
+        }
+        assert_eq!(scene.during(3 * TICK), ["+++++"]);
+        assert_eq!(scene.in_a_minute(), NOTHING);
+    }
+
+    #[test]
+    fn an_open_file_that_is_rewritten_without_end_is_read_only_when_whole() {
+        let mut scene = Scene::new();
+        scene.watcher.read_open_files();
+        let mut writer = File::options().append(true).open(&scene.path).unwrap();
+        let mut read = Vec::new();
+        for _ in 0..20 {
+            writer.set_len(0).unwrap();
+            for half in ["half", " and half"] {
+                writer.write_all(half.as_bytes()).unwrap();
+                read.extend(scene.during(TICK));
+            }
+        }
+        assert_eq!(read, ["half and half"; 2]);
     }
 
     #[test]

@@ -14,6 +14,8 @@ use std::{
 
 use inotify::{Event, EventMask, Inotify, WatchMask};
 
+use super::Writing;
+
 /// A watch's number and a name in its directory, or no name for a watch on the file itself.
 type Entry = (i32, Option<OsString>);
 
@@ -44,6 +46,8 @@ struct Activity {
     is_modified: bool,
     /// Whether that close is among the latest events.
     is_newly_closed: bool,
+    /// Whether a write is.
+    is_newly_modified: bool,
 }
 
 impl Writers {
@@ -76,26 +80,26 @@ impl Writers {
         Ok(self.inotify.insert(inotify).watches().add(place, mask)?.get_watch_descriptor_id())
     }
 
-    /// A path whose writer is still at work, if there is one.
-    pub(super) fn unfinished(&mut self) -> Option<&Path> {
+    pub(super) fn look(&mut self) -> Writing {
         self.read_events();
-        let (mut unfinished, mut written) = (None, Vec::new());
+        let (mut writing, mut written) = (Writing::default(), Vec::new());
         for (path, Followed { entries, whole_length }) in &mut self.followed {
             let seen = || entries.iter().filter_map(|entry| self.activity.get(entry));
+            writing.has_written |= seen().any(|it| it.is_newly_modified);
             if seen().any(|it| it.is_newly_closed) {
                 *whole_length = length(path);
             }
             if seen().any(|it| it.is_modified && (it.handles > 0 || length(path) != *whole_length))
             {
-                unfinished = Some(path.as_path());
+                writing.unfinished = Some(path.clone());
                 written.extend(&*entries);
             }
         }
         self.activity.retain(|entry, activity| {
-            activity.is_newly_closed = false;
+            (activity.is_newly_closed, activity.is_newly_modified) = (false, false);
             activity.handles > 0 || written.contains(&entry)
         });
-        unfinished
+        writing
     }
 
     fn read_events(&mut self) {
@@ -126,9 +130,11 @@ impl Writers {
         } else if is(EventMask::CLOSE_NOWRITE) {
             activity.handles = activity.handles.saturating_sub(1);
         } else if is(EventMask::MODIFY) {
-            activity.is_modified = true;
+            (activity.is_modified, activity.is_newly_modified) = (true, true);
         } else if is(EventMask::CLOSE_WRITE) {
-            *activity = Activity { is_newly_closed: true, ..Activity::default() };
+            let is_newly_modified = activity.is_newly_modified;
+            *activity =
+                Activity { is_newly_closed: true, is_newly_modified, ..Activity::default() };
         } else if is(EventMask::MOVED_FROM) {
             self.moving = Some((event.cookie, mem::take(activity)));
         } else {

@@ -1,0 +1,88 @@
+//! A file's bytes, within a limit, and its text.
+
+use std::{
+    fmt,
+    fs::{self, File},
+    io::{self, Read},
+    path::{Path, PathBuf},
+    sync::{Arc, OnceLock},
+};
+
+use crate::error::{At, ConfigError, Location, Problem};
+
+/// The contents of the file at `path`. Past `max_bytes`, the error names the limit, and no more than
+/// that is ever read.
+pub fn read_bytes(path: impl AsRef<Path>, max_bytes: usize) -> Result<Vec<u8>, ConfigError> {
+    let (path, most) = (path.as_ref(), (max_bytes as u64).saturating_add(1));
+    let read = || -> io::Result<_> {
+        let length = fs::metadata(path)?.len();
+        if length >= most {
+            return Ok(None);
+        }
+        // A pipe or a device has no length.
+        let mut bytes = Vec::with_capacity(length as usize);
+        File::open(path)?.take(most).read_to_end(&mut bytes)?;
+        Ok(Some(bytes).filter(|bytes| bytes.len() <= max_bytes))
+    };
+    let bytes = read().map_err(|error| about(path, format_args!("cannot be read: {error}")))?;
+    Ok(bytes.ok_or_else(|| about(path, over_the_limit(max_bytes)))?)
+}
+
+pub(super) fn over_the_limit(max_bytes: usize) -> String {
+    format!("is over the limit of {} MiB", max_bytes as f64 / f64::from(1 << 20))
+}
+
+/// A problem with the file as a whole.
+pub(super) fn about(path: &Path, what: impl fmt::Display) -> Problem {
+    Problem::new(At::default(), format!("{} {what}", path.display()))
+}
+
+pub(super) struct Text {
+    pub(super) path: PathBuf,
+    name: Arc<str>,
+    pub(super) content: String,
+    /// Made when a place is first asked for.
+    line_starts: OnceLock<Vec<usize>>,
+}
+
+impl Text {
+    /// TOML is UTF-8 by definition.
+    pub(super) fn decode(path: &Path, bytes: Vec<u8>) -> Result<Self, Problem> {
+        let problem = |what: &str| about(path, what).with_help("save it as UTF-8".to_owned());
+        if bytes.contains(&0) {
+            return Err(problem("holds zero bytes, as UTF-16 text and binary files do"));
+        }
+        let mut content = String::from_utf8(bytes).map_err(|error| {
+            let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
+            let line = valid.split(|byte| *byte == b'\n').count();
+            problem(&format!("is not UTF-8 text, from line {line} on"))
+        })?;
+        content.drain(..content.len() - content.trim_start_matches('\u{feff}').len());
+        let name = path.to_string_lossy().into();
+        Ok(Self { path: path.to_owned(), name, content, line_starts: OnceLock::new() })
+    }
+
+    fn line_starts(&self) -> &[usize] {
+        self.line_starts.get_or_init(|| {
+            let later = self.content.match_indices('\n').map(|(offset, _)| offset + 1);
+            [0].into_iter().chain(later).collect()
+        })
+    }
+
+    pub(super) fn line_at(&self, offset: usize) -> usize {
+        self.line_starts().partition_point(|start| *start <= offset)
+    }
+
+    /// `quote` gets the line, and how many of its characters precede `offset`.
+    pub(super) fn location(
+        &self,
+        offset: usize,
+        quote: impl FnOnce(&str, usize) -> Option<(String, usize)>,
+    ) -> Box<Location> {
+        let (text, line) = (&self.content, self.line_at(offset));
+        let start = self.line_starts()[line - 1];
+        let before = text[start..text.floor_char_boundary(offset)].chars().count();
+        let excerpt = quote(text[start..].lines().next().unwrap_or_default(), before);
+        Box::new(Location { file: Arc::clone(&self.name), line, column: before + 1, excerpt })
+    }
+}

@@ -1,0 +1,103 @@
+//! When a change is ready to be read. It is given the time and what the files look like.
+
+use std::time::{Duration, Instant};
+
+/// How long files must stay as they are before they are read. It is also the coarsest step of
+/// common file systems' timestamps, so that no change hides behind an earlier one's.
+pub(super) const SETTLE: Duration = Duration::from_secs(1);
+
+/// How long files that never settle are waited for.
+pub(super) const LONGEST_WAIT: Duration = Duration::from_secs(3);
+
+/// The files at one moment.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Look {
+    /// Whether any has changed since the last look.
+    pub(super) has_changed: bool,
+    /// Whether a writer has written to one and not closed it.
+    pub(super) is_open: bool,
+    /// That of the shortest, where a missing one has 0.
+    pub(super) length: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Readiness {
+    Settled,
+    /// Whole as far as can be told, with more to come.
+    Overdue,
+}
+
+/// Changes whose last version has not been read.
+#[derive(Debug)]
+pub(super) struct Pending {
+    pub(super) since: Instant,
+    changed: Instant,
+    /// When a writer was last seen at work.
+    busy: Instant,
+    /// When the files were first seen closed, since they were last read.
+    closed: Option<Instant>,
+    peak: Peak,
+    /// Whether the files have been read as they are, although they are open.
+    is_read: bool,
+}
+
+/// The greatest recent length. A writer that is part of the way through is above or below it.
+#[derive(Debug)]
+struct Peak {
+    length: u64,
+    first_seen: Instant,
+    last_seen: Instant,
+}
+
+impl Pending {
+    pub(super) fn new(now: Instant) -> Self {
+        let peak = Peak { length: 0, first_seen: now, last_seen: now };
+        Self { since: now, changed: now, busy: now, closed: None, peak, is_read: false }
+    }
+
+    pub(super) fn see(&mut self, now: Instant, look: Look, reads_open: bool) -> Option<Readiness> {
+        if look.has_changed {
+            (self.changed, self.is_read) = (now, false);
+        }
+        if look.has_changed || look.is_open {
+            self.busy = now;
+        }
+        if !look.is_open {
+            self.closed.get_or_insert(now);
+        }
+        self.peak.see(now, look.length);
+        if now - self.busy >= SETTLE {
+            return Some(Readiness::Settled);
+        }
+        let whole_since = match look.is_open {
+            true => {
+                Some(self.peak.first_seen).filter(|_| reads_open && look.length == self.peak.length)
+            }
+            false => self.closed,
+        };
+        // A file is empty from when its writer opens it, which may be before any event says so.
+        let is_overdue = whole_since.is_some_and(|it| now - it >= LONGEST_WAIT) && look.length > 0;
+        (is_overdue && !self.is_read).then_some(Readiness::Overdue)
+    }
+
+    /// Starts the longest wait anew, after the files were read before they had settled.
+    pub(super) fn was_read(&mut self, now: Instant) {
+        (self.closed, self.peak.first_seen) = (None, now);
+        self.is_read = now - self.changed >= SETTLE;
+    }
+
+    /// Whether the files have been changing for long, so that a whole version may be brief.
+    pub(super) fn is_restless(&self, now: Instant) -> bool {
+        now - self.since >= SETTLE && now - self.changed < SETTLE
+    }
+}
+
+impl Peak {
+    fn see(&mut self, now: Instant, length: u64) {
+        if length == self.length {
+            self.last_seen = now;
+        } else if length > self.length || now - self.last_seen >= SETTLE {
+            *self = Self { length, first_seen: now, last_seen: now };
+        }
+    }
+}
