@@ -44,12 +44,3 @@ impl<T, E: Display> Context<T> for Result<T, E> {
         self.map_err(|cause| Error::Failed(format!("{}: {cause}", doing())))
     }
 }
-
-/// An optional part as it was just loaded. If that failed, adds to `errors` and gives `kept`.
-pub(crate) fn or_kept<T: Clone>(
-    loaded: Option<Result<T>>,
-    kept: Option<&Option<T>>,
-    errors: &mut Vec<Error>,
-) -> Option<T> {
-    loaded?.map_err(|error| errors.push(error)).ok().or_else(|| kept?.clone())
-}

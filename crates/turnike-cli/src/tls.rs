@@ -10,15 +10,25 @@ use tokio_rustls::{
         pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
     },
 };
+use turnike::file::read_bytes;
 
 use crate::{
     error::{Context, Error, Result},
     settings::Tls,
 };
 
+/// Many times the size of a system's whole bundle of authorities.
+const MAX_PEM_BYTES: usize = 4 << 20;
+
+/// The contents of a PEM file, without the BOM that would hide its first line.
+pub(crate) fn read_pem(path: &Path) -> Result<Vec<u8>> {
+    let bytes = read_bytes(path, MAX_PEM_BYTES)?;
+    Ok(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).to_vec())
+}
+
 pub(crate) fn acceptor(Tls { cert_file, key_file }: &Tls) -> Result<TlsAcceptor> {
     let chain = certificates(cert_file)?;
-    let key = PrivateKeyDer::from_pem_file(key_file)
+    let key = PrivateKeyDer::from_pem_slice(&read_pem(key_file)?)
         .context(|| format!("cannot read a private key from {}", key_file.display()))?;
     let mut config = ServerConfig::builder_with_provider(Arc::new(default_provider()))
         .with_safe_default_protocol_versions()
@@ -49,8 +59,8 @@ pub(crate) fn client(ca_file: Option<&Path>) -> Result<ClientConfig> {
 }
 
 fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
-    let certificates = CertificateDer::pem_file_iter(path)
-        .and_then(Iterator::collect::<Result<Vec<_>, _>>)
+    let certificates = CertificateDer::pem_slice_iter(&read_pem(path)?)
+        .collect::<Result<Vec<_>, _>>()
         .context(|| format!("cannot read certificates from {}", path.display()))?;
     if certificates.is_empty() {
         return Err(Error::Failed(format!("{} holds no PEM certificate", path.display())));

@@ -2,6 +2,7 @@
 
 mod access;
 mod history;
+mod metrics;
 pub(crate) mod views;
 
 use std::{io, net::TcpListener, sync::Arc, time::Duration};
@@ -100,7 +101,7 @@ impl Admin {
 
         access::require_operator(&head.headers, token.as_ref())?;
         match head.uri.path() {
-            "/metrics" if is_read => Ok(turnike.metrics_response().map(Bytes::from)),
+            "/metrics" if is_read => Ok(metrics::response(&self.0)),
             "/api/statistics" if is_read => json(&views::statistics(&self.0)),
             "/api/history" if is_read => json(&*self.1.lock()),
             "/api/rules" if is_read => json(&views::Rules::of(&turnike.config())),
@@ -111,7 +112,7 @@ impl Admin {
                 json(&views::most_refused(turnike, count))
             }
             "/api/inspect" if is_read => {
-                let client = client(&query("client").unwrap_or_default())?;
+                let client = self.client(&query("client").unwrap_or_default())?;
                 json(&ClientUsage::of(&client, turnike.inspect(&client).await.map_err(no_usage)?))
             }
             "/api/reset" if head.method == Method::POST => {
@@ -123,7 +124,7 @@ impl Admin {
                         "Send application/json.",
                     ));
                 }
-                let client = client(&read_reset(body).await?.client)?;
+                let client = self.client(&read_reset(body).await?.client)?;
                 let before = turnike.reset(&client).await.map_err(no_usage)?;
                 // Other kinds of client are named by a value that may be a secret.
                 let is_shown = !matches!(client, Client::Value(..) | Client::Text(_));
@@ -138,6 +139,17 @@ impl Admin {
             _ => Err(Problem::new(StatusCode::NOT_FOUND, "The admin listener has no such call.")),
         }
     }
+
+    /// A key that is given in place of its id would be shown and logged as one.
+    fn client(&self, text: &str) -> Result<Client, Problem> {
+        let client = text.parse().map_err(|error| Problem::bad_request(format!("{error}")))?;
+        if let Client::ApiKey(id) | Client::User(id) | Client::Caller(id) = &client
+            && self.0.live.load().identity.is_key(id)
+        {
+            return Err(Problem::bad_request("That is a key, not its id."));
+        }
+        Ok(client)
+    }
 }
 
 async fn read_reset(body: Incoming) -> Result<ResetRequest, Problem> {
@@ -147,10 +159,6 @@ async fn read_reset(body: Incoming) -> Result<ResetRequest, Problem> {
         .and_then(Result::ok)
         .and_then(|body| serde_json::from_slice(&body.to_bytes()).ok());
     request.ok_or_else(|| Problem::bad_request(r#"Send {"client": "203.0.113.7"}."#))
-}
-
-fn client(text: &str) -> Result<Client, Problem> {
-    text.parse::<Client>().map_err(|error| Problem::bad_request(error.to_string()))
 }
 
 fn no_usage(error: UsageError) -> Problem {

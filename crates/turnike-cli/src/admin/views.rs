@@ -128,6 +128,9 @@ pub(super) fn statistics(instance: &Instance) -> Value {
         })
     });
     let reloads = &statistics.reloads;
+    let waiting = reloads.waiting.iter();
+    let waiting =
+        waiting.map(|it| json!({ "file": it.path.to_string_lossy(), "reason": it.reason() }));
     let store = statistics.store.as_ref().map(|health| {
         json!({ "healthy": health.is_ok(), "error": health.as_ref().err().map(ToString::to_string) })
     });
@@ -139,7 +142,12 @@ pub(super) fn statistics(instance: &Instance) -> Value {
         "connections": instance.server.connections(),
         "policies": Value::from_iter(policies),
         "limits": Value::from_iter(limits),
-        "reloads": { "succeeded": reloads.succeeded, "failed": reloads.failed, "last_error": reloads.last_error },
+        "reloads": {
+            "succeeded": reloads.succeeded,
+            "failed": reloads.failed,
+            "last_error": reloads.last_error,
+            "waiting": Value::from_iter(waiting),
+        },
         "awaiting_restart": *instance.awaiting_restart.lock(),
         "store": store,
     })

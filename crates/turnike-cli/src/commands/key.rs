@@ -13,7 +13,10 @@ use serde_json::json;
 use super::{attribute, print_json};
 use crate::{
     error::{Context, Error, Result},
-    identity::{api_keys::ApiKeys, hash},
+    identity::{
+        api_keys::{self, ApiKeys},
+        hash,
+    },
     terminal,
 };
 
@@ -92,8 +95,10 @@ fn append(path: &Path, entry: &str) -> Result {
     file.lock().context(writing)?;
     let length = file.metadata().context(writing)?.len();
     let text = format!("{}{entry}", if length == 0 { "" } else { "\n" });
-    let result =
-        file.write_all(text.as_bytes()).context(writing).and_then(|()| ApiKeys::read(path));
+    let result = file
+        .write_all(text.as_bytes())
+        .context(writing)
+        .and_then(|()| ApiKeys::parse(path, api_keys::read(path)?));
     if result.is_err() {
         file.set_len(length).context(writing)?;
     }

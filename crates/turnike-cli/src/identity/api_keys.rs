@@ -4,7 +4,10 @@ use std::{collections::BTreeMap, path::Path};
 
 use hashbrown::HashMap;
 use serde::Deserialize;
-use turnike::{Caller, file::Document};
+use turnike::{
+    Caller,
+    file::{Document, read_bytes},
+};
 
 use super::{Hash, hash};
 use crate::error::Result;
@@ -12,8 +15,17 @@ use crate::error::Result;
 /// About half a million keys.
 const MAX_BYTES: usize = 64 << 20;
 
+/// Holders are boxed, so that the table's empty slots are small.
 #[derive(Debug)]
-pub(crate) struct ApiKeys(HashMap<Hash, Caller<'static>>);
+pub(crate) struct ApiKeys(HashMap<Hash, Box<Holder>>);
+
+/// A `Caller` in less than a third of the room.
+#[derive(Debug)]
+struct Holder {
+    id: Box<str>,
+    tier: Option<Box<str>>,
+    attrs: Box<[(String, String)]>,
+}
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -32,47 +44,61 @@ pub(crate) struct Entry {
     pub(crate) attrs: BTreeMap<String, String>,
 }
 
+/// The contents of a file of keys.
+pub(crate) fn read(path: &Path) -> Result<Vec<u8>> {
+    Ok(read_bytes(path, MAX_BYTES)?)
+}
+
 impl ApiKeys {
     /// Entries may share an id, and so a budget: that is how a key is rotated.
-    pub(crate) fn read(path: &Path) -> Result<Self> {
-        let document = Document::read_up_to(path, MAX_BYTES)?;
-        let File { keys } = document.deserialize()?;
-        let mut callers = HashMap::with_capacity(keys.len());
-        for (index, Entry { id, sha256, tier, attrs }) in keys.into_iter().enumerate() {
-            let mistake = |key, what, fix| {
-                document.error_at(&["keys", &index.to_string(), key], what, Some(fix))
-            };
-            let mut stored = Hash::default();
-            if id.trim().is_empty() {
-                return Err(mistake("id", "the id is empty", "name the key's holder").into());
-            }
-            if hex::decode_to_slice(sha256.trim(), &mut stored).is_err() || stored == hash(b"") {
-                let fix = "give the key's SHA-256 as 64 hex digits, never the key itself";
-                return Err(mistake("sha256", "this is not the hash of a key", fix).into());
-            }
-            let caller = tier.into_iter().fold(Caller::api_key(id), Caller::tier);
-            let caller =
-                attrs.into_iter().fold(caller, |caller, (name, value)| caller.attr(name, value));
-            if callers.insert(stored, caller).is_some() {
-                return Err(mistake(
-                    "sha256",
-                    "an earlier entry has the same key",
-                    "remove one of them",
-                )
-                .into());
+    pub(crate) fn parse(path: &Path, contents: Vec<u8>) -> Result<Self> {
+        let mut holders = HashMap::new();
+        for piece in Document::pieces(path, contents)? {
+            let piece = piece?;
+            let File { keys } = piece.deserialize()?;
+            for (index, entry) in keys.into_iter().enumerate() {
+                if let Err([key, what, fix]) = insert(&mut holders, entry) {
+                    let at = ["keys", &index.to_string(), key];
+                    return Err(piece.error_at(&at, what, Some(fix)).into());
+                }
             }
         }
-        Ok(Self(callers))
+        Ok(Self(holders))
     }
 
     /// The entries of one holder, in the file's order.
     pub(crate) fn entries_of(path: &Path, id: &str) -> Result<Vec<Entry>> {
-        let File { mut keys } = Document::read_up_to(path, MAX_BYTES)?.deserialize()?;
-        keys.retain(|entry| entry.id == id);
-        Ok(keys)
+        let mut entries = Vec::new();
+        for piece in Document::pieces(path, read(path)?)? {
+            let File { keys } = piece?.deserialize()?;
+            entries.extend(keys.into_iter().filter(|entry| entry.id == id));
+        }
+        Ok(entries)
     }
 
-    pub(super) fn find(&self, key: &[u8]) -> Option<&Caller<'static>> {
-        self.0.get(&hash(key))
+    pub(super) fn find(&self, key: &[u8]) -> Option<Caller<'static>> {
+        let Holder { id, tier, attrs } = &**self.0.get(&hash(key))?;
+        let tier = tier.iter().map(|tier| String::from(&**tier));
+        let caller = tier.fold(Caller::api_key(String::from(&**id)), Caller::tier);
+        Some(attrs.iter().cloned().fold(caller, |caller, (name, value)| caller.attr(name, value)))
+    }
+}
+
+/// A mistake is the entry's key at fault, what is wrong with it, and the fix.
+fn insert(holders: &mut HashMap<Hash, Box<Holder>>, entry: Entry) -> Result<(), [&'static str; 3]> {
+    let Entry { id, sha256, tier, attrs } = entry;
+    if id.trim().is_empty() {
+        return Err(["id", "the id is empty", "name the key's holder"]);
+    }
+    let mut stored = Hash::default();
+    if hex::decode_to_slice(sha256.trim(), &mut stored).is_err() || stored == hash(b"") {
+        let fix = "give the key's SHA-256 as 64 hex digits, never the key itself";
+        return Err(["sha256", "this is not the hash of a key", fix]);
+    }
+    let holder =
+        Holder { id: id.into(), tier: tier.map(Into::into), attrs: attrs.into_iter().collect() };
+    match holders.insert(stored, holder.into()) {
+        Some(_) => Err(["sha256", "an earlier entry has the same key", "remove one of them"]),
+        None => Ok(()),
     }
 }

@@ -2,8 +2,11 @@
 //! the upstream's job.
 
 pub(crate) mod api_keys;
+mod claims;
+mod failure;
 mod jwks;
 mod jwt;
+mod jwt_key;
 
 use std::sync::Arc;
 
@@ -11,38 +14,46 @@ use aws_lc_rs::digest::{SHA256, digest};
 use http::{HeaderMap, HeaderName, header};
 use turnike::Caller;
 
-use self::{api_keys::ApiKeys, jwt::Tokens};
+pub(crate) use self::failure::Failure;
+use self::{api_keys::ApiKeys, failure::Failures, jwt::Tokens};
 use crate::{
-    error::{Error, or_kept},
-    settings::Serve,
+    error::Result,
+    settings::{self, Jwt},
 };
 
 pub(crate) type Hash = [u8; 32];
 
+/// Clones share the counts of failures, which so outlast a reload.
+#[derive(Clone, Default)]
 pub(crate) struct Identity {
     keys: Option<(HeaderName, Arc<ApiKeys>)>,
     tokens: Option<Arc<Tokens>>,
+    failures: Arc<Failures>,
 }
 
 impl Identity {
-    /// Reads the files that `serve` names. A part that fails adds to `errors`, and stays as it is
-    /// in `running`.
-    pub(crate) fn load(serve: &Serve, running: Option<&Self>, errors: &mut Vec<Error>) -> Self {
-        let keys = serve
-            .api_keys
-            .as_ref()
-            .map(|keys| Ok((keys.header.0.clone(), Arc::new(ApiKeys::read(&keys.file)?))));
-        let tokens =
-            serve.jwt.as_ref().map(|jwt| match running.and_then(|it| it.tokens.as_ref()) {
-                Some(same) if jwt.jwks_url.is_some() && same.settings == *jwt => {
-                    Ok(Arc::clone(same))
-                }
-                earlier => Tokens::new(jwt, earlier.map(Arc::as_ref)).map(Arc::new),
-            });
-        Self {
-            keys: or_kept(keys, running.map(|it| &it.keys), errors),
-            tokens: or_kept(tokens, running.map(|it| &it.tokens), errors),
-        }
+    /// Reads the file of keys, unless its `contents` are given. An error changes nothing.
+    pub(crate) fn load_keys(
+        &mut self,
+        settings: Option<&settings::ApiKeys>,
+        contents: Option<Vec<u8>>,
+    ) -> Result {
+        let load = |settings::ApiKeys { header, file }: &_| -> Result<_> {
+            let contents = contents.map_or_else(|| api_keys::read(file), Ok)?;
+            Ok((header.0.clone(), Arc::new(ApiKeys::parse(file, contents)?)))
+        };
+        self.keys = settings.map(load).transpose()?;
+        Ok(())
+    }
+
+    /// Reads the secret or the public keys, and connects to nothing. An error changes nothing.
+    pub(crate) fn load_tokens(&mut self, settings: Option<&Jwt>) -> Result {
+        let load = |jwt: &Jwt| match &self.tokens {
+            Some(same) if jwt.jwks_url.is_some() && same.settings == *jwt => Ok(Arc::clone(same)),
+            earlier => Tokens::new(jwt, earlier.as_deref()).map(Arc::new),
+        };
+        self.tokens = settings.map(load).transpose()?;
+        Ok(())
     }
 
     /// Fetches what has to be fetched, and keeps it fresh from then on.
@@ -52,18 +63,75 @@ impl Identity {
         }
     }
 
-    /// A valid token wins over a key.
+    /// The caller, if any. Each credential that fails is counted and logged.
     pub(crate) async fn verify(&self, headers: &HeaderMap) -> Option<Caller<'static>> {
-        if let Some(tokens) = &self.tokens
-            && let Some(token) = bearer(headers)
-            && let Some(caller) = Box::pin(tokens.verify(token)).await
-        {
-            return Some(caller);
-        }
-        let (name, keys) = self.keys.as_ref()?;
-        let in_scheme = (name == header::AUTHORIZATION).then(|| bearer(headers)).flatten();
-        keys.find(in_scheme.or_else(|| Some(headers.get(name)?.as_bytes().trim_ascii()))?).cloned()
+        self.identify(headers, |failure| self.failures.record(&failure)).await
     }
+
+    /// A valid token wins over a key.
+    pub(crate) async fn identify(
+        &self,
+        headers: &HeaderMap,
+        mut failed: impl FnMut(Failure),
+    ) -> Option<Caller<'static>> {
+        let mut bad_token = None;
+        if let Some(tokens) = &self.tokens
+            && let Some(token) = token(headers)
+        {
+            match Box::pin(tokens.verify(token)).await {
+                Ok(caller) => return Some(caller),
+                Err(failure) => bad_token = Some(failure),
+            }
+        }
+        let mut key = self.keys.as_ref().and_then(|(name, keys)| {
+            let in_scheme = (name == header::AUTHORIZATION).then(|| bearer(headers)).flatten();
+            let key = in_scheme.or_else(|| Some(headers.get(name)?.as_bytes().trim_ascii()))?;
+            Some((name, keys.find(key)))
+        });
+        // Where tokens and keys share a header, its one value is one or the other.
+        if let Some((name, caller)) = &key
+            && *name == header::AUTHORIZATION
+        {
+            bad_token.take_if(|it| caller.is_some() || matches!(it, Failure::Malformed));
+            key.take_if(|_| bad_token.is_some());
+        }
+        bad_token.into_iter().for_each(&mut failed);
+        let (_, caller) = key?;
+        if caller.is_none() {
+            failed(Failure::UnknownApiKey);
+        }
+        caller
+    }
+
+    /// Whether `text` is the secret of an API key, and not also its id.
+    pub(crate) fn is_key(&self, text: &str) -> bool {
+        let holder = self.keys.as_ref().and_then(|(_, keys)| keys.find(text.as_bytes()));
+        holder.is_some_and(|holder| holder.id() != text)
+    }
+
+    /// How many credentials have failed since the start, for each reason.
+    pub(crate) fn failures(&self) -> Vec<(&'static str, u64)> {
+        if self.keys.is_none() && self.tokens.is_none() {
+            Vec::new()
+        } else {
+            self.failures.totals()
+        }
+    }
+
+    /// Why the latest fetch of `jwks_url` failed, if it did.
+    pub(crate) fn fetch_error(&self) -> Option<String> {
+        self.tokens.as_ref()?.publisher.as_ref()?.error.lock().clone()
+    }
+}
+
+/// What `Authorization` offers as a JWT. Some APIs name another scheme than `Bearer`, or none, and
+/// then it is known by its start, which is `{"` in base64.
+pub(crate) fn token(headers: &HeaderMap) -> Option<&[u8]> {
+    bearer(headers).or_else(|| {
+        let value = headers.get(header::AUTHORIZATION)?.as_bytes().trim_ascii();
+        let last_word = value.rsplit(u8::is_ascii_whitespace).next()?;
+        (last_word.starts_with(b"eyJ") && last_word.contains(&b'.')).then_some(last_word)
+    })
 }
 
 /// The token of `Authorization: Bearer`.

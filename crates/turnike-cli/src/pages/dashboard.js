@@ -6,7 +6,8 @@
  * @typedef {{name: string, admitted: number, refused: number}} PolicyState
  * @typedef {{version: string, proxy_url: string | null, connections: number,
  *   policies: PolicyState[], limits: LimitState[],
- *   reloads: {last_error: string | null}, awaiting_restart: string[],
+ *   reloads: {last_error: string | null, waiting: {file: string, reason: string}[]},
+ *   awaiting_restart: string[],
  *   store: {healthy: boolean, error: string | null} | null}} Statistics
  * @typedef {{admitted: number[], refused: number[]}} Bins
  * @typedef {{end: number, bin_seconds: number, policies: (Bins & {name: string})[]}} Past
@@ -131,9 +132,12 @@ function problems({ store, reloads, awaiting_restart: settings }) {
     store?.error && problem("Redis is not answering.", store.error),
     reloads.last_error &&
       problem(
-        "The last reload failed, and the earlier rules stay in force.",
+        "The last reload failed, and the earlier version stays in force.",
         h("pre", {}, reloads.last_error),
       ),
+    ...reloads.waiting.map(({ file, reason }) =>
+      problem("A reload is waiting.", `${file} ${reason}.`),
+    ),
     settings.length > 0 && problem("Some changes need a restart:", settings.join(", ")),
   ];
 }

@@ -1,6 +1,6 @@
 //! The command line of `turnike serve`.
 
-use turnike::file::Watcher;
+use std::path::Path;
 
 use crate::{
     error::{Context, Error, Result},
@@ -41,11 +41,17 @@ pub(crate) struct Args {
 }
 
 impl Args {
-    /// Reads the file, if there is one, as it is now, and has it and those that it names watched.
-    pub(super) fn setup(&self, watcher: &mut Watcher) -> Result<Setup> {
-        let mut setup = match self.limits.config()? {
-            Some(config) => Setup { file: None, config, serve: Serve::default() },
-            None => self.read(watcher)?,
+    /// The config file, unless the rules are on the command line.
+    pub(super) fn path(&self) -> Result<Option<&Path>> {
+        Ok(self.limits.config()?.is_none().then_some(&self.config.path))
+    }
+
+    /// Reads the file, if there is one and its `contents` are not given.
+    pub(super) fn setup(&self, contents: Option<Vec<u8>>) -> Result<Setup> {
+        let mut setup = match (self.limits.config()?, contents) {
+            (Some(config), _) => Setup { file: None, config, serve: Serve::default() },
+            (None, Some(contents)) => Setup::parse(&self.config.path, contents)?,
+            (None, None) => self.read()?,
         };
         let serve = &mut setup.serve;
         serve.upstream = parse("--upstream", self.upstream.as_ref())?.or(serve.upstream.take());
@@ -65,16 +71,13 @@ impl Args {
         Ok(setup)
     }
 
-    fn read(&self, watcher: &mut Watcher) -> Result<Setup> {
+    fn read(&self) -> Result<Setup> {
         let path = &self.config.path;
         if self.upstream.is_some() && !path.exists() {
             let fix = "give a limit, as in --limit 100/1m, or a file with --config";
             return Err(Error::Failed(format!("{} does not exist: {fix}", path.display())));
         }
-        watcher.add(path);
-        let mut setup = Setup::read(path)?;
-        setup.serve.files().for_each(|path| watcher.add(path));
-        Ok(setup)
+        Setup::read(path)
     }
 }
 

@@ -8,9 +8,10 @@ use tokio::sync::watch;
 use tokio_rustls::TlsAcceptor;
 use turnike::{Config, Turnike};
 
+use super::part::Part;
 use crate::{
     deciding::DecidingHeaders,
-    error::{Context, Error, Result, or_kept},
+    error::{Context, Error, Result},
     identity::{self, Hash, Identity},
     log::Seldom,
     proxy::Upstream,
@@ -33,9 +34,10 @@ pub(crate) struct Instance {
 }
 
 /// The settings in force, with the files and secrets that they name.
+#[derive(Clone)]
 pub(crate) struct Live {
     pub(crate) serve: Serve,
-    pub(crate) deciding: DecidingHeaders,
+    pub(crate) deciding: Arc<DecidingHeaders>,
     pub(crate) identity: Identity,
     /// `None` under forward-auth.
     pub(crate) upstream: Option<Arc<Upstream>>,
@@ -49,29 +51,45 @@ impl Live {
         errors.into_iter().next().map_or(Ok(live), Err)
     }
 
-    /// Reads each file and secret by itself, and connects to nothing. One that fails adds an error
-    /// and stays as it is in `running`.
+    /// Reads the files and secrets of each part whose settings are not as in `running`, and connects
+    /// to nothing. Each that fails adds an error.
     pub(crate) fn load_each(
         serve: Serve,
         config: &Config,
         running: Option<&Self>,
     ) -> (Self, Vec<Error>) {
-        let mut errors = Vec::new();
-        let upstream = serve.upstream.as_ref().map(|url| Upstream::new(url, &serve).map(Arc::new));
-        let tls = serve.tls.as_ref().map(tls::acceptor);
-        let live = Self {
-            deciding: DecidingHeaders::new(config, &serve),
-            identity: Identity::load(&serve, running.map(|it| &it.identity), &mut errors),
-            upstream: or_kept(upstream, running.map(|it| &it.upstream), &mut errors),
-            admin_token: or_kept(
-                admin_token(&serve).transpose(),
-                running.map(|it| &it.admin_token),
-                &mut errors,
-            ),
-            tls: or_kept(tls, running.map(|it| &it.tls), &mut errors),
+        let admin_token = admin_token(&serve);
+        let mut live = Self {
+            deciding: DecidingHeaders::new(config, &serve).into(),
+            identity: running.map(|it| it.identity.clone()).unwrap_or_default(),
+            upstream: running.and_then(|it| it.upstream.clone()),
+            admin_token: admin_token.as_ref().ok().copied().flatten(),
+            tls: running.and_then(|it| it.tls.clone()),
             serve,
         };
+        let mut errors = Vec::new();
+        for part in Part::ALL {
+            if running.is_none_or(|it| part.differs(&it.serve, &live.serve)) {
+                errors.extend(live.load_part(part, None).err());
+            }
+        }
+        errors.extend(admin_token.err());
         (live, errors)
+    }
+
+    /// Reads one part's files, unless they are the API keys and their `contents` are given.
+    pub(super) fn load_part(&mut self, part: Part, contents: Option<Vec<u8>>) -> Result {
+        let serve = &self.serve;
+        match part {
+            Part::ApiKeys => self.identity.load_keys(serve.api_keys.as_ref(), contents)?,
+            Part::Jwt => self.identity.load_tokens(serve.jwt.as_ref())?,
+            Part::Upstream => {
+                let upstream = serve.upstream.as_ref().map(|url| Upstream::new(url, serve));
+                self.upstream = upstream.transpose()?.map(Arc::new);
+            }
+            Part::Tls => self.tls = serve.tls.as_ref().map(tls::acceptor).transpose()?,
+        }
+        Ok(())
     }
 }
 

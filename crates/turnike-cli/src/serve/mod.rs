@@ -3,8 +3,10 @@
 mod args;
 mod decision;
 mod live;
+mod part;
 mod reload;
 mod signals;
+mod watchers;
 
 use std::{
     net::{SocketAddr, TcpListener},
@@ -17,13 +19,15 @@ use tokio::{
     task::JoinHandle,
     time::{sleep, timeout},
 };
-use turnike::file::Watcher;
 
-use self::signals::{Signal, Signals};
 pub(crate) use self::{
     args::{Args, parse},
     decision::Outcome,
     live::{Instance, Live},
+};
+use self::{
+    signals::{Signal, Signals},
+    watchers::Watchers,
 };
 use crate::{
     admin,
@@ -38,13 +42,16 @@ use crate::{
 /// The time for writing the answers to the requests that are still queued when a drain ends.
 const LAST_ANSWERS: Duration = Duration::from_millis(250);
 
+const IDENTITY_ADVICE: &str = "callers are verified under [serve.api_keys] and [serve.jwt], and \
+    `turnike explain` with --header tells why a credential fails";
+
 pub(crate) async fn run(args: &Args) -> Result {
-    let mut watcher = Watcher::new();
-    let setup = args.setup(&mut watcher)?;
+    let (setup, watchers) = Watchers::first_setup(args)?;
     let serve = &setup.serve;
     log::start(serve.log_format, serve.log_level);
     let mut signals = Signals::new().context(|| "cannot listen for signals")?;
     let turnike = setup.builder().build()?;
+    turnike.advise_on_unidentified(IDENTITY_ADVICE);
     let live = Live::load(serve.clone(), &setup.config, None)?;
     let listener = server::bind(&serve.address())?;
     let admin = serve.admin.as_ref().map(server::bind).transpose()?;
@@ -77,7 +84,7 @@ pub(crate) async fn run(args: &Args) -> Result {
         "listening"
     );
 
-    reload::until_stopped(args, &instance, watcher, &mut signals).await?;
+    reload::until_stopped(args, &instance, watchers, &mut signals).await?;
     drain(&instance, serving, stopper, signals).await;
     Ok(())
 }

@@ -6,7 +6,7 @@ use http::HeaderName;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Header, Span, Url, Variable};
+use super::{Header, Names, Span, Url, Variable};
 
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -23,37 +23,55 @@ pub(crate) struct ApiKeys {
 pub(crate) struct Jwt {
     /// The environment variable that holds a shared secret.
     pub(crate) secret_env: Option<Variable>,
-    /// Or an RSA, EC or Ed25519 public key, as PEM.
+    /// How that secret is written. Default: "text".
+    pub(crate) secret_encoding: SecretEncoding,
+    /// Or RSA, P-256, P-384 or Ed25519 public keys, or a certificate, as PEM.
     pub(crate) public_key_file: Option<PathBuf>,
     /// Or where the issuer publishes its keys.
     pub(crate) jwks_url: Option<Url>,
-    /// How often those are fetched, besides when a token names a new one. Default: "5m".
+    /// How often those are fetched, besides when none fits a token. Default: "5m".
     pub(crate) jwks_refresh: Span,
-    /// The one algorithm that is accepted. Default: HS256, RS256, the EC key's own, or EdDSA, by the key.
+    /// The one algorithm that is accepted. Default: any that the key is for.
     #[schemars(with = "Option<String>")]
     pub(crate) algorithm: Option<jsonwebtoken::Algorithm>,
-    /// What `iss` must be.
-    pub(crate) issuer: Option<String>,
-    /// What `aud` must include.
-    pub(crate) audience: Option<String>,
+    /// What `iss` must be, or a list of which it must be one.
+    pub(crate) issuer: Option<Names>,
+    /// What the token's audience must include, or a list of which it must include one.
+    pub(crate) audience: Option<Names>,
+    /// The claim that holds the audience, or a list of them. Default: "aud".
+    pub(crate) audience_claim: Names,
+    /// Whether a token must have `exp`.
+    pub(crate) require_exp: bool,
     /// The claim that identifies the caller.
     pub(crate) id_claim: String,
-    /// The claim that holds a tier, or a list of roles of which the first that a policy names counts.
+    /// The claim that holds a tier, or a list of roles or scopes of which the first that a policy names counts.
     pub(crate) tier_claim: Option<String>,
     /// The caller's attributes, and the claim that each comes from.
     pub(crate) attrs: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum SecretEncoding {
+    /// The text's own bytes sign the tokens.
+    Text,
+    /// The bytes that the text stands for do.
+    Base64,
 }
 
 impl Default for Jwt {
     fn default() -> Self {
         Self {
             secret_env: None,
+            secret_encoding: SecretEncoding::Text,
             public_key_file: None,
             jwks_url: None,
             jwks_refresh: Span::seconds(300),
             algorithm: None,
             issuer: None,
             audience: None,
+            audience_claim: Names(vec!["aud".into()]),
+            require_exp: true,
             id_claim: "sub".into(),
             tier_claim: None,
             attrs: BTreeMap::new(),

@@ -16,10 +16,10 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 pub(crate) use self::{
-    identity::{ApiKeys, Jwt},
+    identity::{ApiKeys, Jwt, SecretEncoding},
     limits::LimitArgs,
     setup::{ConfigArg, Setup},
-    values::{Address, Header, Origin, Span, Url, Variable},
+    values::{Address, Header, Names, Origin, Span, Url, Variable},
 };
 use crate::error::{Error, Result};
 
@@ -63,7 +63,7 @@ pub(crate) struct Serve {
     pub(crate) timeouts: Timeouts,
     /// Identifies callers by API key.
     pub(crate) api_keys: Option<ApiKeys>,
-    /// Identifies callers by a JWT in `Authorization: Bearer`.
+    /// Identifies callers by a JWT in `Authorization`.
     pub(crate) jwt: Option<Jwt>,
 }
 
@@ -235,6 +235,7 @@ impl Serve {
             keep("serve.admin", &mut self.admin, &running.admin),
             keep("serve.workers", &mut self.workers, &running.workers),
             keep("serve.max_connections", &mut self.max_connections, &running.max_connections),
+            keep("serve.proxy_protocol", &mut self.proxy_protocol, &running.proxy_protocol),
             keep("serve.log_format", &mut self.log_format, &running.log_format),
             keep("serve.log_level", &mut self.log_level, &running.log_level),
         ];

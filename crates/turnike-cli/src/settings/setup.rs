@@ -2,9 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
-use turnike::{Algorithm, Builder, Config, file::ConfigFile};
+use jsonwebtoken::AlgorithmFamily;
+use turnike::{
+    Algorithm, Builder, Config,
+    file::{ConfigFile, Document, MAX_BYTES, read_bytes},
+};
 
-use super::Serve;
+use super::{Jwt, SecretEncoding, Serve};
 use crate::error::{Error, Result};
 
 /// The `--config` option.
@@ -21,7 +25,7 @@ pub(crate) struct ConfigArg {
     pub(crate) path: PathBuf,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Setup {
     /// `None` if the rules came from the command line.
     pub(crate) file: Option<ConfigFile>,
@@ -34,7 +38,15 @@ type Mistake<'a> = (Vec<&'a str>, String, &'static str);
 
 impl Setup {
     pub(crate) fn read(path: &Path) -> Result<Self> {
-        let file = ConfigFile::read(path)?;
+        Self::parse(path, Self::contents(path)?)
+    }
+
+    pub(crate) fn contents(path: &Path) -> Result<Vec<u8>> {
+        Ok(read_bytes(path, MAX_BYTES)?)
+    }
+
+    pub(crate) fn parse(path: &Path, contents: Vec<u8>) -> Result<Self> {
+        let file = ConfigFile::try_from(Document::from_bytes(path, contents)?)?;
         let mut serve: Serve = file.section("serve")?.unwrap_or_default();
         serve.files().for_each(|path| *path = file.directory().join(&*path));
         Ok(Self { config: file.config().clone(), file: Some(file), serve })
@@ -47,6 +59,7 @@ impl Setup {
     /// Reports every setting that cannot work with the others.
     pub(crate) fn validate(&self) -> Result {
         let mut mistakes = self.serve_mistakes();
+        mistakes.extend(self.serve.jwt.iter().flat_map(jwt_mistakes));
         if self.serve.forward_auth.is_some() {
             mistakes.extend(self.forward_auth_mistakes());
         }
@@ -63,11 +76,6 @@ impl Setup {
 
     fn serve_mistakes(&self) -> Vec<Mistake<'_>> {
         let serve = &self.serve;
-        let key_sources = serve.jwt.as_ref().map(|jwt| {
-            usize::from(jwt.secret_env.is_some())
-                + usize::from(jwt.public_key_file.is_some())
-                + usize::from(jwt.jwks_url.is_some())
-        });
         let checks = [
             (
                 serve.forward_auth.is_some()
@@ -113,12 +121,6 @@ impl Setup {
                 "the PROXY protocol is read only from trusted_proxies, and there are none",
                 r#"under [clients], write trusted_proxies = ["10.0.0.0/16"] with your balancer's range"#,
             ),
-            (
-                key_sources.is_some_and(|count| count != 1),
-                "jwt",
-                "tokens need one source of keys",
-                "give one of secret_env, public_key_file and jwks_url",
-            ),
         ];
         let failed = checks.into_iter().filter(|check| check.0);
         failed.map(|(_, key, what, fix)| (vec!["serve", key], what.to_owned(), fix)).collect()
@@ -156,4 +158,38 @@ impl Setup {
         }
         mistakes
     }
+}
+
+fn jwt_mistakes(jwt: &Jwt) -> Vec<Mistake<'_>> {
+    let sources = [jwt.secret_env.is_some(), jwt.public_key_file.is_some(), jwt.jwks_url.is_some()];
+    let is_for_secret = jwt.algorithm.map(|it| it.family() == AlgorithmFamily::Hmac);
+    let checks = [
+        (
+            sources.iter().filter(|is_given| **is_given).count() != 1,
+            None,
+            "tokens need one source of keys",
+            "give one of secret_env, public_key_file and jwks_url",
+        ),
+        (
+            jwt.secret_encoding != SecretEncoding::Text && jwt.secret_env.is_none(),
+            Some("secret_encoding"),
+            "there is no secret to decode",
+            "remove this key, or give secret_env",
+        ),
+        (
+            is_for_secret.is_some_and(|it| it != jwt.secret_env.is_some()),
+            Some("algorithm"),
+            "this is for another kind of key than the one given",
+            "HS256, HS384 and HS512 go with secret_env, and the others with public keys",
+        ),
+        (
+            jwt.audience.is_none() && jwt.audience_claim != Jwt::default().audience_claim,
+            Some("audience_claim"),
+            "there is no audience to look for in this claim",
+            "set audience to this API's name at the issuer",
+        ),
+    ];
+    let failed = checks.into_iter().filter(|check| check.0);
+    let at = |key| ["serve", "jwt"].into_iter().chain(key).collect();
+    failed.map(|(_, key, what, fix)| (at(key), what.to_owned(), fix)).collect()
 }

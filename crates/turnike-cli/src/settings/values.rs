@@ -1,6 +1,8 @@
 //! The settings that are written as text. In their errors, what follows the semicolon is the fix.
 
 use std::{
+    borrow::Cow,
+    env::{self, VarError},
     fmt, io,
     net::{SocketAddr, ToSocketAddrs},
     ops::Deref,
@@ -11,7 +13,7 @@ use http::{
     HeaderName, Uri,
     uri::{Authority, PathAndQuery, Scheme},
 };
-use schemars::JsonSchema;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::Deserialize;
 use turnike::{DAY, file::TimeSpan};
 
@@ -216,17 +218,65 @@ impl TryFrom<String> for Header {
     }
 }
 
+/// One name, or a list of at least one.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "Vec<String>")]
+pub(crate) struct Names(pub(super) Vec<String>);
+
+impl TryFrom<Vec<String>> for Names {
+    type Error = &'static str;
+
+    fn try_from(names: Vec<String>) -> Result<Self, Self::Error> {
+        if names.is_empty() || names.iter().any(String::is_empty) {
+            return Err(
+                "no token could match an empty name or list; give a name, or remove the key",
+            );
+        }
+        Ok(Self(names))
+    }
+}
+
+impl Deref for Names {
+    type Target = [String];
+
+    fn deref(&self) -> &[String] {
+        &self.0
+    }
+}
+
+impl JsonSchema for Names {
+    fn schema_name() -> Cow<'static, str> {
+        "Names".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        let name = json_schema!({ "type": "string", "minLength": 1 });
+        json_schema!({ "anyOf": [name, { "type": "array", "items": name, "minItems": 1 }] })
+    }
+}
+
 /// The name of an environment variable that holds a secret.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
 pub(crate) struct Variable(pub(super) String);
 
+const LINE_BREAKS: [char; 2] = ['\r', '\n'];
+
 impl Variable {
+    /// Without the line break that a secret from a file usually ends with.
     pub(crate) fn read(&self, setting: &'static str) -> Result<String> {
-        let value = std::env::var(&self.0).unwrap_or_default();
-        // A secret that came from a file usually ends with a line break.
-        let value = value.trim_end_matches(['\r', '\n']);
-        if value.is_empty() {
+        Ok(self.read_whole(setting)?.trim_end_matches(LINE_BREAKS).to_owned())
+    }
+
+    pub(crate) fn read_whole(&self, setting: &'static str) -> Result<String> {
+        let value = match env::var(&self.0) {
+            Err(VarError::NotUnicode(_)) => {
+                let what = format!("the environment variable for {setting} is not UTF-8 text");
+                return Err(Error::Failed(what));
+            }
+            value => value.unwrap_or_default(),
+        };
+        if value.trim_end_matches(LINE_BREAKS).is_empty() {
             // What is not in capitals may be the secret itself, put here by mistake.
             let is_name = self.0.len() < 64 && self.0.bytes().all(|it| !it.is_ascii_lowercase());
             return Err(Error::Unset {
@@ -234,7 +284,7 @@ impl Variable {
                 name: if is_name { self.0.clone() } else { "that it names".into() },
             });
         }
-        Ok(value.to_owned())
+        Ok(value)
     }
 }
 

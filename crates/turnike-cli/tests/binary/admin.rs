@@ -1,6 +1,6 @@
 use serde_json::json;
 
-use crate::support::*;
+use crate::{identity, support::*};
 
 const ADMIN: &str = "admin = \"127.0.0.1:0\"\n";
 const JSON: (&str, &str) = ("content-type", "application/json");
@@ -58,6 +58,23 @@ async fn inspect_and_reset_reach_a_running_server() {
     let before = Site::new().run(&["reset", "127.0.0.1", "--admin", &admin, "--json"]).json();
     assert_eq!(before["limits"][0]["remaining"], 0);
     assert_eq!(server.get("/", &[]).await.status, 200);
+}
+
+#[tokio::test]
+async fn a_key_in_place_of_its_id_is_neither_shown_nor_logged() {
+    let (site, upstream) = (Site::new(), Upstream::start().await);
+    let key = identity::new_key(&site, &["billing"]);
+    let config = format!("admin = \"127.0.0.1:0\"\n{}{}", identity::KEYS, identity::TIERS);
+    let server = site.proxy(&upstream.url, &config).await;
+    let admin = server.admin().to_string();
+    for command in ["inspect", "reset"] {
+        let ran = Site::new().run(&[command, &format!("api-key:{key}"), "--admin", &admin]);
+        assert_has(&ran.err, "a key, not its id");
+        assert!(!ran.err.contains(&key) && ran.out.is_empty());
+    }
+    assert_eq!(Site::new().run(&["reset", "api-key:billing", "--admin", &admin]).status, 0);
+    server.logged("api-key:billing").await;
+    assert!(!server.log().contains(&key));
 }
 
 #[tokio::test]

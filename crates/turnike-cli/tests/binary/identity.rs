@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use crate::support::*;
 
 /// Each tier's limit tells it from the others.
-const TIERS: &str = r#"
+pub(crate) const TIERS: &str = r#"
 [policies]
 global = [
   { tier = "premium", fixed = "400/1h" },
@@ -18,26 +18,26 @@ org = { fixed = "1/1h", per = "attr:org" }
 [routes]
 "/org" = "org"
 "#;
-const KEYS: &str = "[serve.api_keys]\nfile = \"keys.toml\"\n";
-const SECRET: &str = "a secret that is long enough for HMAC";
+pub(crate) const KEYS: &str = "[serve.api_keys]\nfile = \"keys.toml\"\n";
+pub(crate) const SECRET: &str = "a secret that is long enough for HMAC";
 
-async fn tier(server: &Server, headers: &[(&str, &str)]) -> &'static str {
+pub(crate) async fn tier(server: &Server, headers: &[(&str, &str)]) -> &'static str {
     let reply = server.get("/", headers).await;
     assert_eq!(reply.status, 200);
     ["anonymous", "user", "api-key", "premium"]
         [reply.header("x-ratelimit-limit").parse::<usize>().unwrap() / 100 - 1]
 }
 
-async fn tier_of(server: &Server, bearer: &str) -> &'static str {
+pub(crate) async fn tier_of(server: &Server, bearer: &str) -> &'static str {
     tier(server, &[("authorization", bearer)]).await
 }
 
-fn new_key(site: &Site, args: &[&str]) -> String {
+pub(crate) fn new_key(site: &Site, args: &[&str]) -> String {
     site.run(&[&["key", "new", "--file", "keys.toml"], args].concat()).out.trim().to_owned()
 }
 
 /// A valid token for user 42, but for `changes`, where null removes a claim.
-fn bearer(header: &Header, key: &EncodingKey, changes: &Value) -> String {
+pub(crate) fn bearer(header: &Header, key: &EncodingKey, changes: &Value) -> String {
     let mut claims =
         json!({ "sub": "42", "exp": get_current_timestamp() + 3600, "iss": "us", "aud": "api" });
     let fields = claims.as_object_mut().unwrap();
@@ -46,7 +46,7 @@ fn bearer(header: &Header, key: &EncodingKey, changes: &Value) -> String {
     format!("Bearer {}", encode(header, &claims, key).unwrap())
 }
 
-fn signed(secret: &str, algorithm: Algorithm, changes: &Value) -> String {
+pub(crate) fn signed(secret: &str, algorithm: Algorithm, changes: &Value) -> String {
     bearer(&Header::new(algorithm), &EncodingKey::from_secret(secret.as_bytes()).unwrap(), changes)
 }
 
@@ -81,13 +81,13 @@ async fn the_keys_reload_even_while_the_rules_are_broken() {
     let server =
         site.proxy(&upstream.url, &format!("{KEYS}header = \"Authorization\"\n{TIERS}")).await;
     let key = format!("Bearer {}", new_key(&server.site, &[]));
-    server.logged("the rules were reloaded").await;
+    server.logged("a file was reloaded").await;
     assert_eq!(tier_of(&server, &key).await, "api-key");
 
     server.edit("\"/org\" = \"org\"", "\"/org\" = \"orgg\"");
-    server.site.write("keys.toml", "");
     server.logged("not reloaded").await;
-    assert_eq!(tier_of(&server, &key).await, "anonymous");
+    server.site.write("keys.toml", "");
+    eventually(async || tier_of(&server, &key).await == "anonymous").await;
 }
 
 #[tokio::test]
@@ -114,6 +114,7 @@ async fn the_jwt_key_is_replaced_even_while_the_file_of_keys_is_broken() {
     server.site.write("public.pem", &new.public_key_pem());
     server.signal(Signal::HUP);
     server.logged("not reloaded").await;
+    server.logged("a file was reloaded").await;
     for (pair, expected) in [(old, "anonymous"), (new, "user")] {
         let signer = EncodingKey::from_ec_pem(pair.serialize_pem().as_bytes()).unwrap();
         let token = bearer(&Header::new(Algorithm::ES256), &signer, &json!({}));
@@ -153,7 +154,7 @@ fn explain_knows_the_keys_and_says_what_it_cannot_verify() {
     let (_port, issuer) = closed_port();
     let published = format!("jwks_url = \"http://{issuer}\"");
     site.write("turnike.toml", &config.replace("secret_env = \"SECRET\"", &published));
-    assert_has(&explain(&["-H", &token]).1, "jwks_url is not fetched");
+    assert_has(&explain(&["-H", &token]).1, "cannot fetch jwks_url");
 }
 
 #[test]
@@ -173,7 +174,7 @@ fn a_bad_file_of_keys_is_named_and_left_alone() {
 async fn only_a_token_that_passes_every_check_identifies() {
     let (site, upstream) = (Site::new().variable("SECRET", SECRET), Upstream::start().await);
     let key = new_key(&site, &[]);
-    let jwt = "[serve.jwt]\nsecret_env = \"SECRET\"\nissuer = \"us\"\naudience = \"api\"\ntier_claim = \"realm.roles\"\nattrs = { org = \"https://example.com/org\" }\n";
+    let jwt = "[serve.jwt]\nsecret_env = \"SECRET\"\nalgorithm = \"HS256\"\nissuer = \"us\"\naudience = \"api\"\ntier_claim = \"realm.roles\"\nattrs = { org = \"https://example.com/org\" }\n";
     let server = site.proxy(&upstream.url, &format!("{KEYS}{jwt}{TIERS}")).await;
     let token = |changes| signed(SECRET, Algorithm::HS256, &changes);
     let now = get_current_timestamp();
@@ -256,7 +257,7 @@ async fn a_public_key_pins_its_algorithm() {
 }
 
 /// A published key, and a token that it signed.
-fn issued(id: &str) -> (Jwk, String) {
+pub(crate) fn issued(id: &str) -> (Jwk, String) {
     let key = EncodingKey::from_ec_pem(
         KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap().serialize_pem().as_bytes(),
     )

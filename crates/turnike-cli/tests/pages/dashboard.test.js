@@ -1,6 +1,7 @@
 import assert from "node:assert/strict";
 import { createHmac } from "node:crypto";
 import { once } from "node:events";
+import { closeSync, openSync, writeSync } from "node:fs";
 import { createServer } from "node:net";
 import { test } from "node:test";
 import { MARKUP, assertSound, figure, open, serve } from "./support.js";
@@ -142,6 +143,18 @@ test("reloads, failed ones, and a server that has gone are all told", async (t) 
   turnike.stop();
   await page.getByRole("alert").getByText("These figures are from").waitFor();
   assert(await page.getByText("fixed 7/1h").isVisible());
+});
+
+test("a reload that waits for its writer is told", async (t) => {
+  const turnike = await serve(t, RULES);
+  const page = await open(t, turnike.url);
+  const writer = openSync(turnike.config, "a");
+  writeSync(writer, "\n# More is to come.\n");
+  const alert = page.getByRole("alert").getByText("turnike.toml is held open by its writer");
+  await alert.waitFor();
+  await assertSound(page);
+  closeSync(writer);
+  await alert.waitFor({ state: "detached" });
 });
 
 test("a store that does not answer is told", async (t) => {

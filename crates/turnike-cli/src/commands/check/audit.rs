@@ -213,7 +213,7 @@ impl Audit<'_> {
                 "jwt-any-audience",
                 &["serve", "jwt"],
                 message,
-                "set audience to this API's name at the issuer",
+                r#"set audience to this API's name at the issuer; for Cognito's access tokens, also audience_claim = "client_id""#,
             );
         }
     }

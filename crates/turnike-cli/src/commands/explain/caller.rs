@@ -6,7 +6,7 @@ use turnike::Caller;
 use super::Args;
 use crate::{
     error::Error,
-    identity::{Identity, api_keys::ApiKeys, api_keys::Entry, bearer},
+    identity::{Identity, api_keys::ApiKeys, api_keys::Entry, token},
     settings::Serve,
 };
 
@@ -45,7 +45,7 @@ fn entry(id: &str, serve: &Serve, notes: &mut Vec<String>) -> Option<Entry> {
     Some(first)
 }
 
-/// The caller that `serve` would find in `headers`, as far as that needs no network.
+/// The caller that `serve` would find in `headers`, and why a credential fails.
 pub(super) async fn verified(
     headers: &HeaderMap,
     serve: &Serve,
@@ -55,16 +55,20 @@ pub(super) async fn verified(
     if !headers.contains_key(key_header) && !headers.contains_key(header::AUTHORIZATION) {
         return None;
     }
-    let mut serve = serve.clone();
-    serve.jwt.take_if(|_| bearer(headers).is_none());
-    if serve.jwt.take_if(|jwt| jwt.jwks_url.is_some()).is_some() {
-        notes.push("the token was not verified, since jwks_url is not fetched here".into());
-    }
-    let mut errors = Vec::new();
-    let caller = Identity::load(&serve, None, &mut errors).verify(headers).await;
-    notes.extend(errors.iter().map(unread));
-    if caller.is_none() {
-        notes.push("the credential identified nobody; describe a caller with --caller".into());
+    let mut identity = Identity::default();
+    let loads = [
+        identity.load_keys(serve.api_keys.as_ref(), None),
+        identity.load_tokens(serve.jwt.as_ref().filter(|_| token(headers).is_some())),
+    ];
+    let earlier = notes.len();
+    notes.extend(loads.iter().filter_map(|load| load.as_ref().err()).map(unread));
+    let failed = |failure| notes.push(format!("the credential identified nobody: {failure}"));
+    let caller = identity.identify(headers, failed).await;
+    notes.extend(identity.fetch_error().map(|error| format!("cannot fetch jwks_url: {error}")));
+    if caller.is_none() && notes.len() == earlier {
+        let why =
+            "neither [serve.jwt] nor [serve.api_keys] reads it; describe a caller with --caller";
+        notes.push(format!("the credential identified nobody: {why}"));
     }
     caller
 }
