@@ -14,6 +14,10 @@ use smallvec::SmallVec;
 
 const INLINE_BYTES: usize = 31;
 
+/// How many leading bits of an IPv6 address make one client, unless told otherwise: the network
+/// that a home usually gets.
+pub const DEFAULT_IPV6_PREFIX: u8 = 56;
+
 /// What a key's bytes stand for. Equal bytes of different kinds are different keys.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -122,6 +126,20 @@ pub(crate) fn secret() -> u64 {
     RandomState::new().hash_one(0_u8)
 }
 
+/// The IPv4 client that an IPv6 address only carries: in a mapped address, under NAT64's well-known
+/// prefix (RFC 6052), or through Teredo (RFC 4380) or 6to4 (RFC 3056).
+#[inline]
+pub fn carried_ipv4(address: Ipv6Addr) -> Option<Ipv4Addr> {
+    let bits = address.to_bits();
+    let carried = match address.segments() {
+        [0, 0, 0, 0, 0, 0xffff, ..] | [0x64, 0xff9b, 0, 0, 0, 0, ..] => bits,
+        [0x2001, 0, ..] => !bits,
+        [0x2002, ..] => bits >> 80,
+        _ => return None,
+    };
+    Some(Ipv4Addr::from_bits(carried as u32))
+}
+
 /// Makes the [`Key`]s of one engine.
 #[derive(Clone, Copy)]
 pub struct KeyMaker {
@@ -132,10 +150,11 @@ pub struct KeyMaker {
 
 impl KeyMaker {
     pub(crate) fn new(is_shared: bool) -> Self {
-        Self { secret: (!is_shared).then(|| (secret(), secret())), ipv6_mask: u128::MAX << 64 }
+        Self { secret: (!is_shared).then(|| (secret(), secret())), ipv6_mask: 0 }
+            .with_ipv6_prefix(DEFAULT_IPV6_PREFIX)
     }
 
-    /// Counts IPv6 addresses by their first `bits` bits instead of 64.
+    /// Counts IPv6 addresses by their first `bits` bits instead of [`DEFAULT_IPV6_PREFIX`].
     #[must_use]
     pub fn with_ipv6_prefix(self, bits: u8) -> Self {
         Self { ipv6_mask: !u128::MAX.checked_shr(bits.into()).unwrap_or(0), ..self }
@@ -151,10 +170,12 @@ impl KeyMaker {
         }
     }
 
-    /// The address that stands for `address`: IPv4 for a mapped one, the prefix for IPv6.
+    /// The address that stands for `address`. For IPv6 it is the [`carried_ipv4`] address if there
+    /// is one, and else the prefix.
     #[inline(always)]
     pub fn network(&self, address: IpAddr) -> IpAddr {
-        match address.to_canonical() {
+        match address {
+            IpAddr::V6(v6) if let Some(v4) = carried_ipv4(v6) => v4.into(),
             IpAddr::V6(v6) => Ipv6Addr::from_bits(v6.to_bits() & self.ipv6_mask).into(),
             v4 => v4,
         }
@@ -204,8 +225,9 @@ impl fmt::Debug for KeyMaker {
 /// A value that names a budget: text, bytes, an integer, an IP address, a pair or triple of
 /// these, or `()` for a single budget.
 ///
-/// An IPv4-mapped address is its IPv4 address, and an IPv6 address is counted by its /64 prefix,
-/// which one client usually holds whole. To count single IPv6 addresses, pass their `octets()`.
+/// An IPv6 address is counted by its /56 prefix, which one client usually holds whole, or as the
+/// IPv4 address that it [carries](carried_ipv4). To count single IPv6 addresses, pass their
+/// `octets()`.
 pub trait AsKey {
     /// The key for this value.
     fn as_key(&self, keys: &KeyMaker) -> Key;

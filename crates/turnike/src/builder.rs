@@ -120,7 +120,7 @@ impl Builder {
         self.edit(move |config| config.clients.forwarded_header.clone_from(&name))
     }
 
-    /// How many leading bits of an IPv6 address make one client (default 64).
+    /// How many leading bits of an IPv6 address make one client (default 56).
     pub fn ipv6_prefix(self, bits: u8) -> Self {
         self.edit(move |config| config.clients.ipv6_prefix = bits)
     }

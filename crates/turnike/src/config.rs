@@ -2,7 +2,9 @@
 
 use std::{collections::BTreeMap, fmt::Write, time::Duration};
 
-use turnike_core::{Algorithm, DAY, Limit, OnError, Order, Per, engine::DEFAULT_MAX_KEYS};
+use turnike_core::{
+    Algorithm, DAY, Limit, OnError, Order, Per, engine::DEFAULT_MAX_KEYS, key::DEFAULT_IPV6_PREFIX,
+};
 
 /// The policy that applies to every request.
 pub const GLOBAL: &str = "global";
@@ -52,7 +54,7 @@ impl Default for Clients {
             trusted_proxies: Vec::new(),
             allow: Vec::new(),
             forwarded_header: "x-forwarded-for".into(),
-            ipv6_prefix: 64,
+            ipv6_prefix: DEFAULT_IPV6_PREFIX,
         }
     }
 }

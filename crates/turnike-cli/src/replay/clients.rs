@@ -3,15 +3,14 @@
 use std::net::IpAddr;
 
 use hashbrown::HashMap;
-use http::Extensions;
-use ipnet::Ipv6Net;
-use turnike::{Builder, Config, RequestHead, Turnike, config};
+use http::HeaderMap;
+use turnike::{Builder, Config, Turnike, config};
 
 use super::log::Request;
 use crate::error::Result;
 
 pub(super) struct Clients {
-    /// Has the rules' proxies and allows everyone, so it finds an address and looks no further.
+    /// Has the rules' settings for clients, and no limits.
     finder: Turnike,
     ipv6_prefix: u8,
     /// The names of clients that were logged by name.
@@ -22,23 +21,15 @@ impl Clients {
     pub(super) fn new(clients: &config::Clients) -> Result<Self> {
         let mut config = Config::default();
         config.clients = clients.clone();
-        let finder = Builder::from(config).allow(["0.0.0.0/0", "::/0"]).build()?;
+        let finder = Builder::from(config).build()?;
         Ok(Self { finder, ipv6_prefix: clients.ipv6_prefix, hosts: HashMap::new() })
     }
 
     /// The address that the request counts against; for IPv6, its prefix.
     pub(super) fn of(&self, request: &Request) -> IpAddr {
-        let Request { method, peer, headers, .. } = request;
-        let forwarded = headers.0.as_ref().and_then(|headers| {
-            let extensions = Extensions::new();
-            let head = RequestHead::new(method, "/", headers, &extensions, Some(*peer));
-            self.finder.explain(&head).address
-        });
-        match forwarded.unwrap_or(*peer).to_canonical() {
-            IpAddr::V6(v6) => {
-                Ipv6Net::new(v6, self.ipv6_prefix).map_or(v6, |it| it.network()).into()
-            }
-            v4 => v4,
+        match &request.headers.0 {
+            Some(headers) => self.finder.client_address(request.peer, headers),
+            None => self.finder.client_address(request.peer, &HeaderMap::new()),
         }
     }
 

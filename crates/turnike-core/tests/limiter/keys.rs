@@ -70,8 +70,8 @@ fn one_client_has_one_address_budget() {
         "::ffff:10.0.0.1",
         "::ffff:10.0.0.2",
         "2001:db8:0:1::a",
-        "2001:db8:0:1:f::b",
-        "2001:db8:0:2::a",
+        "2001:db8:0:ff:f::b",
+        "2001:db8:0:100::a",
         "a00:1::",
     ];
     let passes = addresses.map(|text| limiter.try_acquire(text.parse::<IpAddr>().unwrap()).is_ok());
@@ -92,4 +92,16 @@ fn a_number_is_one_key_whatever_its_type() {
         (u128::MAX >> 56).as_key(keys),
     ];
     assert_eq!(HashSet::from(distinct).len(), 4);
+}
+
+#[test]
+fn an_ipv6_address_that_carries_an_ipv4_client_is_that_client() {
+    let keys = shared_keys();
+    let network = |text: &str| keys.network(text.parse().unwrap()).to_string();
+    let teredo = "2001:0:4136:e378:8000:63bf:3fff:fdd2";
+    for carrier in ["::ffff:192.0.2.45", "64:ff9b::192.0.2.45", teredo, "2002:c000:22d:7::1"] {
+        assert_eq!(network(carrier), "192.0.2.45", "{carrier}");
+    }
+    let neighbours = ["64:ff9b:1::192.0.2.45", "2001:1::3fff:fdd2", "2003:c000:22d::1"];
+    assert_eq!(neighbours.map(network), ["64:ff9b:1::", "2001:1::", "2003:c000:22d::"]);
 }

@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-use turnike_core::key::{Key, KeyMaker};
+use turnike_core::key::{Key, KeyMaker, carried_ipv4};
 
 /// The bits of an IPv6 address, with IPv4 mapped into them. It stays in registers, where an
 /// [`IpAddr`] is 17 unaligned bytes whose every copy stalls.
@@ -15,6 +15,16 @@ impl Address {
     #[inline(always)]
     pub(super) fn v4(self) -> Option<u32> {
         (self.0 >> 32 == MAPPED >> 32).then_some(self.0 as u32)
+    }
+
+    /// The IPv4 client that an IPv6 address carries. No translator or tunnel may carry an internal
+    /// address, so one that claims to is not believed.
+    pub(super) fn carried_v4(self) -> Option<u32> {
+        let v4 = carried_ipv4(Ipv6Addr::from_bits(self.0))?;
+        let is_shared_space = matches!(v4.octets(), [100, 64..128, ..]);
+        let is_internal =
+            v4.is_private() || v4.is_loopback() || v4.is_link_local() || is_shared_space;
+        (!is_internal).then(|| v4.to_bits())
     }
 
     #[inline(always)]

@@ -5,6 +5,8 @@
 
 use std::net::{IpAddr, Ipv6Addr};
 
+use http::HeaderName;
+
 /// The syntax of the header.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Syntax {
@@ -12,6 +14,18 @@ pub(super) enum Syntax {
     List,
     /// `for=203.0.113.7;proto=https, for="[2001:db8::1]:443"`
     Rfc7239,
+    /// `2001:db8::1:443`, where the last part is always the port.
+    CloudFront,
+}
+
+impl Syntax {
+    pub(super) fn of(header: &HeaderName) -> Self {
+        match header.as_str() {
+            "forwarded" => Self::Rfc7239,
+            "cloudfront-viewer-address" => Self::CloudFront,
+            _ => Self::List,
+        }
+    }
 }
 
 /// The hops of one header line, nearest first; `None` for one that cannot be read.
@@ -19,6 +33,7 @@ pub(super) fn hops(line: &[u8], syntax: Syntax) -> impl Iterator<Item = Option<I
     split_from_right(line, b',').map(move |element| match syntax {
         Syntax::List => address(element),
         Syntax::Rfc7239 => address(for_value(element)?),
+        Syntax::CloudFront => address(element.rsplitn(2, |&byte| byte == b':').last()?),
     })
 }
 

@@ -4,6 +4,8 @@ mod address;
 mod forwarded;
 pub(crate) mod ranges;
 
+use std::net::IpAddr;
+
 use http::{HeaderMap, HeaderName, header};
 
 pub(crate) use self::address::Address;
@@ -68,7 +70,7 @@ impl ClientRules {
                 problems.push(problem);
                 header::FORWARDED
             });
-        let syntax = if header == header::FORWARDED { Syntax::Rfc7239 } else { Syntax::List };
+        let syntax = Syntax::of(&header);
         Self { trusted, allowed, header, syntax }
     }
 
@@ -87,8 +89,7 @@ impl ClientRules {
 
     /// Follows the header from the right to the first hop that is not a trusted proxy.
     fn walk(&self, mut address: Address, headers: &HeaderMap) -> Origin {
-        let lines = headers.get_all(&self.header).into_iter().rev();
-        for hop in lines.flat_map(|line| forwarded::hops(line.as_bytes(), self.syntax)) {
+        for hop in self.hops(headers) {
             let Some(hop) = hop else { return Origin { address, standing: Standing::LastProxy } };
             address = hop.into();
             if !self.is_trusted(address) {
@@ -98,9 +99,22 @@ impl ClientRules {
         Origin { address, standing: Standing::Client }
     }
 
+    /// The header's entries, nearest first; `None` for one that cannot be read.
+    #[inline]
+    fn hops(&self, headers: &HeaderMap) -> impl Iterator<Item = Option<IpAddr>> {
+        let lines = headers.get_all(&self.header).into_iter().rev();
+        lines.flat_map(|line| forwarded::hops(line.as_bytes(), self.syntax))
+    }
+
+    /// The entry to the left of the one at which the walk stops. The client may have made it up.
+    pub(crate) fn entry_before_client(&self, headers: &HeaderMap) -> Option<IpAddr> {
+        let is_proxy = |hop: &Option<IpAddr>| hop.is_some_and(|it| self.is_trusted(it.into()));
+        self.hops(headers).skip_while(is_proxy).nth(1)?
+    }
+
     #[inline]
     pub(crate) fn is_trusted(&self, address: Address) -> bool {
-        self.trusted.get(address).is_some()
+        self.trusted.get_as_written(address).is_some()
     }
 
     #[inline]

@@ -43,8 +43,18 @@ impl<T: Copy + Eq> Ranges<T> {
         }
     }
 
+    /// Looks up a client: first as the IPv4 address that its IPv6 address may carry.
     #[inline(always)]
     pub(crate) fn get(&self, address: Address) -> Option<T> {
+        if self.is_empty() {
+            return None;
+        }
+        let carried = address.v4().is_none().then(|| find(&self.v4, address.carried_v4()?));
+        carried.flatten().or_else(|| self.get_as_written(address))
+    }
+
+    #[inline(always)]
+    pub(super) fn get_as_written(&self, address: Address) -> Option<T> {
         if self.is_empty() {
             return None;
         }

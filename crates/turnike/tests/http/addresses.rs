@@ -87,12 +87,14 @@ fn ipv6_clients_are_counted_by_prefix() {
         "2001:db8:0:1::b",
         "2001:db8:0:1::c",
         "2001:db8:ffff:1::a",
-        "2001:db8:0:2::a",
+        "2001:db8:0:ff::a",
+        "2001:db8:0:100::a",
     ];
     for (bits, expected) in [
-        (None, [200, 200, 429, 200, 200]),
-        (Some(48), [200, 200, 429, 200, 429]),
-        (Some(128), [200; 5]),
+        (None, [200, 200, 429, 200, 429, 200]),
+        (Some(64), [200, 200, 429, 200, 200, 200]),
+        (Some(48), [200, 200, 429, 200, 429, 429]),
+        (Some(128), [200; 6]),
     ] {
         let app = app(bits.into_iter().fold(per_minute(2), Builder::ipv6_prefix));
         assert_eq!(statuses(addresses.map(|it| app.get("/").from(it))), expected, "{bits:?}");
@@ -205,4 +207,50 @@ fn a_login_limit_is_per_address_and_locks_nobody_else_out() {
         .route("POST /login", "auth"));
     assert_eq!(budget(|| app.post("/login").from("203.0.113.7")), 5);
     assert_eq!(budget(|| app.post("/login").from("203.0.113.8")), 5);
+}
+
+#[test]
+fn an_address_that_carries_an_ipv4_client_has_its_budget() {
+    let app = app(per_minute(3));
+    let teredo = "2001:0:4136:e378:8000:63bf:3fff:fdd2";
+    let addresses =
+        ["64:ff9b::192.0.2.45", teredo, "2002:c000:22d::1", "192.0.2.45", "64:ff9b::192.0.2.46"];
+    assert_eq!(statuses(addresses.map(|it| app.get("/").from(it))), [200, 200, 200, 429, 200]);
+}
+
+#[test]
+fn a_carried_address_is_in_its_ranges_unless_it_is_internal_and_is_never_a_proxy() {
+    let tiered = [Limit::fixed(9, MINUTE).tier("partner"), Limit::fixed(1, MINUTE).tier("*")];
+    let app = app(Turnike::builder()
+        .global(tiered)
+        .tier("partner", ["198.51.100.0/24"])
+        .allow(["192.0.2.45", "10.0.0.0/8", "127.0.0.1", "2002:cb00:7101::/48"])
+        .trusted_proxies(["203.0.113.7"]));
+    for (address, expected) in [
+        ("64:ff9b::198.51.100.7", 9),
+        ("64:ff9b::192.0.2.45", 2000),
+        ("2002:cb00:7101::1", 2000),
+        ("64:ff9b::10.0.0.1", 1),
+        ("2002:7f00:1::", 1),
+    ] {
+        assert_eq!(budget(|| app.get("/").from(address)), expected, "{address}");
+    }
+    assert!(!app.turnike().trusts("64:ff9b::203.0.113.7".parse().unwrap()));
+}
+
+#[test]
+fn only_cloudfronts_header_always_ends_in_a_port() {
+    for (line, expected) in [
+        ("203.0.113.7:46532", "203.0.113.7"),
+        ("203.0.113.7", "203.0.113.7"),
+        ("2001:db8:a:1:2:3:4:5:50210", "2001:db8:a:1:2:3:4:5"),
+        ("2001:db8::1:443", "2001:db8::1"),
+        ("2001:db8:::443", "2001:db8::"),
+        ("[2001:db8::1]:443", "2001:db8::1"),
+        ("unknown:443", PROXY),
+    ] {
+        assert_eq!(client("CloudFront-Viewer-Address", &[line.as_bytes()]), expected, "{line}");
+    }
+    assert_eq!(client("x-forwarded-for", &[b"2001:db8::1:443"]), "2001:db8::1:443");
+    assert_eq!(client("x-forwarded-for", &[b"2001:db8:a:1:2:3:4:5:50210"]), PROXY);
 }
