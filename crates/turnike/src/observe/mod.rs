@@ -1,6 +1,7 @@
 //! What an operator can see: statistics, the most refused clients, and one client's usage.
 
 mod client;
+mod hidden_proxy;
 mod inspect;
 mod log;
 mod most_refused;

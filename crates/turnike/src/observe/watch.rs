@@ -1,17 +1,22 @@
 //! What is logged and counted as requests go by.
 
-use std::sync::{
-    Arc, OnceLock,
-    atomic::{AtomicBool, AtomicU32, Ordering::Relaxed},
+use std::{
+    net::IpAddr,
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicBool, AtomicU32, Ordering::Relaxed},
+    },
 };
 
 use http::header;
+use percent_encoding::percent_encode_byte;
 use sha2::{Digest, Sha256};
 use tracing::{error, info, warn};
 use turnike_core::clock::Clock;
 
 use super::{
     RefusedClient,
+    hidden_proxy::HiddenProxy,
     log::Throttle,
     most_refused::{Cause, MostRefused},
     naming::Refused,
@@ -19,7 +24,7 @@ use super::{
 };
 use crate::{
     Rejection, RequestHead, Turnike,
-    client::Standing,
+    client::{Address, Origin, Standing},
     decide::{Applied, Subject},
     rules::{BoundLimit, Part, Rules},
 };
@@ -38,6 +43,7 @@ pub(crate) struct Watch {
     missing_peers: Arc<Throttle>,
     most_refused: Box<MostRefused>,
     has_warned_of_proxy: AtomicBool,
+    hidden_proxy: HiddenProxy,
     /// 0 when no callers are expected, once one has been seen, and after the warning.
     unidentified_left: AtomicU32,
     pub(crate) identity_advice: OnceLock<&'static str>,
@@ -58,6 +64,7 @@ impl Watch {
             }),
             most_refused: Box::default(),
             has_warned_of_proxy: AtomicBool::new(false),
+            hidden_proxy: HiddenProxy::default(),
             unidentified_left: AtomicU32::new(0),
             identity_advice: OnceLock::new(),
         }
@@ -68,7 +75,7 @@ impl Watch {
             .store(if expects { UNIDENTIFIED_BEFORE_WARNING } else { 0 }, Relaxed);
     }
 
-    /// Warns, once each, of the two mistakes in a set-up that only traffic reveals.
+    /// Warns, once each, of the mistakes in a set-up that only traffic reveals.
     #[inline]
     pub(crate) fn notice(
         &self,
@@ -81,6 +88,12 @@ impl Watch {
             && !self.has_warned_of_proxy.load(Relaxed)
         {
             self.warn_of_proxy(rules, subject);
+        }
+        if self.hidden_proxy.is_possible()
+            && let Some(client) = subject.origin.and_then(Origin::own_address)
+            && head.peer != Some(client)
+        {
+            self.watch_for_hidden_proxy(rules, head, client);
         }
         if is_after_authentication && self.unidentified_left.load(Relaxed) > 0 {
             self.watch_for_callers(head, subject);
@@ -96,6 +109,24 @@ impl Watch {
                 header = rules.clients.header().as_str(),
                 "a peer that is not in trusted_proxies sent the forwarded header, which is ignored; \
                  if it is your proxy, add it to trusted_proxies, or all of its clients share one budget"
+            );
+        }
+    }
+
+    #[cold]
+    fn watch_for_hidden_proxy(&self, rules: &Rules, head: &RequestHead<'_>, client: Address) {
+        // A header that names only proxies, as that of a health check may, says nothing.
+        if rules.clients.is_trusted(client) {
+            return;
+        }
+        let entry_before = rules.clients.entry_before_client(head.headers());
+        if self.hidden_proxy.is_revealed_by(client.into(), entry_before) {
+            warn!(
+                target: "turnike",
+                address = %IpAddr::from(client),
+                header = rules.clients.header().as_str(),
+                "every forwarded request has ended in this address, after differing ones, so all share its budget; \
+                 if it is your load balancer's own, as Google's appends it, add it to trusted_proxies"
             );
         }
     }
@@ -210,13 +241,27 @@ fn clip(text: &str) -> &str {
     &text[..text.floor_char_boundary(MAX_TEXT)]
 }
 
+/// Percent-encodes what is neither printable ASCII nor part of a word. A log format escapes the ASCII
+/// controls, but JSON passes on the others and the marks that reorder a line.
+fn printable(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for c in text.chars() {
+        if c <= '~' || c.is_alphanumeric() {
+            shown.push(c);
+        } else {
+            shown.extend(c.encode_utf8(&mut [0; 4]).bytes().map(percent_encode_byte));
+        }
+    }
+    shown
+}
+
 /// Without `;parameters`, where some servers keep a session id.
-fn path<'a>(head: &RequestHead<'a>) -> &'a str {
-    clip(head.path().split(';').next().unwrap_or_default())
+fn path(head: &RequestHead<'_>) -> String {
+    printable(clip(head.path().split(';').next().unwrap_or_default()))
 }
 
 fn caller(subject: &Subject<'_>) -> Option<String> {
-    subject.identity().map(|client| clip(&client.to_string()).to_owned())
+    subject.identity().map(|client| printable(clip(&client.to_string())))
 }
 
 /// The start of the SHA-256 of the header that the limit counts by, which may be a secret.

@@ -76,6 +76,38 @@ fn the_first_forwarded_header_from_an_untrusted_peer_is_logged() {
 }
 
 #[test]
+fn a_balancer_that_appends_its_own_address_is_warned_of_once() {
+    let warnings = |trusted: &[&str], forwarded: fn(u8) -> String| {
+        let app = app(per_minute(1000).trusted_proxies(trusted.iter().copied()));
+        logged(|| {
+            for n in 0..20 {
+                // A health check.
+                app.get("/").from("35.191.0.1").status();
+                app.get("/").from("35.191.0.1").header("x-forwarded-for", forwarded(n)).status();
+            }
+        })
+    };
+    let (peers, through_balancer) = ("35.191.0.0/16", |n| format!("203.0.113.{n},198.51.100.9"));
+    let log = warnings(&[peers], through_balancer);
+    assert!(
+        matches!(&log[..], [line] if line.contains("trusted_proxies") && line.contains("198.51.100.9")),
+        "{log:?}"
+    );
+    assert_eq!(warnings(&[peers, "198.51.100.9"], through_balancer), [""; 0]);
+    assert_eq!(warnings(&[peers], |_| "203.0.113.1,198.51.100.9".into()), [""; 0]);
+    assert_eq!(warnings(&[peers], |n| format!("203.0.113.{n},198.51.100.{}", n % 2)), [""; 0]);
+}
+
+#[test]
+fn a_clients_text_needs_no_more_escaping_than_json_gives() {
+    let app = app(per_minute(1));
+    let request = || app.get("/çay\u{9b}2J\u{202e}").caller(Caller::new("東京\u{7f}\u{2028}"));
+    let log = logged(|| assert_eq!([(); 2].map(|()| request().status()), [200, 429]));
+    let expected = r#"caller="user:東京%7F%E2%80%A8" method="GET" path="/çay%C2%9B2J%E2%80%AE""#;
+    assert!(matches!(&log[..], [line] if line.contains(expected)), "{log:?}");
+}
+
+#[test]
 fn credentials_that_never_identify_anyone_are_warned_of_once() {
     for (is_ever_identified, warnings) in [(false, 1), (true, 0)] {
         let app = app(per_minute(1000).identify(|_| None));
