@@ -8,6 +8,10 @@ const EXPOSED: HeaderValue = HeaderValue::from_static(
     "retry-after, x-ratelimit-limit, x-ratelimit-remaining, x-ratelimit-reset, ratelimit, ratelimit-policy",
 );
 
+/// A refused gRPC-Web call has its status in headers.
+const EXPOSED_FOR_GRPC: HeaderValue =
+    HeaderValue::from_static("grpc-status, grpc-message, grpc-retry-pushback-ms");
+
 /// The origin of a page that may read the response.
 #[derive(Debug)]
 pub(crate) enum AllowedOrigin {
@@ -42,6 +46,9 @@ impl AllowedOrigin {
         response.insert(header::ACCESS_CONTROL_ALLOW_ORIGIN, origin);
         response.append(header::VARY, HeaderValue::from_static("origin"));
         Self::expose_quota(response);
+        if response.contains_key("grpc-status") {
+            response.append(header::ACCESS_CONTROL_EXPOSE_HEADERS, EXPOSED_FOR_GRPC);
+        }
     }
 
     /// For the upstream's responses, where the upstream decides who may read.

@@ -128,7 +128,7 @@ impl ForwardAuth {
                 drop(admission.finish(StatusCode::OK, response.headers_mut()));
                 response
             }
-            // Never the gRPC form: that is a 200, which a proxy takes for permission.
+            // Never an RPC form: that may be a 200, which a proxy takes for permission.
             Outcome::Refused(rejection) => rejection.response(),
             Outcome::Undecided(response) => *response,
         }

@@ -39,8 +39,10 @@ async fn the_described_request_is_decided() {
     }
     assert_eq!(ask(&server, "/check", "GET /login", "203.0.113.7", &[]).await.status, 200);
     assert_eq!(ask(&server, "/check", "POST /login", "203.0.113.8", &[]).await.status, 200);
-    let grpc = [("content-type", "application/grpc")];
-    assert_eq!(ask(&server, "/check", "POST /login", "203.0.113.8", &grpc).await.status, 429);
+    for content_type in ["application/grpc", "application/connect+proto"] {
+        let rpc = [("content-type", content_type)];
+        assert_eq!(ask(&server, "/check", "POST /login", "203.0.113.8", &rpc).await.status, 429);
+    }
 }
 
 #[tokio::test]

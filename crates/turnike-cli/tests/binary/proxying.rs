@@ -235,6 +235,28 @@ async fn listed_origins_can_read_refusals_and_the_upstream_keeps_its_say() {
 }
 
 #[tokio::test]
+async fn a_page_can_read_why_its_rpc_was_refused() {
+    let config = "cors_origins = [\"*\"]\n[policies]\nglobal = { fixed = \"1/1h\" }";
+    let (server, _upstream) = proxied(config).await;
+    assert_eq!(server.get("/", &[]).await.status, 200);
+    let call = async |content_type| {
+        let headers = [("origin", "https://app.example.com"), ("content-type", content_type)];
+        Client::http1(server.address).await.send("POST /a.B/C", &headers, whole("")).await
+    };
+    let grpc_web = call("application/grpc-web+proto").await;
+    let exposed = format!(
+        "{:?}",
+        grpc_web.headers.get_all("access-control-expose-headers").iter().collect::<Vec<_>>()
+    );
+    for name in ["grpc-status", "grpc-message", "grpc-retry-pushback-ms"] {
+        assert!(grpc_web.headers.contains_key(name) && exposed.contains(name), "{name}");
+    }
+    let connect = call("application/proto").await;
+    assert_eq!(connect.header("access-control-allow-origin"), "*");
+    assert_eq!(connect.json()["code"], "resource_exhausted");
+}
+
+#[tokio::test]
 async fn an_early_answer_to_an_upload_arrives() {
     let (listener, url) = bare_upstream().await;
     let server = Site::new().proxy(&url, ROOMY).await;

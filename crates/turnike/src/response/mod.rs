@@ -5,11 +5,12 @@ mod number;
 mod quota;
 mod rejection;
 mod respond;
+mod rpc;
 
 use std::sync::OnceLock;
 
 use bytes::Bytes;
-use http::{HeaderMap, HeaderValue, Response, StatusCode, header};
+use http::{HeaderValue, Response, StatusCode, header};
 
 pub use self::rejection::Rejection;
 pub(crate) use self::{
@@ -55,18 +56,6 @@ impl Wording {
             usual_start: OnceLock::new(),
         }
     }
-}
-
-/// The content type to answer with, if the request is a gRPC or gRPC-Web call.
-pub(crate) fn grpc_content_type(headers: &HeaderMap) -> Option<HeaderValue> {
-    let after = headers.get(header::CONTENT_TYPE)?.as_bytes().strip_prefix(b"application/grpc")?;
-    let name = match after {
-        [] | [b'+' | b';', ..] => "application/grpc",
-        _ if after.starts_with(b"-web-text") => "application/grpc-web-text",
-        _ if after.starts_with(b"-web") => "application/grpc-web",
-        _ => return None,
-    };
-    Some(HeaderValue::from_static(name))
 }
 
 pub(crate) fn no_peer() -> Response<Bytes> {

@@ -4,7 +4,6 @@ use std::{borrow::Borrow, fmt, io::Write, sync::Arc};
 
 use bytes::Bytes;
 use http::{HeaderMap, HeaderValue, Response, StatusCode, header};
-use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use smallvec::SmallVec;
 use turnike_core::{
     Reason, Refusal,
@@ -20,9 +19,6 @@ use super::{
 use crate::rules::{BoundLimit, Rules};
 
 const PROBLEM_TYPES: &str = "https://iana.org/assignments/http-problem-types";
-
-/// What gRPC wants percent-encoded in a message.
-const GRPC_ENCODED: &AsciiSet = &CONTROLS.add(b'%');
 
 /// A refused request: why, and by which policies. In an axum handler it is a response.
 #[derive(Clone)]
@@ -114,10 +110,9 @@ impl Rejection {
 
     /// The HTTP refusal: its status, `Retry-After`, the quota headers and a problem body.
     pub fn response(&self) -> Response<Bytes> {
-        let (status, problem_type) = match self.is_outage() {
-            true => (StatusCode::SERVICE_UNAVAILABLE, "temporary-reduced-capacity"),
-            false => (self.0.rules.wording.status, "quota-exceeded"),
-        };
+        let status = self.status();
+        let problem_type =
+            if self.is_outage() { "temporary-reduced-capacity" } else { "quota-exceeded" };
         let mut body = Vec::with_capacity(320);
         // Writing to a vector cannot fail.
         let write_start = |body: &mut Vec<u8>| drop(self.write_start(body, status, problem_type));
@@ -144,36 +139,7 @@ impl Rejection {
         response
     }
 
-    /// A gRPC client would read a 429 as `UNAVAILABLE`, so the status goes in `grpc-status`, in one
-    /// block of headers that ends the stream.
-    pub(crate) fn grpc_response(&self, content_type: HeaderValue) -> Response<Bytes> {
-        const RESOURCE_EXHAUSTED: &str = "8";
-        const UNAVAILABLE: &str = "14";
-        let mut response = self.with_headers(Bytes::new(), content_type);
-        let headers = response.headers_mut();
-        headers.insert(
-            "grpc-status",
-            HeaderValue::from_static(if self.is_outage() {
-                UNAVAILABLE
-            } else {
-                RESOURCE_EXHAUSTED
-            }),
-        );
-        if let Ok(message) =
-            utf8_percent_encode(self.detail().trim(), GRPC_ENCODED).to_string().try_into()
-        {
-            headers.insert("grpc-message", message);
-        }
-        let millis =
-            self.0.refusal.retry_after().map(|wait| wait.as_nanos().div_ceil(1_000_000) as u64);
-        headers.insert(
-            "grpc-retry-pushback-ms",
-            millis.map_or(HeaderValue::from_static("-1"), HeaderValue::from),
-        );
-        response
-    }
-
-    fn with_headers(&self, body: Bytes, content_type: HeaderValue) -> Response<Bytes> {
+    pub(super) fn with_headers(&self, body: Bytes, content_type: HeaderValue) -> Response<Bytes> {
         let Details { rules, refusal, wall, .. } = &*self.0;
         let mut headers = HeaderMap::with_capacity(6);
         headers.insert(header::CONTENT_TYPE, content_type);
@@ -222,7 +188,11 @@ impl Rejection {
         body.write_all(b"}")
     }
 
-    fn detail(&self) -> &str {
+    pub(super) fn status(&self) -> StatusCode {
+        if self.is_outage() { StatusCode::SERVICE_UNAVAILABLE } else { self.0.rules.wording.status }
+    }
+
+    pub(super) fn detail(&self) -> &str {
         match (self.0.refusal.reason(), &self.0.rules.wording.detail) {
             (Reason::StoreUnavailable, _) => "The rate limiter is unavailable. Try again shortly.",
             (_, Some(detail)) => detail,
@@ -241,7 +211,7 @@ impl Rejection {
         self.0.refusal.retry_after().map(|wait| seconds_up(wait).max(1))
     }
 
-    fn is_outage(&self) -> bool {
+    pub(super) fn is_outage(&self) -> bool {
         self.0.refusal.reason() == Reason::StoreUnavailable
     }
 }

@@ -38,7 +38,7 @@ fn a_cost_above_the_limit_has_no_retry_time() {
         assert_eq!(problem(response).get("retryAfter"), None);
     }
     assert_eq!(
-        app.get("/?101")
+        app.post("/?101")
             .header("content-type", "application/grpc")
             .response()
             .header("grpc-retry-pushback-ms"),

@@ -136,7 +136,7 @@ fn the_status_and_the_texts_can_be_changed_and_stay_text() {
         [&body["status"], &body["title"], &body["detail"], &body["violated-policies"]],
         [&json!(503), &json!(title), &json!(detail), &json!(["giriş \"1\""])]
     );
-    let grpc = app.get("/").header("content-type", "application/grpc").response();
+    let grpc = app.post("/").header("content-type", "application/grpc").response();
     assert_eq!(grpc.header("grpc-message"), Some("L%C3%BCtfen%0Abekleyin \\ 100%25"));
 }
 
@@ -151,6 +151,48 @@ fn a_grpc_call_is_refused_in_one_block_of_headers() {
     assert_eq!((response.status().as_u16(), headers), (200, ["application/grpc", "8", "60000"]));
     assert_eq!(response.text(), "");
     assert_eq!(app.post("/").header("content-type", "application/grpcx").status(), 429);
+}
+
+#[test]
+fn a_unary_connect_call_is_refused_with_a_connect_error() {
+    let app = app(per_minute(1).detail("Yavaş \"ol\""));
+    assert_eq!(app.get("/").status(), 200);
+    let post = |content_type| app.post("/shop.Orders/Create").header("content-type", content_type);
+    for request in [
+        post("application/json").header("connect-protocol-version", "1"),
+        post("application/proto"),
+        app.get("/shop.Orders/List?encoding=json&connect=v1&message=%7B%7D"),
+    ] {
+        let response = request.response();
+        let headers = ["content-type", "retry-after"].map(|name| response.header(name).unwrap());
+        assert_eq!((response.status().as_u16(), headers), (429, ["application/json", "60"]));
+        assert_eq!(response.text(), r#"{"code":"resource_exhausted","message":"Yavaş \"ol\""}"#);
+    }
+    for request in [post("application/json"), app.get("/?reconnect=v1")] {
+        assert_eq!(problem(request.response())["status"], 429);
+    }
+}
+
+#[test]
+fn a_connect_stream_is_refused_in_its_last_message() {
+    let app = app(per_minute(1).detail("No."));
+    assert_eq!(app.get("/").status(), 200);
+    for content_type in ["application/connect+proto", "application/connect+json"] {
+        let request = app.post("/shop.Orders/Watch").header("connect-protocol-version", "1");
+        let response = request.header("content-type", content_type).response();
+        assert_eq!(response.status(), 200);
+        assert_eq!(response.header("content-type"), Some(content_type));
+        let message = r#"{"error":{"code":"resource_exhausted","message":"No."}}"#;
+        assert_eq!(response.text(), format!("\x02\0\0\0\x37{message}"));
+    }
+}
+
+#[test]
+fn a_get_is_never_refused_with_a_200_that_a_cache_could_keep() {
+    let app = app(per_minute(1));
+    assert_eq!(app.get("/").status(), 200);
+    let claims = ["application/grpc", "application/grpc-web", "application/connect+json"];
+    assert_eq!(statuses(claims.map(|it| app.get("/").header("content-type", it))), [429; 3]);
 }
 
 #[test]
