@@ -23,6 +23,7 @@ mod outcome;
 mod permit;
 mod queue;
 mod scope;
+mod shares;
 mod stats;
 pub mod store;
 mod terms;

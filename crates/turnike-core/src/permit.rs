@@ -96,10 +96,8 @@ impl Reservation {
     /// Gives everything back. A refund reaches the window or segment that was charged while that
     /// lasts.
     ///
-    /// A bucket gives back at most the cost, and at most what it would still lack had nothing
-    /// happened since the charge. That never leaves more tokens than if the request had not been
-    /// made, unless another refund or a higher rate has meanwhile filled the bucket sooner: then up
-    /// to this cost comes back twice. The bucket never holds more than its capacity.
+    /// A bucket gives back only what its refill has not made up for since the charge, so it is left
+    /// no fuller than if the request had not been made, unless its rate was raised meanwhile.
     pub fn refund(self) {
         self.0.settle(|_| Some(0));
     }

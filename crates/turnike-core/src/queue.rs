@@ -20,6 +20,7 @@ use crate::{
     engine::{Counter, Place},
     key::Key,
     memory::Backlog,
+    shares::Shares,
     terms::Terms,
 };
 
@@ -46,6 +47,8 @@ pub(crate) struct Queue<R> {
     waiters: HashMap<Ticket, Waiter<R>>,
     lines: HashMap<LineId, Line>,
     timers: BTreeSet<(Nanos, Event)>,
+    /// Whose the waiters are that still have their place.
+    shares: Shares,
     max_waiters: usize,
 }
 
@@ -63,6 +66,7 @@ struct Waiter<R> {
     line: Option<LineId>,
     /// The limit that it last waited for.
     counter: Counter,
+    client: Key,
     since: Nanos,
     deadline: Nanos,
     is_evicted: bool,
@@ -119,15 +123,19 @@ impl<R> Queue<R> {
             waiters: HashMap::new(),
             lines: HashMap::new(),
             timers: BTreeSet::new(),
+            shares: Shares::default(),
             max_waiters,
         }
     }
 
     /// Seats a newcomer, or a waiter whose turn failed. Hands the request back if it cannot wait.
+    ///
+    /// When `max_waiters` wait already, the client that holds most places gives one up.
     pub(crate) fn park(
         &mut self,
         ticket: Ticket,
         request: R,
+        client: Key,
         seat: &Seat,
         now: Nanos,
     ) -> Result<(), R> {
@@ -135,7 +143,6 @@ impl<R> Queue<R> {
         let (current, deadline) = match self.waiters.get(&ticket) {
             Some(Waiter { line: None, .. }) => return Err(request),
             Some(waiter) => (waiter.line, waiter.deadline),
-            None if self.waiters.len() >= self.max_waiters => return Err(request),
             None => (None, now + seat.terms.max_wait),
         };
         if seat.earliest > deadline {
@@ -148,13 +155,18 @@ impl<R> Queue<R> {
             if !seat.terms.can_seat(seat.permits, queued) {
                 return Err(request);
             }
+            if current.is_none() && !self.take_place(client, ticket, now) {
+                return Err(request);
+            }
             self.unseat(ticket, now);
         }
         let counter = seat.counter.clone();
         let since = self.waiters.get(&ticket).map_or(now, |waiter| waiter.since);
         let (request, line) = (Some(request), Some(id));
-        self.waiters
-            .insert(ticket, Waiter { request, line, counter, since, deadline, is_evicted: false });
+        self.waiters.insert(
+            ticket,
+            Waiter { request, line, counter, client, since, deadline, is_evicted: false },
+        );
         self.timers.insert((deadline, Event::Deadline(ticket)));
         if current != Some(id) {
             self.join(id, ticket, seat, now);
@@ -162,9 +174,29 @@ impl<R> Queue<R> {
         Ok(())
     }
 
+    /// Whether a newcomer gets one of the `max_waiters` places.
+    fn take_place(&mut self, client: Key, ticket: Ticket, now: Nanos) -> bool {
+        if self.shares.total() >= self.max_waiters {
+            let Some(loser) = self.giving_way_to(client) else { return false };
+            self.evict(loser, now);
+        }
+        self.shares.insert(client, ticket);
+        true
+    }
+
+    /// The waiter of the client that holds most which would be served last.
+    fn giving_way_to(&self, newcomer: Key) -> Option<Ticket> {
+        let tickets = self.shares.giving_way_to(newcomer)?;
+        let newest = tickets.last()?;
+        match self.lines.get(&self.waiters.get(newest)?.line?)?.order {
+            Order::OldestFirst => Some(*newest),
+            Order::NewestFirst => tickets.first().copied(),
+        }
+    }
+
     /// Removes a request that was decided or that left. Returns it, unless it is out for its turn.
     pub(crate) fn remove(&mut self, ticket: Ticket, now: Nanos) -> Option<R> {
-        self.unseat(ticket, now);
+        self.lose_place(ticket, now);
         let waiter = self.waiters.remove(&ticket)?;
         self.timers.remove(&(waiter.deadline, Event::Deadline(ticket)));
         waiter.counter.record_wait(Duration::from_nanos(now.saturating_sub(waiter.since)));
@@ -245,7 +277,7 @@ impl<R> Queue<R> {
     }
 
     fn take_last_turn(&mut self, ticket: Ticket, now: Nanos) -> Option<(R, Place)> {
-        self.unseat(ticket, now);
+        self.lose_place(ticket, now);
         let place = self.lost_place(ticket)?;
         Some((self.waiters.get_mut(&ticket)?.request.take()?, place))
     }
@@ -280,12 +312,24 @@ impl<R> Queue<R> {
     fn evict_down_to(&mut self, id: LineId, permits: u64, now: Nanos) {
         while let Some(line) = self.lines.get(&id).filter(|line| line.permits > permits) {
             let Some(ticket) = line.tail() else { return };
-            self.unseat(ticket, now);
-            self.hasten(ticket, |waiter| {
-                waiter.is_evicted = true;
-                now
-            });
+            self.evict(ticket, now);
         }
+    }
+
+    fn evict(&mut self, ticket: Ticket, now: Nanos) {
+        self.lose_place(ticket, now);
+        self.hasten(ticket, |waiter| {
+            waiter.is_evicted = true;
+            now
+        });
+    }
+
+    /// Takes a waiter out of its line for good.
+    fn lose_place(&mut self, ticket: Ticket, now: Nanos) {
+        if let Some(waiter) = self.waiters.get(&ticket) {
+            self.shares.remove(waiter.client, ticket);
+        }
+        self.unseat(ticket, now);
     }
 
     /// Takes a waiter out of its line, if it is in one.

@@ -74,6 +74,7 @@ impl State for Bucket {
     }
 
     /// Gives back only what has not been refilled since: the rest would be handed out twice.
+    /// [`Refunds`](super::Refunds) keeps `refilled_at` true when other charges are refunded.
     fn refund(&mut self, rule: &Rule, now: Nanos, cost: u64, refilled_at: Nanos) {
         let time_left = refilled_at.saturating_sub(now).next_multiple_of(MICROSECOND);
         let refund = product(cost, rule.period).min(product(time_left, rule.count));

@@ -3,11 +3,13 @@
 mod bucket;
 mod concurrency;
 mod fixed;
+mod refunds;
 mod sliding;
 
 pub(crate) use bucket::Bucket;
 pub(crate) use concurrency::Held;
 pub(crate) use fixed::Fixed;
+pub(crate) use refunds::Refunds;
 pub(crate) use sliding::Sliding;
 
 use crate::{Algorithm, SECOND, clock::Nanos};
@@ -81,8 +83,17 @@ pub struct Reading {
     pub remaining: u64,
     /// The time until the quota is whole again; zero for concurrency.
     pub reset_in: Nanos,
-    /// Identifies what was charged to a later refund. Only the store that made it reads it.
-    pub stamp: u64,
+    /// Identifies what was charged to a later refund.
+    pub stamp: Stamp,
+}
+
+/// Identifies a charge. Only the store that made it reads it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Stamp {
+    /// When a window was charged, or when a bucket's refill will have made up for the charge.
+    pub time: u64,
+    /// Tells which of a bucket's refunds came after the charge.
+    pub generation: u64,
 }
 
 /// One key's state. The default is a new key's. `now` never decreases from call to call, and every
@@ -112,7 +123,7 @@ pub(crate) trait State: Clone + Default {
         self.charge(rule, now, cost);
     }
 
-    /// What a refund needs to know of a charge made at `now`.
+    /// The [`Stamp::time`] of a charge made at `now`.
     fn stamp(now: Nanos, _reset_in: Nanos) -> u64 {
         now
     }
@@ -167,7 +178,8 @@ pub(crate) trait State: Clone + Default {
         }
         let reset_in = self.reset_in(rule, now);
         let remaining = rule.capacity.saturating_sub(self.used(rule, now));
-        Reading { room, remaining, reset_in, stamp: Self::stamp(now, reset_in) }
+        let stamp = Stamp { time: Self::stamp(now, reset_in), generation: 0 };
+        Reading { room, remaining, reset_in, stamp }
     }
 }
 

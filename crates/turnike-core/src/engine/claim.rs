@@ -5,7 +5,7 @@ use std::{borrow::Borrow, time::Duration};
 use super::Counter;
 use crate::{
     Order, Quota, Usage,
-    algorithm::{Reading, Room},
+    algorithm::{Reading, Room, Stamp},
     key::Key,
     memory::{Home, Shard},
     queue::Ticket,
@@ -73,7 +73,7 @@ pub(super) struct Found {
     pub(super) is_checked_twice: bool,
     pub(super) charged: Charged,
     /// The store's stamp. The reading's own is for the copy in memory.
-    pub(super) store_stamp: u64,
+    pub(super) store_stamp: Stamp,
 }
 
 impl<C: Borrow<Counter>> Claim<C> {
@@ -90,7 +90,7 @@ impl<C: Borrow<Counter>> Claim<C> {
             is_shared: false,
             is_checked_twice: false,
             charged: Charged::Nowhere,
-            store_stamp: 0,
+            store_stamp: Stamp::default(),
         };
         Self {
             counter,

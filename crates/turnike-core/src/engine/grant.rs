@@ -9,7 +9,11 @@ use super::{
     Claim, Counter,
     claim::{Charged, Found},
 };
-use crate::{key::Key, memory::Change, store::Amendment};
+use crate::{
+    key::Key,
+    memory::Change,
+    store::{Amendment, Stamp},
+};
 
 /// The receipts of an admitted request: its concurrency permits, which return when this is
 /// dropped, and its [refundable](Claim::refundable) charges.
@@ -24,8 +28,8 @@ struct Receipt {
     counter: Counter,
     key: Key,
     cost: u64,
-    stamp: u64,
-    store_stamp: u64,
+    stamp: Stamp,
+    store_stamp: Stamp,
     tag: usize,
     charged: Charged,
     is_shadow: bool,

@@ -154,6 +154,7 @@ impl Placed<'_> {
         let commit = commit && !self.found.is_behind;
         let (reading, home) = shard.decide(self.spot, now, self.cost, |_| commit);
         *self.reading = reading;
+        shard.complete_stamp(self.key, &mut self.reading.stamp);
         let has_room = matches!(reading.room, Room::Now);
         self.found.charged = if commit && has_room { home.into() } else { Charged::Nowhere };
         if commit {

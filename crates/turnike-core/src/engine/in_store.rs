@@ -88,7 +88,10 @@ impl Core {
         claims.iter_mut().filter(|claim| claim.found.is_checked_twice).all(|claim| {
             let table = claim.counter().table();
             let (spot, now) = (table.spot(&claim.key), self.clock.precise());
-            let (reading, home) = table.lock(spot).decide(spot, now, claim.cost, |_| true);
+            let mut shard = table.lock(spot);
+            let (mut reading, home) = shard.decide(spot, now, claim.cost, |_| true);
+            shard.complete_stamp(&claim.key, &mut reading.stamp);
+            drop(shard);
             claim.reading = reading;
             if reading.room == Room::Now {
                 claim.found.charged = home.into();
@@ -162,6 +165,7 @@ impl Core {
             if is_charged {
                 found.charged = Charged::Store;
                 reading.stamp = shard.decide(spot, now, 0, |_| false).0.stamp;
+                shard.complete_stamp(key, &mut reading.stamp);
             }
         }
         is_admitted

@@ -42,7 +42,7 @@ use waiting::Request;
 use crate::{
     LimitError, Refusal,
     clock::Clock,
-    key::KeyMaker,
+    key::{Key, KeyMaker},
     memory::{Placer, Sweeper},
     queue::Queue,
     store::{OnError, Store, StoreError},
@@ -71,7 +71,7 @@ pub struct Options {
     pub clock: Clock,
     /// The most keys that one limit tracks in memory. See [`check_max_keys`].
     pub max_keys: usize,
-    /// The most requests that wait at once.
+    /// The most requests that wait at once. At this bound, the client with most of them gives way.
     pub max_waiters: usize,
     /// Where the limits that are not `local` are counted; in memory if `None`.
     pub store: Option<Arc<dyn Store>>,
@@ -98,6 +98,9 @@ pub enum Patience {
     None,
     /// It waits if every limit that blocks it has a queue with room.
     Queue,
+    /// It waits like [`Queue`](Self::Queue), and among [`Options::max_waiters`] it counts as this
+    /// client's instead of as its key's.
+    QueueAs(Key),
 }
 
 /// What became of a request.

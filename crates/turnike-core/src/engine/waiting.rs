@@ -95,7 +95,7 @@ impl Core {
     /// Parks or finishes a request. Returns whether the queue changed and should be served.
     fn conclude(&self, mut request: Request, mut place: Place, verdict: Verdict) -> bool {
         let now = self.clock.precise();
-        let may_wait = request.patience == Patience::Queue && matches!(verdict, Verdict::Blocked);
+        let may_wait = request.patience != Patience::None && matches!(verdict, Verdict::Blocked);
         let asked_at = request.asked_at.unwrap_or(now);
         let seat = if may_wait {
             blocker::seat(&request.claims, request.line, asked_at, now)
@@ -108,7 +108,11 @@ impl Core {
             // Checked under the lock: a caller that leaves closes its slot, then takes the lock.
             if let Some(seat) = seat.filter(|_| !request.slot.is_closed()) {
                 request.line = Some((seat.counter.id(), seat.key));
-                match queue.park(ticket, request, &seat, now) {
+                let client = match request.patience {
+                    Patience::QueueAs(client) => client,
+                    Patience::Queue | Patience::None => seat.key,
+                };
+                match queue.park(ticket, request, client, &seat, now) {
                     Ok(()) => return true,
                     Err(unseated) => request = unseated,
                 }

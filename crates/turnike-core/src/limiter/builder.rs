@@ -36,7 +36,8 @@ impl LimiterBuilder {
         self
     }
 
-    /// The most requests that wait at once, over all keys (default 100,000).
+    /// The most requests that wait at once, over all keys (default 100,000). At this bound, the key
+    /// with the most waiters gives up a place to another key's newcomer.
     pub fn max_waiters(mut self, max_waiters: usize) -> Self {
         self.options.max_waiters = max_waiters;
         self

@@ -37,13 +37,16 @@ use crate::{
 const KEYS_PER_SHARD: usize = 3400;
 
 pub(crate) struct Table {
-    /// Made on first use, so that a file with thousands of policies costs little.
-    shards: OnceLock<Box<[Stripe]>>,
+    /// The list and each shard are made on first use, so that thousands of limits cost little.
+    shards: OnceLock<Box<[Slot]>>,
     shard_count: usize,
     layout: Layout,
-    /// Held while the shards are made or changed.
+    /// Held while a shard is made. A thread may hold another shard's lock then, so none is ever
+    /// taken under this one.
     terms: Mutex<Terms>,
 }
+
+type Slot = OnceLock<Box<Stripe>>;
 
 /// A shard, on cache lines of its own.
 #[repr(align(64))]
@@ -156,22 +159,26 @@ impl Table {
 
     #[inline(always)]
     pub(crate) fn lock(&self, spot: Spot<'_>) -> Guard<'_, Shard> {
-        self.shards.get().map_or_else(|| self.make_shards(), |shards| &**shards)
-            [self.shard_index(spot)]
-        .shard
-        .lock()
+        let index = self.shard_index(spot);
+        let made = self.shards.get().and_then(|slots| slots[index].get());
+        made.map_or_else(|| self.make_shard(index), |stripe| &**stripe).shard.lock()
     }
 
     #[cold]
-    fn make_shards(&self) -> &[Stripe] {
+    fn make_shard(&self, index: usize) -> &Stripe {
         let terms = self.terms.lock();
-        let stripe = |_| Stripe { shard: Lock::new(Shard::new(*terms)) };
-        self.shards.get_or_init(|| (0..self.shard_count).map(stripe).collect())
+        let slots =
+            self.shards.get_or_init(|| (0..self.shard_count).map(|_| Slot::new()).collect());
+        slots[index].get_or_init(|| Box::new(Stripe { shard: Lock::new(Shard::new(*terms)) }))
     }
 
     /// None before the first use.
-    fn stripes(&self) -> &[Stripe] {
-        self.shards.get().map_or(&[], |shards| shards)
+    fn slots(&self) -> &[Slot] {
+        self.shards.get().map_or(&[], |slots| slots)
+    }
+
+    fn stripes(&self) -> impl Iterator<Item = &Stripe> {
+        self.slots().iter().filter_map(|slot| slot.get().map(|stripe| &**stripe))
     }
 
     /// Whether its keys are too few to be worth a pass over all shards, or to crowd out any.
@@ -189,9 +196,13 @@ impl Table {
     }
 
     pub(crate) fn set_terms(&self, terms: Terms, now: Nanos) {
-        let mut current = self.terms.lock();
-        if std::mem::replace(&mut *current, terms) != terms {
-            self.stripes().iter().for_each(|stripe| stripe.shard.lock().set_terms(terms, now));
+        let previous = std::mem::replace(&mut *self.terms.lock(), terms);
+        if previous != terms {
+            for stripe in self.stripes() {
+                // Read again, so that the later of two changes at once reaches every shard.
+                let mut shard = stripe.shard.lock();
+                shard.set_terms(self.terms(), now);
+            }
         }
     }
 

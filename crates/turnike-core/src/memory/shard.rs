@@ -2,10 +2,10 @@
 
 use std::{collections::BTreeMap, hint::cold_path};
 
-use super::{Layout, Spot, entries::Entries, holders::Holders};
+use super::{KEYS_PER_SHARD, Layout, Spot, entries::Entries, holders::Holders};
 use crate::{
     Algorithm, Stats,
-    algorithm::{Bucket, Fixed, Held, Reading, Room, Rule, Sliding, State},
+    algorithm::{Bucket, Fixed, Held, Reading, Refunds, Room, Rule, Sliding, Stamp, State},
     clock::{COARSE_LAG, Clock, Nanos},
     key::Key,
     queue::Ticket,
@@ -46,7 +46,9 @@ impl Change {
         match self {
             Self::Amend(Amendment::Add, 0) => {}
             Self::Amend(Amendment::Add, cost) => state.charge(rule, now, cost),
-            Self::Amend(Amendment::Refund { stamp }, cost) => state.refund(rule, now, cost, stamp),
+            Self::Amend(Amendment::Refund { stamp }, cost) => {
+                state.refund(rule, now, cost, stamp.time)
+            }
             Self::Amend(Amendment::Reset, _) => *state = S::default(),
             Self::Adopt { used, only_if_more: true, .. } if used <= state.used(rule, now) => {}
             Self::Adopt { used, reset_in, .. } => state.adopt(rule, now, used, reset_in),
@@ -93,6 +95,8 @@ pub(crate) struct Shard {
     /// The keys that were decided without the shared store, and until when their state holds usage
     /// that it may lack. For concurrency, that is until their last permit returns.
     alone: BTreeMap<Key, Nanos>,
+    /// Kept apart from the buckets, so that the keys without any stay small.
+    refunds: BTreeMap<Key, Refunds>,
 }
 
 impl Shard {
@@ -115,6 +119,7 @@ impl Shard {
             overflowed: 0,
             backlogs: BTreeMap::new(),
             alone: BTreeMap::new(),
+            refunds: BTreeMap::new(),
         }
     }
 
@@ -134,7 +139,15 @@ impl Shard {
         self.latest
     }
 
-    /// See [`State::decide`].
+    /// Completes the stamp of a charge that was just made.
+    #[inline(always)]
+    pub(crate) fn complete_stamp(&self, key: &Key, stamp: &mut Stamp) {
+        if !self.refunds.is_empty() {
+            stamp.generation = self.refunds.get(key).map_or(0, Refunds::generation);
+        }
+    }
+
+    /// See [`State::decide`]. A charge that may be refunded needs [`Self::complete_stamp`] too.
     #[inline(always)]
     pub(crate) fn decide(
         &mut self,
@@ -213,6 +226,13 @@ impl Shard {
 
     pub(crate) fn change(&mut self, spot: Spot<'_>, now: Nanos, change: Change) {
         let now = self.time(now);
+        match (change, self.rule.algorithm) {
+            (Change::Amend(Amendment::Refund { stamp }, cost), Algorithm::Bucket) => {
+                return self.refund_bucket(spot, now, cost, stamp);
+            }
+            (Change::Amend(Amendment::Reset, _), _) => drop(self.refunds.remove(&spot.key)),
+            _ => {}
+        }
         let rule = &self.rule;
         let home = with_entries!(
             &mut self.book,
@@ -223,6 +243,24 @@ impl Shard {
             }
         );
         self.overflowed += u64::from(home == Home::Cell);
+    }
+
+    fn refund_bucket(&mut self, spot: Spot<'_>, now: Nanos, cost: u64, stamp: Stamp) {
+        let Book::Bucket(entries) = &mut self.book else { return };
+        let Some(bucket) = entries.get(spot) else { return };
+        if let Some(refunds) = self.refunds.get_mut(&spot.key) {
+            return refunds.refund(bucket, &self.rule, now, cost, stamp);
+        }
+        let (mut refunds, mut refunded) = (Refunds::default(), *bucket);
+        refunds.refund(&mut refunded, &self.rule, now, cost, stamp);
+        if refunds.is_needed(now) {
+            // A record can outlive its key's entry, so records need a bound of their own.
+            if self.refunds.len() >= spot.layout.cells_per_shard.max(KEYS_PER_SHARD) {
+                return;
+            }
+            self.refunds.insert(spot.key, refunds);
+        }
+        *bucket = refunded;
     }
 
     /// Takes concurrency permits, if there is room for them.
@@ -316,7 +354,9 @@ impl Shard {
             Book::Held(holders) => holders.contains(layout.spot(key)),
             _ => now < *until,
         });
+        self.refunds.retain(|_, refunds| refunds.is_needed(now));
         self.alone.len()
+            + self.refunds.len()
             + with_entries!(&mut self.book, |entries| entries.sweep(layout, &self.rule, now), |_| 0)
     }
 

@@ -75,11 +75,13 @@ impl Sweeper {
             if now >= watched.due_at
                 && let Some(table) = watched.table.upgrade()
             {
-                while let Some(stripe) = table.stripes().get(cursor.shard) {
+                while let Some(slot) = table.slots().get(cursor.shard) {
                     if work >= KEYS_PER_SHARD {
                         return;
                     }
-                    work += SHARD_WORK + stripe.shard.lock().sweep(&table.layout, now);
+                    work += slot.get().map_or(1, |stripe| {
+                        SHARD_WORK + stripe.shard.lock().sweep(&table.layout, now)
+                    });
                     cursor.shard += 1;
                 }
                 watched.due_at =

@@ -13,7 +13,7 @@ use std::{
 
 pub use memory::MemoryStore;
 
-pub use crate::algorithm::{MAX_DEBT, MAX_USED, Reading, Room, Rule};
+pub use crate::algorithm::{MAX_DEBT, MAX_USED, Reading, Room, Rule, Stamp};
 use crate::key::Key;
 
 /// What a limiter does while its store is unavailable.
@@ -77,7 +77,7 @@ pub enum Amendment {
     /// concurrency limit, this is the release.
     Refund {
         /// From the [`Reading`] of the charge.
-        stamp: u64,
+        stamp: Stamp,
     },
     /// Charges more now, even past the limit.
     Add,

@@ -1,4 +1,4 @@
-//! Decisions allocate nothing in steady state.
+//! Decisions allocate nothing in steady state, and little at first.
 
 use std::net::Ipv4Addr;
 
@@ -32,5 +32,14 @@ fn known_keys_are_decided_without_allocating() {
         };
         traffic();
         assert_eq!(allocation_counter::measure(traffic).count_total, 0, "{limits:?}");
+    }
+}
+
+#[test]
+fn a_limit_with_one_key_takes_a_few_kilobytes() {
+    for limit in every_algorithm(20, SECOND) {
+        let (limiter, _) = on_manual_clock(limit);
+        let taken = allocation_counter::measure(|| drop(limiter.try_acquire("only").unwrap()));
+        assert!((1..6000).contains(&taken.bytes_total), "{taken:?}");
     }
 }

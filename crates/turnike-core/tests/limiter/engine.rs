@@ -1,7 +1,7 @@
 //! The engine's own interface, which the HTTP layer is built on.
 
 use turnike_core::{
-    Limit, MINUTE, ManualClock,
+    AsKey, Limit, MINUTE, ManualClock, Reason,
     engine::{Claim, Counter, Decided, Engine, Options, Outcome, Patience, Terms, Want},
     key::Key,
 };
@@ -39,4 +39,24 @@ fn the_short_cut_charges_all_or_nothing_and_declines_what_it_cannot_do() {
     assert_eq!([left(&[tight, loose]), left(&[loose, loose]), left(&[loose, held])], [None; 3]);
     assert_eq!([(); 3].map(|()| left(&[loose, tight])), [Some(1), Some(0), None]);
     assert_eq!(left(&[loose]), Some(2));
+}
+
+#[test]
+fn a_client_that_waits_under_many_keys_gives_way_as_one() {
+    let clock = ManualClock::new().into();
+    let engine = Engine::new(Options { clock, max_waiters: 3, ..Options::default() });
+    let terms = Terms::of(&Limit::fixed(1, MINUTE).queue(1)).unwrap().unwrap();
+    let counter = engine.counter("limit", terms);
+    let wait = |(client, key): (&str, u8)| {
+        let claims = &mut [Claim::new(&counter, key.as_key(engine.keys()), 1)];
+        let patience = Patience::QueueAs(client.as_key(engine.keys()));
+        match [(); 2].map(|()| engine.decide(claims, patience)) {
+            [Outcome::Admitted(_), Outcome::Pending(waiter)] => waiter,
+            other => unreachable!("{other:?}"),
+        }
+    };
+    let [_first, _second, third, _late] = [("a", 1), ("a", 2), ("a", 3), ("b", 4)].map(wait);
+    assert_eq!(counter.stats().waits.count(), 1);
+    assert!(matches!(third.wait(), Decided::Refused(_, it) if it.reason() == Reason::Evicted));
+    assert_eq!(counter.stats().waiting, 3);
 }

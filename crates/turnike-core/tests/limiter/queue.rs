@@ -150,3 +150,29 @@ fn a_limit_without_a_queue_is_asked_only_at_a_waiters_turn() {
         assert_eq!(second.outcome(), expected);
     }
 }
+
+#[test]
+fn at_the_bound_on_waiters_the_key_that_holds_most_gives_way() {
+    let gone = refused(Reason::Evicted);
+    for (order, expected) in [
+        (Order::OldestFirst, [WAITING, WAITING, WAITING, gone, gone, gone]),
+        (Order::NewestFirst, [gone, gone, gone, WAITING, WAITING, WAITING]),
+    ] {
+        let (limit, clock) = (Limit::fixed(1, SECOND).queue(9).order(order), ManualClock::new());
+        let limiter = Limiter::builder(limit).clock(clock.clone()).max_waiters(6).build().unwrap();
+        // The second round shows that the first left no place taken.
+        for _ in 0..2 {
+            assert!(limiter.try_acquire("greedy").is_ok() && limiter.try_acquire("late").is_ok());
+            let mut greedy = [(); 6].map(|()| Task::start(limiter.acquire("greedy")));
+            assert_eq!(Task::start(limiter.acquire("greedy")).outcome(), refused(Reason::Rate));
+            let mut late = [(); 4].map(|()| Task::start(limiter.acquire("late")));
+            assert_eq!(greedy.each_mut().map(Task::outcome), expected);
+            let late_outcomes = late.each_mut().map(Task::outcome);
+            assert_eq!(late_outcomes, [WAITING, WAITING, WAITING, refused(Reason::Rate)]);
+            assert_eq!(waiting(&limiter), [6]);
+            drop(greedy);
+            clock.advance(MINUTE);
+            assert_eq!(late.each_mut().map(Task::outcome)[..3], [ADMITTED; 3]);
+        }
+    }
+}

@@ -114,3 +114,63 @@ fn a_segment_that_was_refunded_whole_no_longer_delays_the_reset() {
     later.into_iter().for_each(|reservation| reservation.refund());
     assert_eq!(limiter.usage(())[0].reset_after, 40 * SECOND);
 }
+
+#[test]
+fn a_refund_that_filled_the_bucket_sooner_is_not_given_again_to_a_slower_request() {
+    let (limiter, clock) = on_manual_clock(Limit::bucket(20, 10 * SECOND));
+    let [fast, slow] = [(); 2].map(|()| limiter.try_reserve((), 10).unwrap());
+    fast.refund();
+    clock.advance(5 * SECOND);
+    assert_eq!(admitted(&limiter, (), 25), 20);
+    slow.refund();
+    assert_eq!(remaining(&limiter, ()), [0]);
+}
+
+/// A fixed window is left out: a refunded request may have opened it, which moves its turn.
+#[test]
+fn however_refunds_overlap_the_requests_that_stay_charged_are_within_the_limit() {
+    let mut refunded = 0;
+    for seed in 0..400 {
+        let mut rng = Rng::with_seed(seed);
+        let size = rng.choice([10, 30, 300]).unwrap();
+        let limit = rng.choice([Limit::sliding, Limit::bucket]).unwrap()(size, 30 * SECOND);
+        let (limiter, clock) = on_manual_clock(limit.clone());
+        let (mut running, mut kept) = (Vec::new(), Vec::new());
+        for _ in 0..40 {
+            for cost in Vec::from_iter((0..rng.u64(..size)).map(|_| rng.u64(1..4))) {
+                let Ok(reservation) = limiter.try_reserve((), cost) else { break };
+                running.push((reservation, kept.len()));
+                kept.push((clock.elapsed(), cost));
+            }
+            rng.shuffle(&mut running);
+            for (reservation, index) in running.drain(rng.usize(..=running.len())..) {
+                let true_cost = rng.choice([0, 0, 1, kept[index].1]).unwrap();
+                refunded += kept[index].1 - true_cost;
+                kept[index].1 = true_cost;
+                reservation.settle(true_cost);
+            }
+            clock.advance(MILLISECOND * rng.u32(..12_000) * rng.u32(..2));
+        }
+        let (twin, twin_clock) = on_manual_clock(limit);
+        for (at, cost) in kept.into_iter().filter(|(_, cost)| *cost > 0) {
+            twin_clock.advance(at - twin_clock.elapsed());
+            assert!(twin.try_acquire_n((), cost).is_ok(), "seed {seed}");
+        }
+    }
+    assert!(refunded > 10_000);
+}
+
+#[test]
+fn a_bucket_loses_nothing_to_an_endless_stream_of_overlapping_refunded_requests() {
+    let (limiter, clock) = on_manual_clock(Limit::bucket(21, 21 * HOUR));
+    let (mut rng, mut running) = (Rng::with_seed(1), Vec::new());
+    for _ in 0..5000 {
+        running.push(limiter.try_reserve((), 1).unwrap());
+        clock.advance(MILLISECOND * rng.u32(..3));
+        if running.len() > 20 {
+            running.swap_remove(rng.usize(..20)).refund();
+        }
+    }
+    running.into_iter().for_each(|reservation| reservation.refund());
+    assert_eq!(remaining(&limiter, ()), [21]);
+}

@@ -13,7 +13,7 @@ use foldhash::{HashMap, HashMapExt};
 use redis::Cmd;
 use turnike_core::{
     key::Key,
-    store::{Amendment, Charge, Question},
+    store::{Amendment, Charge, Question, Stamp},
 };
 
 use super::{HASH, SOURCE, push_number, terms::Terms};
@@ -101,7 +101,7 @@ impl<'a> Batch<'a> {
         // The first step says how many may be granted, and the others go on from there.
         let mut grant = if question.commit { times as i16 } else { 0 };
         for (kind, charge) in checks.chain(decisions) {
-            self.push(kind, charge, 0, times, grant);
+            self.push(kind, charge, Stamp::default(), times, grant);
             grant = -1;
         }
     }
@@ -109,8 +109,8 @@ impl<'a> Batch<'a> {
     pub(crate) fn amend(&mut self, charge: &'a Charge, amendment: Amendment) {
         let (kind, stamp) = match amendment {
             Amendment::Refund { stamp } => (Kind::Refund, stamp),
-            Amendment::Add => (Kind::Add, 0),
-            Amendment::Reset => (Kind::Reset, 0),
+            Amendment::Add => (Kind::Add, Stamp::default()),
+            Amendment::Reset => (Kind::Reset, Stamp::default()),
         };
         self.push(kind, charge, stamp, 1, -1);
     }
@@ -120,7 +120,7 @@ impl<'a> Batch<'a> {
         self.key_indices.contains_key(&Name(&charge.limit, charge.key))
     }
 
-    fn push(&mut self, kind: Kind, charge: &'a Charge, stamp: u64, times: u16, grant: i16) {
+    fn push(&mut self, kind: Kind, charge: &'a Charge, stamp: Stamp, times: u16, grant: i16) {
         let Charge { ref limit, key, rule, cost, shadow, .. } = *charge;
         let (name, step) = (Name(limit, key), self.steps.len());
         let index = *self.key_indices.entry(name).or_insert(self.keys.len());

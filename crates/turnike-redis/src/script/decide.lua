@@ -8,14 +8,14 @@
 -- A key's state:   used                  ends                    extra              tail
 --   fixed          permits               the window closes       0
 --   sliding        permits               newest segment returns  its permits        older segments
---   bucket         parts beyond `ends`   full again              the rule's count
+--   bucket         parts beyond `ends`   full again              the rule's count   generations
 --   leases         permits               last lease ends         the writer's own   leases
 --
 -- The usual path is one loop over local variables: tables and calls would double its cost.
 
 local FIXED, SLIDING, BUCKET, LEASES = 0, 1, 2, 3
 local CHECK, DECIDE, REFUND, RESET = 0, 1, 2, 4 -- 3 adds
-local HEAD, SEGMENT, LEASE = 48, 16, 32
+local HEAD, SEGMENT, LEASE, MAX_GENERATIONS = 48, 16, 32, 64
 local call, pack, read, sub = redis.call, struct.pack, struct.unpack, string.sub
 
 -- A debt in parts of 1/`count` instead of 1/`old`. The product can pass 2^53, so it is multiplied
@@ -32,6 +32,40 @@ local function convert(bits, parts, old, count)
   return debt, part
 end
 
+-- A bucket's tail is the twin of turnike-core's `Refunds`: the number for new stamps and until when
+-- the tail is needed, then each generation's next number and end, newest first.
+
+-- When the generation that holds a stamp with this number ends, if it is closed.
+local function generation_end(tail, number)
+  for from = #tail - SEGMENT + 1, SEGMENT + 1, -SEGMENT do
+    local next_number, ends = read('<dd', tail, from)
+    if number < next_number then return ends end
+  end
+end
+
+-- The tail after a refund to generation `refunded` has moved the time at which the bucket is full.
+local function close_generation(tail, now, refunded, before, after)
+  local newest, needed_until = 0, 0
+  if tail ~= '' then newest, needed_until = read('<dd', tail) end
+  newest = math.max(newest, now) + 1
+  local numbers = { newest, math.max(needed_until, before, newest), newest, after }
+  local size, latest, closest, least_gap = 4, after, 0, math.huge
+  for from = SEGMENT + 1, #tail, SEGMENT do
+    local next_number, ends = read('<dd', tail, from)
+    if refunded < next_number then ends = ends - (before - after) end
+    if ends < now then ends = now end
+    if ends < latest then
+      if latest - ends <= least_gap then closest, least_gap = size, latest - ends end
+      numbers[size + 1], numbers[size + 2], size, latest = next_number, ends, size + 2, ends
+    end
+  end
+  if size > 2 + 2 * MAX_GENERATIONS then
+    table.remove(numbers, closest)
+    table.remove(numbers, closest)
+  end
+  return pack('<' .. string.rep('d', #numbers), unpack(numbers))
+end
+
 local keys, input = KEYS, ARGV[1]
 local clock, holder, sequence, first_step = read('<dddd', input)
 if clock == 0 then
@@ -44,7 +78,7 @@ local reply, replies, corrupt, unsaved = {}, 0, 0, {}
 -- `span` is a window's period, a lease's length or a bucket's count. `allowed` is the most that may
 -- be in use for the cost to fit, and `ceiling` the most that can ever be.
 local terms_at, algorithm, shadow, span, segment, cost, cost_part, allowed, allowed_part, ceiling,
-  ceiling_part, stamp
+  ceiling_part, stamp, generation
 -- How many of a question's askings no charge has refused so far.
 local granted
 
@@ -52,7 +86,7 @@ for at = first_step, #input, 14 do
   local kind, is_last_use, times, grant, first_key, last_key, terms = read('<BBHhHHI4', input, at)
   if terms ~= terms_at then
     terms_at, algorithm, shadow, span, segment, cost, cost_part, allowed, allowed_part, ceiling,
-      ceiling_part, stamp = terms, read('<BBddddddddd', input, terms)
+      ceiling_part, stamp, generation = terms, read('<BBdddddddddd', input, terms)
   end
   for key = first_key, last_key do
     if grant >= 0 then granted = grant end
@@ -61,9 +95,11 @@ for at = first_step, #input, 14 do
     -- A `tail` of false stands for the value's own, which is copied only when it must be.
     local value, is_changed = values[key], false
     local now, skew, expiry, used, ends, extra, tail = clock, 0, 0, 0, clock, 0, ''
+    local needed_until = 0
     if value then
       local size, written = #value - HEAD, -1
       if size == 0 or (size > 0 and ((algorithm == SLIDING and size % SEGMENT == 0)
+        or (algorithm == BUCKET and size % SEGMENT == 0)
         or (algorithm == LEASES and size % LEASE == 0))) then
         written, skew, expiry, used, ends, extra = read('<dddddd', unsaved[key] or value)
       end
@@ -116,6 +152,14 @@ for at = first_step, #input, 14 do
           end
           used, ends, extra, is_changed = part, now + debt, span, true
         end
+        if size > 0 and algorithm == BUCKET then
+          local newest, needed = read('<dd', value, HEAD + 1)
+          if newest > 0 and newest <= needed and needed > now and needed < 9e15 then
+            tail, needed_until = false, needed
+          else
+            expiry = 0
+          end
+        end
       end
     end
 
@@ -140,16 +184,24 @@ for at = first_step, #input, 14 do
       if fit < granted and shadow == 0 then granted = fit end
       if kind ~= CHECK then charges = fit < granted and fit or granted end
     elseif kind == RESET then
-      used, ends, extra, tail, expiry, is_changed = 0, now, 0, '', 0, true
+      used, ends, extra, tail, needed_until, expiry, is_changed = 0, now, 0, '', 0, 0, true
     elseif kind ~= REFUND then
       charges = 1
     elseif algorithm == BUCKET then
       -- Only what has not been refilled since.
-      local amount, part = cost, cost_part
-      if amount >= stamp - now then amount, part = math.max(stamp - now, 0), 0 end
+      local amount, part, before = cost, cost_part, ends + (used > 0 and 1 or 0)
+      local closed = tail or sub(value, HEAD + 1)
+      local own_end = generation_end(closed, generation)
+      local time_left = math.min(stamp, own_end or stamp) - now
+      if amount >= time_left then amount, part = math.max(time_left, 0), 0 end
       ends, used, is_changed = ends - amount, used - part, true
       if used < 0 then ends, used = ends - 1, used + span end
       if ends < now then ends, used = now, 0 end
+      local after = ends + (used > 0 and 1 or 0)
+      if after < before and (own_end or stamp < before) then
+        tail, expiry = close_generation(closed, now, generation, before, after), 0
+        needed_until = read('<d', tail, 9)
+      end
     elseif used > 0 and stamp <= now then
       local due = stamp + span
       if algorithm == FIXED then
@@ -205,7 +257,8 @@ for at = first_step, #input, 14 do
     local is_whole = is_saved and ends - skew >= expiry * 1e6
     if is_whole then
       local spare = not value and 0 or algorithm == BUCKET and ends - now + 1e7 or segment
-      expiry = (ends - skew + (spare < 3.6e9 and spare or 3.6e9)) / 1e6
+      local last = ends + (spare < 3.6e9 and spare or 3.6e9)
+      expiry = ((last > needed_until and last or needed_until) - skew) / 1e6
       expiry = expiry - expiry % 1 + 1
     end
     local head = (kind == DECIDE or is_changed or is_saved)
@@ -215,7 +268,7 @@ for at = first_step, #input, 14 do
     end
     if not is_saved then
       if is_changed then values[key], unsaved[key] = tail and head .. tail or value, head end
-    elseif used == 0 and ends <= now then
+    elseif used == 0 and ends <= now and needed_until == 0 then
       call('DEL', keys[key])
     elseif is_whole then
       call('SET', keys[key], head .. (tail or sub(value, HEAD + 1)), 'EXAT', string.format('%d', expiry))
@@ -224,8 +277,11 @@ for at = first_step, #input, 14 do
     end
 
     -- Reply with the head. If not all askings fit, first say how many did, as a negative number, and
-    -- when a window has room again.
+    -- when a window has room again. A bucket with a tail ends on its generation, also negated.
     if kind == DECIDE then
+      if needed_until > 0 then
+        head = sub(head, 1, -9) .. pack('<d', -read('<d', tail or value, tail and 1 or HEAD + 1))
+      end
       if fit < times then
         local room_at, left, older = ends, used, tail or value
         for from = tail and 1 or HEAD + 1, algorithm == SLIDING and #older or 0, SEGMENT do

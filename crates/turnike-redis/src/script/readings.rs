@@ -4,7 +4,7 @@
 use smallvec::SmallVec;
 use turnike_core::{
     Algorithm,
-    store::{Charge, Question, Reading, Room},
+    store::{Charge, Question, Reading, Room, Stamp},
 };
 
 use super::MICROSECOND;
@@ -37,6 +37,8 @@ struct Standing {
     ends_in: u64,
     room_in: u64,
     now: u64,
+    /// For a bucket's stamps.
+    generation: u64,
 }
 
 impl<'a> Results<'a> {
@@ -60,9 +62,10 @@ impl<'a> Results<'a> {
             let [shortfall, at] = self.numbers()?;
             (fit, room_at) = (whole(-1.0 - shortfall), at);
         }
-        let [now, _skew, _expiry, used, ends, _extra] = self.numbers()?;
+        let [now, _skew, _expiry, used, ends, extra] = self.numbers()?;
         let [used, ends_in, room_in, now] = [used, ends - now, room_at - now, now].map(whole);
-        Some(Standing { fit, used, ends_in, room_in, now })
+        // A negative sixth number is a generation.
+        Some(Standing { fit, used, ends_in, room_in, now, generation: whole(-extra) })
     }
 
     /// The outcome of the next question, which was asked `times` times.
@@ -97,7 +100,7 @@ impl Standing {
     fn reading(&self, charge: &Charge, has_room: bool, later: u64) -> Reading {
         let Charge { rule, cost, .. } = *charge;
         let allowed = rule.capacity.checked_sub(cost.max(1));
-        let (used, reset_in, wait, stamp) = match rule.algorithm {
+        let (used, reset_in, wait, time) = match rule.algorithm {
             Algorithm::Concurrency => (self.used.saturating_sub(later), 0, None, self.now),
             Algorithm::Fixed | Algorithm::Sliding => {
                 let wait = (self.room_in * MICROSECOND).min(rule.period);
@@ -122,6 +125,7 @@ impl Standing {
             Some(wait) => Room::After(wait),
             None => Room::OnRelease,
         };
+        let stamp = Stamp { time, generation: self.generation };
         Reading { room, remaining: rule.capacity.saturating_sub(used), reset_in, stamp }
     }
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use turnike_core::{
     Algorithm,
-    store::{MAX_DEBT, MAX_USED, Rule},
+    store::{MAX_DEBT, MAX_USED, Rule, Stamp},
 };
 
 use super::{MICROSECOND, push_number};
@@ -15,7 +15,7 @@ pub(super) struct Terms {
     pub(super) rule: Rule,
     pub(super) cost: u64,
     pub(super) shadow: bool,
-    pub(super) stamp: u64,
+    pub(super) stamp: Stamp,
 }
 
 impl Terms {
@@ -38,7 +38,8 @@ impl Terms {
             None => input.extend([-1.0_f64, 0.0].into_iter().flat_map(f64::to_le_bytes)),
         }
         push_permits(&rule, MAX_USED, input);
-        push_number(stamp, input);
+        push_number(stamp.time, input);
+        push_number(stamp.generation, input);
     }
 }
 

@@ -4,9 +4,9 @@ use std::{sync::mpsc, time::Duration};
 
 use fastrand::Rng;
 use turnike_core::{
-    Algorithm, AsKey, DAY, Limit, ManualClock,
+    Algorithm, AsKey, DAY, Limit, MINUTE, ManualClock,
     engine::{Engine, Options, Terms},
-    store::{Amendment, Charge, MemoryStore, Question, Reading, Reply, Room, Rule, Store},
+    store::{Amendment, Charge, MemoryStore, Question, Reading, Reply, Room, Rule, Stamp, Store},
 };
 use turnike_redis::RedisStore;
 
@@ -43,7 +43,7 @@ fn rule(rng: &mut Rng, algorithm: Algorithm, period: Duration) -> Rule {
 }
 
 /// A charge that was made, with each store's stamp.
-struct Receipt(Charge, [u64; 2]);
+struct Receipt(Charge, [Stamp; 2]);
 
 struct Run {
     rng: Rng,
@@ -86,7 +86,7 @@ impl Run {
         });
         for (question, (expected, found)) in questions.iter().zip(expected.iter().zip(&found)) {
             let told = |readings: &[Reading]| {
-                Vec::from_iter(readings.iter().map(|it| Reading { stamp: 0, ..*it }))
+                Vec::from_iter(readings.iter().map(|it| Reading { stamp: Stamp::default(), ..*it }))
             };
             assert_eq!(told(found), told(expected), "{question:?} at {:?}", self.clock.elapsed());
             let pairs = || question.charges.iter().zip(expected.iter().zip(found));
@@ -239,4 +239,27 @@ fn concurrency_limits_agree() {
 #[ignore = "needs redis-server"]
 fn chains_agree() {
     compare(&[Algorithm::Fixed, Algorithm::Sliding, Algorithm::Bucket], RATE_ROOMS);
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn buckets_agree_on_many_overlapping_refunds() {
+    let server = Server::start();
+    for (seed, overlap) in [2, 5, 30, 300, 300].into_iter().enumerate() {
+        let mut run = Run::new(&server, seed as u64, &[Algorithm::Bucket]);
+        let limit = Limit::bucket(7, MINUTE).capacity(5000);
+        run.charges[0].rule = Terms::of(&limit).unwrap().unwrap().rule();
+        for _ in 0..700 {
+            let charge =
+                Charge::new("0".into(), run.charges[0].rule, run.charges[0].key, run.rng.u64(1..4));
+            run.ask(&[Question { charges: vec![charge], commit: true }]);
+            run.clock.advance(Duration::from_millis(run.rng.u64(..20_000) / overlap as u64));
+            while run.receipts.len() > overlap {
+                let Receipt(made, stamps) = run.receipts.remove(run.rng.usize(..overlap));
+                if run.rng.u8(..8) > 0 {
+                    run.amend(&made, stamps.map(|stamp| Amendment::Refund { stamp }));
+                }
+            }
+        }
+    }
 }

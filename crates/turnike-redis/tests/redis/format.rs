@@ -194,3 +194,23 @@ async fn a_server_clock_that_goes_back_neither_frees_nor_locks_a_key() {
         assert_eq!(remaining(&limiter, "k").await, limit.count);
     }
 }
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_buckets_generations_outlast_its_debt_and_hold_back_another_instances_refund() {
+    let (server, clock) = (Server::start(), future_clock());
+    let [one, other] =
+        [(); 2].map(|()| on_clock(Limit::bucket(60, MINUTE), server.settings(), &clock));
+    let fast = one.try_reserve("k", 40).await.unwrap();
+    let slow = other.try_reserve("k", 5).await.unwrap();
+    fast.refund();
+    assert_eq!(remaining(&one, "k").await, 55);
+    let value: Vec<u8> = server.connection().unwrap().get(server.keys().remove(0)).unwrap();
+    let head = [T, 0.0, S + 46.0, 0.0, T + 5e6, 60.0];
+    assert_eq!(value, bytes(&[&head[..], &[T + 1.0, T + 45e6, T + 1.0, T + 5e6]].concat()));
+
+    clock.advance(30 * SECOND);
+    one.try_acquire_n("k", 60).await.unwrap();
+    slow.refund();
+    assert_eq!(remaining(&other, "k").await, 0);
+}

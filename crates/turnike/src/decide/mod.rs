@@ -32,7 +32,11 @@ use self::{
     select::{AppliedList, Selection},
 };
 use crate::{
-    Rejection, RequestHead, Turnike, instance::Shared, response, routes::Match, rules::Rules,
+    Rejection, RequestHead, Turnike,
+    instance::Shared,
+    response,
+    routes::Match,
+    rules::{Rules, Who},
 };
 
 /// What to do with a request.
@@ -147,6 +151,16 @@ struct Case<'a, 'h> {
     applied: &'a [Applied],
 }
 
+impl Case<'_, '_> {
+    /// A waiter counts as its sender's, who may wait under many keys of its own choice.
+    #[inline]
+    fn patience(&self, claims: &[Claim<&Counter>]) -> Patience {
+        let may_wait = claims.iter().any(|claim| self.rules.limits[claim.tag()].limit.queue > 0);
+        let sender = may_wait.then(|| self.subject.key(Who::Caller, &self.rules.keys));
+        sender.flatten().map_or(Patience::Queue, Patience::QueueAs)
+    }
+}
+
 impl Shared {
     pub(crate) fn decide(
         &self,
@@ -231,7 +245,7 @@ impl Shared {
         if claims.is_empty() {
             return Verdict::Admit(self.admit(case, claims, Grant::default()));
         }
-        match self.engine.decide(claims, Patience::Queue) {
+        match self.engine.decide(claims, case.patience(claims)) {
             Outcome::Admitted(grant) => Verdict::Admit(self.admit(case, claims, grant)),
             Outcome::Refused(refusal) => Verdict::Refuse(self.refuse(case, claims, refusal)),
             Outcome::Pending(pending) => {

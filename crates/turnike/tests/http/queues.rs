@@ -1,6 +1,6 @@
 //! Waiting, and holding a permit, through the layer.
 
-use turnike::{Limit, MINUTE, Order, SECOND, Turnike};
+use turnike::{Limit, MINUTE, Order, Per, SECOND, Turnike};
 
 use super::support::{app, problem, quota};
 
@@ -63,4 +63,19 @@ fn a_request_does_not_wait_if_a_limit_without_a_queue_blocks_it() {
             .global([Limit::fixed(1, SECOND), Limit::fixed(1, 2 * SECOND).queue(5)]));
     assert_eq!(app.get("/").status(), 200);
     assert_eq!(app.get("/").response().header("retry-after"), Some("2"));
+}
+
+#[test]
+fn a_client_that_fills_all_queues_under_keys_of_its_choice_gives_way() {
+    let limit = Limit::concurrency(1).queue(1000).per(Per::header("x-tenant"));
+    let app = app(Turnike::builder().global(limit));
+    let request =
+        |client, tenant: usize| app.get("/").from(client).header("x-tenant", tenant.to_string());
+    let _running = Vec::from_iter((0..=200).map(|tenant| request("192.0.2.1", tenant).response()));
+    let _greedy = Vec::from_iter((0..100_000).map(|n| request("192.0.2.1", n % 200).send()));
+    assert_eq!(request("192.0.2.1", 200).status(), 429);
+    // That is more than the greedy client has under any one key.
+    let mut honest = Vec::from_iter((0..600).map(|_| request("192.0.2.2", 200).send()));
+    assert!(honest.iter_mut().all(|request| request.is_waiting()));
+    assert_eq!(app.turnike().statistics().limits[0].stats.waiting, 100_000);
 }
