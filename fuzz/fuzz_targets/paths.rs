@@ -16,6 +16,9 @@ static TURNIKE: LazyLock<Turnike> = LazyLock::new(|| {
         .policy("files", Limit::fixed(1, MINUTE).per([Per::param("user"), Per::param("rest")]))
         .route("/a/b", "login")
         .route("/f/{user}/{*rest}", "files")
+        .policy("verb", Limit::fixed(1, MINUTE).per(Per::param("model")))
+        .route("GET /m/a{model}:b", "verb")
+        .route("DELETE /d", "verb")
         .exempt("/p/{*rest}")
         .build()
         .unwrap()
@@ -47,5 +50,9 @@ fuzz_target!(|rest: &str| {
     let is_public =
         head.path().split('/').nth(1) == Some("p") && segments.first().is_some_and(|it| it == "p");
     assert!(pays("global") || is_public);
-    assert!(pays("login") || segments != ["a", "b"]);
+    let routed = segments.strip_prefix(&["index.php".to_owned()]).unwrap_or(&segments);
+    assert!(pays("login") || (routed != ["a", "b"] && routed != ["a", "b.json"]));
+    assert!(pays("verb") || routed != ["m", "aa:b"]);
+    let is_deleted = head.query().is_some_and(|it| it.split('&').any(|it| it == "_method=delete"));
+    assert!(pays("verb") || !is_deleted || routed != ["d"]);
 });

@@ -40,6 +40,7 @@ mod request;
 mod response;
 mod routes;
 mod rules;
+mod spelling;
 pub mod testing;
 
 pub use builder::Builder;

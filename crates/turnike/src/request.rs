@@ -2,14 +2,16 @@
 
 use std::{fmt, net::IpAddr};
 
-use http::{Extensions, HeaderMap, Method, header};
+use http::{Extensions, HeaderMap, HeaderName, Method, header, uri::Authority};
 
-use crate::client::Address;
+use crate::{client::Address, routes::overrides, spelling};
 
 /// What a decision can see of a request: everything but the body.
 #[derive(Clone, Copy)]
 pub struct RequestHead<'a> {
     method: &'a Method,
+    /// HTTP/2's `:authority`, or the one in a target that is a whole URL.
+    authority: Option<&'a str>,
     path: &'a str,
     query: Option<&'a str>,
     headers: &'a HeaderMap,
@@ -18,9 +20,22 @@ pub struct RequestHead<'a> {
     has_body: bool,
 }
 
+/// Which value of a header a server reads, where a request has several.
+#[derive(Clone, Copy)]
+pub(crate) enum Line {
+    First,
+    Last,
+    /// For `Host`, the target's authority, and otherwise the first.
+    Target,
+}
+
 impl<'a> RequestHead<'a> {
-    /// A view of a request for `target`, a path with or without a query, that arrived on a
-    /// connection from `peer`.
+    /// The headers in which a request may name another method, whose rules then apply too.
+    pub const METHOD_OVERRIDES: [&'static str; 3] =
+        ["x-http-method-override", "x-http-method", "x-method-override"];
+
+    /// A view of a request for `target`, a path or a whole URL with or without a query, that
+    /// arrived on a connection from `peer`.
     pub fn new(
         method: &'a Method,
         target: &'a str,
@@ -30,9 +45,11 @@ impl<'a> RequestHead<'a> {
     ) -> Self {
         let (path, rest) = target
             .split_at(target.bytes().position(|b| b == b'?' || b == b'#').unwrap_or(target.len()));
+        let (authority, path) = split_url(path).map_or((None, path), |(it, path)| (Some(it), path));
         let peer = peer.map(Address::from);
         Self {
             method,
+            authority,
             path,
             query: rest.strip_prefix('?'),
             headers,
@@ -59,6 +76,7 @@ impl<'a> RequestHead<'a> {
             extensions.get::<axum::extract::OriginalUri>().map_or(uri, |original| &original.0);
         Self {
             method,
+            authority: uri.authority().map(Authority::as_str),
             path: uri.path(),
             query: uri.query(),
             headers,
@@ -107,11 +125,56 @@ impl<'a> RequestHead<'a> {
 
     #[inline]
     pub(crate) fn is_preflight(&self) -> bool {
-        self.method == Method::OPTIONS
-            && !self.has_body
-            && self.headers.contains_key(header::ORIGIN)
-            && self.headers.contains_key(header::ACCESS_CONTROL_REQUEST_METHOD)
+        self.method == Method::OPTIONS && self.is_as_a_browser_sends_it()
     }
+
+    fn is_as_a_browser_sends_it(&self) -> bool {
+        let headers = self.headers;
+        let announces_body = headers.contains_key(header::TRANSFER_ENCODING)
+            || headers.get_all(header::CONTENT_LENGTH).iter().any(|length| length != "0");
+        headers.contains_key(header::ORIGIN)
+            && headers.contains_key(header::ACCESS_CONTROL_REQUEST_METHOD)
+            && !(self.has_body || announces_body || overrides::has_header(headers))
+    }
+
+    /// The ways to read this request's headers that may give different values.
+    pub(crate) fn lines(&self) -> &'static [Line] {
+        match self.authority {
+            Some(_) => &[Line::First, Line::Last, Line::Target],
+            None => &[Line::First, Line::Last],
+        }
+    }
+
+    /// A header's value in its one spelling, unless it is missing or empty.
+    pub(crate) fn header<'b>(
+        &'b self,
+        name: &HeaderName,
+        line: Line,
+        buffer: &'b mut spelling::Buffer,
+    ) -> Option<&'b [u8]> {
+        // Each proxy on the way may add a host to the list.
+        let is_list = spelling::is_host(name.as_str());
+        let mut lines = self.headers.get_all(name).into_iter().map(|line| line.as_bytes());
+        let is_comma = |byte: &u8| *byte == b',';
+        let in_header = match line {
+            Line::Last if is_list => lines.next_back().and_then(|it| it.rsplit(is_comma).next()),
+            Line::Last => lines.next_back(),
+            _ if is_list => lines.next().and_then(|it| it.split(is_comma).next()),
+            _ => lines.next(),
+        };
+        let in_target = self.authority.filter(|_| name == header::HOST).map(str::as_bytes);
+        let text = match line {
+            Line::Target => in_target.or(in_header),
+            _ => in_header.or(in_target),
+        };
+        Some(spelling::header(name.as_str(), text?, buffer)).filter(|text| !text.is_empty())
+    }
+}
+
+/// The authority and the path of a URL that has no query.
+fn split_url(target: &str) -> Option<(&str, &str)> {
+    let (_, rest) = Some(target).filter(|it| !it.starts_with('/'))?.split_once("://")?;
+    Some(rest.find('/').map_or((rest, "/"), |slash| rest.split_at(slash)))
 }
 
 /// Leaves out the query and the headers, which may hold secrets.

@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 
+use http::Method;
 use turnike_core::Limit;
 
 use super::{Scope, Selection, Subject};
@@ -21,20 +22,25 @@ pub struct Explanation {
     pub is_allowed: bool,
     /// Whether it is a CORS preflight.
     pub is_preflight: bool,
-    /// The distinct readings of its path, the one as sent first.
+    /// The distinct readings of its method and path, the one as sent first.
     pub readings: Vec<PathReading>,
     /// What it would be charged.
     pub limits: Vec<AppliedLimit>,
 }
 
-/// One way to read a request's path.
+/// One way to read a request's method and path.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct PathReading {
+    /// The method, so read.
+    pub method: Method,
     /// The path, so read.
     pub path: String,
     /// The winning route's place in [`Config::routes`](crate::Config::routes).
     pub route: Option<usize>,
+    /// Whether it only adds its route's policies, as `/login` does for `/login.json`, and never
+    /// brings back the global one.
+    pub is_supplementary: bool,
 }
 
 /// A limit that a request would be charged to.
@@ -57,7 +63,12 @@ impl Turnike {
         let mut selection = Selection::new(&rules, &self.0.hooks, head, &subject, Scope::default());
         let mut readings = Vec::new();
         selection.gather(|reading| {
-            let reading = PathReading { path: reading.path(), route: reading.route() };
+            let reading = PathReading {
+                method: reading.method.clone(),
+                path: reading.path(),
+                route: reading.route(),
+                is_supplementary: reading.is_supplementary,
+            };
             if !readings.contains(&reading) {
                 readings.push(reading);
             }

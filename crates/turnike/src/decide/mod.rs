@@ -182,8 +182,7 @@ impl Shared {
         let mut subject = Subject::nobody();
         subject.learn(rules, &self.hooks, head);
         self.watch.notice(rules, head, &subject, scope.policy.is_none());
-        let sole =
-            (!subject.is_allowed).then(|| rules.table.sole_match(head.method(), head.path()));
+        let sole = (!subject.is_allowed).then(|| rules.table.sole_match(head));
         let sole = sole.flatten();
         let is_usual = scope.policy.is_none() && scope.charged.is_none() && observe.is_none();
         let slot = sole.filter(|_| is_usual).and_then(|it| rules.plans.slot(head, &subject, &it));

@@ -13,8 +13,10 @@ use super::{Scope, Subject};
 use crate::{
     RequestHead,
     builder::Hooks,
+    request::Line,
     routes::Match,
     rules::{BoundLimit, BoundRoute, Part, Placement, Rules, Who},
+    spelling,
 };
 
 /// A policy that applies, and the route that the request matched when it was found to.
@@ -44,11 +46,11 @@ pub(super) struct Selection<'r, 'q, 'a> {
     cost: OnceCell<Option<u64>>,
 }
 
-/// Of a repeated header, servers read the first line or the last. Both are charged.
-#[derive(Clone, Copy)]
-enum Line {
-    First,
-    Last,
+/// Which of a policy's limits are charged.
+#[derive(Clone, Copy, PartialEq)]
+enum Kinds {
+    All,
+    Concurrency,
 }
 
 impl<'r, 'q, 'a> Selection<'r, 'q, 'a> {
@@ -91,13 +93,13 @@ impl<'r, 'q, 'a> Selection<'r, 'q, 'a> {
             || self.scope.gives_back()
     }
 
-    /// Collects what is wanted under every reading of the path, showing each reading to `see`.
+    /// Collects what is wanted under every reading of the request, showing each reading to `see`.
     pub(super) fn gather(&mut self, mut see: impl FnMut(&Match<'_>)) {
         if self.subject.is_allowed {
             return;
         }
         let (rules, head) = (self.rules, self.head);
-        rules.table.each_match(head.method(), head.path(), |reading| {
+        rules.table.each_match(head, |reading| {
             see(&reading);
             self.add_reading(&reading);
         });
@@ -111,7 +113,10 @@ impl<'r, 'q, 'a> Selection<'r, 'q, 'a> {
         if let Some(trial) = route.filter(|route| route.is_trial) {
             // Enforced limits are chosen as if it were absent.
             for &policy in if self.scope.policy.is_none() { &trial.policies[..] } else { &[] } {
-                self.add_policy(policy, route, reading);
+                self.add_policy(policy, Kinds::All, route, reading);
+            }
+            if reading.is_supplementary {
+                return;
             }
             wider = rules.table.without_trials(reading);
             (reading, route, pays_global) = (&wider, route_of(&wider), trial.pays_global);
@@ -120,32 +125,51 @@ impl<'r, 'q, 'a> Selection<'r, 'q, 'a> {
             return;
         }
         if let Some(name) = self.scope.policy {
-            return rules
-                .policy(name)
-                .into_iter()
-                .for_each(|policy| self.add_policy(policy, route, reading));
+            return self.add_general(rules.policy(name), Kinds::All, route, reading);
         }
-        let everywhere = if self.is_preflight { rules.preflight } else { rules.global };
-        if let Some(policy) =
-            everywhere.filter(|_| pays_global && route.is_none_or(|route| route.pays_global))
-        {
-            self.add_policy(policy, route, reading);
+        if pays_global && route.is_none_or(|route| route.pays_global) {
+            if self.is_preflight {
+                self.add_general(rules.preflight, Kinds::All, route, reading);
+                // A preflight occupies the server as any request does.
+                self.add_general(rules.global, Kinds::Concurrency, route, reading);
+            } else {
+                self.add_general(rules.global, Kinds::All, route, reading);
+            }
         }
         for &policy in route.iter().flat_map(|route| &route.policies) {
-            self.add_policy(policy, route, reading);
+            self.add_policy(policy, Kinds::All, route, reading);
+        }
+    }
+
+    /// Adds a policy that is not the route's own. A supplementary reading only holds one that
+    /// applies already to the route's cost and keys.
+    #[inline]
+    fn add_general(
+        &mut self,
+        policy: Option<usize>,
+        kinds: Kinds,
+        route: Option<&BoundRoute>,
+        reading: &Match<'_>,
+    ) {
+        if let Some(policy) = policy
+            && (!reading.is_supplementary || self.applied.iter().any(|it| it.policy == policy))
+        {
+            self.add_policy(policy, kinds, route, reading);
         }
     }
 
     #[inline]
-    fn add_policy(&mut self, index: usize, route: Option<&BoundRoute>, reading: &Match<'_>) {
+    fn add_policy(
+        &mut self,
+        index: usize,
+        kinds: Kinds,
+        route: Option<&BoundRoute>,
+        reading: &Match<'_>,
+    ) {
         let rules = self.rules;
         let policy = &rules.policies[index];
         if self.scope.charged.is_some_and(|charged| charged.contains(&policy.name)) {
             return;
-        }
-        match self.applied.iter_mut().find(|applied| applied.policy == index) {
-            Some(applied) => applied.route = applied.route.or(reading.route()),
-            None => self.applied.push(Applied { policy: index, route: reading.route() }),
         }
         let Placement { tier, has_choice, besides } = self.subject.placement;
         let choice = match self.subject.caller.as_ref().filter(|_| has_choice) {
@@ -153,9 +177,22 @@ impl<'r, 'q, 'a> Selection<'r, 'q, 'a> {
             None => policy.choice(tier),
         };
         let besides = besides.map_or(&[][..], |tier| &policy.choice(tier).limits);
-        let is_apart = self.is_preflight && Some(index) != rules.preflight;
-        for &tag in choice.limits.iter().chain(besides) {
+        let is_chosen =
+            |tag: &&usize| kinds == Kinds::All || rules.limits[**tag].counter.is_concurrency();
+        let tags = choice.limits.iter().chain(besides).filter(is_chosen);
+        if kinds == Kinds::Concurrency && tags.clone().next().is_none() {
+            return;
+        }
+        match self.applied.iter_mut().find(|applied| applied.policy == index) {
+            Some(applied) => applied.route = applied.route.or(reading.route()),
+            None => self.applied.push(Applied { policy: index, route: reading.route() }),
+        }
+        for &tag in tags {
             let limit = &rules.limits[tag];
+            // A preflight has ended when its request starts, so they can share concurrency permits.
+            let is_apart = self.is_preflight
+                && Some(index) != rules.preflight
+                && !limit.counter.is_concurrency();
             let cost = if limit.limit.weighted { self.cost(limit, route) } else { 1 };
             match &*limit.parts {
                 [Part::Who(who)] if !is_apart => {
@@ -177,7 +214,8 @@ impl<'r, 'q, 'a> Selection<'r, 'q, 'a> {
         reading: &Match<'_>,
     ) {
         let has_header = parts.iter().any(|part| matches!(part, Part::Header(_)));
-        for line in [Line::First].into_iter().chain(has_header.then_some(Line::Last)) {
+        // Servers differ on which value of a repeated header they read, so each is charged.
+        for &line in if has_header { self.head.lines() } else { &[Line::First] } {
             let keys = parts.iter().map(|part| self.part(part, route, reading, line));
             let keys: Option<SmallVec<[Key; 4]>> = keys.collect();
             self.add_want(tag, keys.map(|keys| self.rules.key_of(keys, is_apart)), cost);
@@ -248,12 +286,7 @@ impl<'r, 'q, 'a> Selection<'r, 'q, 'a> {
             Part::Route => text(route?.name.as_bytes()),
             Part::Attr(name) => text(self.subject.caller.as_ref()?.attr_value(name)?.as_bytes()),
             Part::Header(name) => {
-                let mut lines = self.head.headers().get_all(name).into_iter();
-                let value = match line {
-                    Line::First => lines.next(),
-                    Line::Last => lines.next_back(),
-                };
-                text(value?.as_bytes().trim_ascii())
+                text(self.head.header(name, line, &mut spelling::Buffer::new())?)
             }
             Part::Param(name) => {
                 text(&reading.param(route?.params.iter().position(|param| param == name)?)?)

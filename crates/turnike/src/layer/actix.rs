@@ -17,6 +17,7 @@ use actix_web::{
     http as actix_http,
 };
 use bytes::Bytes;
+use futures_util::{FutureExt, StreamExt};
 use http::{Extensions, HeaderMap, HeaderName, HeaderValue, Request, Response, StatusCode};
 use pin_project_lite::pin_project;
 
@@ -90,7 +91,7 @@ impl ActixMiddleware {
     }
 
     fn head_of(&self, request: &ServiceRequest) -> Result<Request<()>, http::Error> {
-        let target = request.uri().path_and_query().map_or("/", |target| target.as_str());
+        let target = request.uri().to_string();
         let mut head = Request::builder().method(request.method().as_str()).uri(target).body(())?;
         *head.headers_mut() = headers_of(request.headers().iter());
         let (mut theirs, ours) = (request.extensions_mut(), head.extensions_mut());
@@ -130,14 +131,14 @@ where
         self.0.1.poll_ready(cx)
     }
 
-    fn call(&self, request: ServiceRequest) -> Self::Future {
+    fn call(&self, mut request: ServiceRequest) -> Self::Future {
         let service = Rc::clone(&self.0);
         Box::pin(async move {
             let (middleware, inner) = &*service;
             let mut head = middleware.head_of(&request).map_err(ErrorBadRequest)?;
-            let mut turn = None;
+            let (has_body, mut turn) = (has_body(&mut request), None);
             let admission = loop {
-                match middleware.layer.step(&mut head, turn.take()) {
+                match middleware.layer.step(&mut head, has_body, turn.take()) {
                     Step::Call(admission, _) => break admission,
                     Step::Respond(response) => {
                         return Ok(request
@@ -167,6 +168,20 @@ where
             Ok(response.map_body(|_, body| EitherBody::left(ActixBody { body, hold })))
         })
     }
+}
+
+/// Whether a body follows an `OPTIONS` request on HTTP/2, where no header need say so. Only reading
+/// the payload tells that it has ended.
+fn has_body(request: &mut ServiceRequest) -> bool {
+    if request.method() != actix_http::Method::OPTIONS
+        || request.version() < actix_http::Version::HTTP_2
+    {
+        return false;
+    }
+    let mut payload = Box::pin(request.take_payload().peekable());
+    let has_ended = matches!(payload.as_mut().peek().now_or_never(), Some(None));
+    request.set_payload(Payload::Stream { payload });
+    !has_ended
 }
 
 fn finish<B>(response: &mut HttpResponse<B>, mut admission: Admission) -> Option<Hold> {

@@ -43,6 +43,7 @@ struct Delayed<S, B> {
     layer: TurnikeLayer,
     inner: S,
     request: Request<B>,
+    has_body: bool,
     step: Step,
 }
 
@@ -79,9 +80,10 @@ impl<S: Service<Request<B>>, B> ResponseFuture<S, B> {
         layer: TurnikeLayer,
         inner: S,
         request: Request<B>,
+        has_body: bool,
         waiting: Waiting,
     ) -> Self {
-        let delayed = Delayed { layer, inner, request, step: Step::Wait(waiting) };
+        let delayed = Delayed { layer, inner, request, has_body, step: Step::Wait(waiting) };
         Self { state: State::Delayed { delayed: Some(Box::new(delayed)) } }
     }
 }
@@ -93,7 +95,7 @@ impl<S: Service<Request<B>>, B> Delayed<S, B> {
             match &mut self.step {
                 Step::Wait(waiting) => {
                     let turn = ready!(Pin::new(waiting).poll(cx));
-                    self.step = self.layer.step(&mut self.request, Some(turn));
+                    self.step = self.layer.step(&mut self.request, self.has_body, Some(turn));
                 }
                 Step::Call(..) => return self.inner.poll_ready(cx),
                 Step::Respond(_) => return Poll::Ready(Ok(())),
@@ -102,13 +104,15 @@ impl<S: Service<Request<B>>, B> Delayed<S, B> {
     }
 
     fn proceed(self) -> ResponseFuture<S, B> {
-        let Self { layer, mut inner, request, step } = self;
+        let Self { layer, mut inner, request, has_body, step } = self;
         match step {
             Step::Call(admission, mark) => {
                 ResponseFuture::call(&mut inner, request, admission, mark)
             }
             Step::Respond(response) => ResponseFuture::answered(response),
-            Step::Wait(waiting) => ResponseFuture::waiting(layer, inner, request, waiting),
+            Step::Wait(waiting) => {
+                ResponseFuture::waiting(layer, inner, request, has_body, waiting)
+            }
         }
     }
 }

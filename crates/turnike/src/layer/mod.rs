@@ -14,7 +14,8 @@ use std::{
 };
 
 use bytes::Bytes;
-use http::{Extensions, Request, Response};
+use http::{Extensions, Method, Request, Response, Version};
+use http_body::Body;
 use tower_layer::Layer;
 use tower_service::Service;
 
@@ -86,9 +87,9 @@ impl TurnikeLayer {
     }
 
     /// Decides a request, for the first time or after its `turn`.
-    fn step<B>(&self, request: &mut Request<B>, turn: Option<Turn>) -> Step {
+    fn step<B>(&self, request: &mut Request<B>, has_body: bool, turn: Option<Turn>) -> Step {
         let shared = &*self.turnike.0;
-        let head = self.head(request);
+        let head = self.head(request).with_body(has_body);
         let (mark, charged) = match stack::position(shared, &head) {
             Position::Alone(mark) => (Some(mark), None),
             Position::Stacked(charged) => (None, Some(charged)),
@@ -129,6 +130,16 @@ impl TurnikeLayer {
     }
 }
 
+/// Whether a body follows an `OPTIONS` request, which is the only kind where that matters.
+#[inline(always)]
+fn has_body<B: Body>(request: &Request<B>) -> bool {
+    // HTTP/1 announces a body in its headers. Those are surer than a body that another layer has
+    // wrapped, which may not know that it is empty.
+    let (body, is_unannounced) = (request.body(), request.version() >= Version::HTTP_2);
+    request.method() == Method::OPTIONS
+        && (body.size_hint().lower() > 0 || (is_unannounced && !body.is_end_stream()))
+}
+
 #[inline(always)]
 fn peer(extensions: &Extensions) -> Option<Address> {
     let address = |socket: &SocketAddr| socket.ip().into();
@@ -159,6 +170,7 @@ impl<S> Layer<S> for TurnikeLayer {
 impl<S, ReqBody, ResBody> Service<Request<ReqBody>> for TurnikeService<S>
 where
     S: Service<Request<ReqBody>, Response = Response<ResBody>> + Clone,
+    ReqBody: Body,
 {
     type Response = Response<ResponseBody<ResBody>>;
     type Error = S::Error;
@@ -171,7 +183,8 @@ where
 
     fn call(&mut self, mut request: Request<ReqBody>) -> Self::Future {
         let Self { layer, inner } = self;
-        let (shared, head) = (&*layer.turnike.0, layer.head(&request));
+        let has_body = has_body(&request);
+        let (shared, head) = (&*layer.turnike.0, layer.head(&request).with_body(has_body));
         // What `step` does for a lone layer, without moving the usual admission through a `Step`.
         let step = if let Some(mark) = stack::alone(shared, &head) {
             let rules = shared.rules.load();
@@ -183,14 +196,14 @@ where
             }
             layer.follow(verdict, Some(mark), &mut request)
         } else {
-            layer.step(&mut request, None)
+            layer.step(&mut request, has_body, None)
         };
         match step {
             Step::Call(admission, mark) => ResponseFuture::call(inner, request, admission, mark),
             Step::Respond(response) => ResponseFuture::answered(response),
             // A fresh clone, so that a waiter holds none of the inner service's capacity.
             Step::Wait(waiting) => {
-                ResponseFuture::waiting(layer.clone(), inner.clone(), request, waiting)
+                ResponseFuture::waiting(layer.clone(), inner.clone(), request, has_body, waiting)
             }
         }
     }

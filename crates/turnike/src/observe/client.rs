@@ -21,7 +21,7 @@ pub enum Client {
     /// `caller:42`: the user and the API key of that id.
     Caller(String),
     /// `attr:org=acme` (or `org:acme`), `header:x-tenant=acme`, `param:id=7`, `key:tenant=acme`:
-    /// all who have this value.
+    /// all who have this value, in any spelling that shares its budget.
     Value(Per, String),
     /// `text:ada@example.com`: a key that a handler gave to a [`PolicyLimiter`](crate::PolicyLimiter).
     Text(String),

@@ -15,6 +15,7 @@ use crate::{
     Turnike,
     error::{did_you_mean, printable},
     rules::{BoundLimit, Rules},
+    spelling::{self, Buffer},
 };
 
 /// A client's standing under one limit.
@@ -158,11 +159,11 @@ fn budgets(rules: &Rules, client: &Client) -> Vec<Budget> {
             .flat_map(|it| budgets(rules, it))
             .collect();
     }
-    let mut found = Vec::new();
+    let (mut found, routes) = (Vec::new(), routes_by_policy(rules));
     for (limit, bound) in rules.limits.iter().enumerate() {
         let routes =
-            if bound.limit.per.contains(&Per::Route) { 0..rules.routes.len() } else { 0..0 };
-        for route in routes.map(Some).chain([None]) {
+            if bound.limit.per.contains(&Per::Route) { &routes[bound.policy][..] } else { &[] };
+        for route in routes.iter().copied().map(Some).chain([None]) {
             let Some(parts) = parts(rules, bound, route, client) else { continue };
             found.extend([false, true].map(|is_for_preflights| Budget {
                 limit,
@@ -175,6 +176,22 @@ fn budgets(rules: &Rules, client: &Client) -> Vec<Budget> {
     found
 }
 
+/// The routes on which each policy may be charged.
+fn routes_by_policy(rules: &Rules) -> Vec<Vec<usize>> {
+    let mut routes = vec![Vec::new(); rules.policies.len()];
+    for (index, route) in rules.routes.iter().enumerate() {
+        route.policies.iter().for_each(|&policy| routes[policy].push(index));
+    }
+    for (index, (policy, routes)) in rules.policies.iter().zip(&mut routes).enumerate() {
+        if [rules.global, rules.preflight].contains(&Some(index)) || policy.tally.is_used_by_code()
+        {
+            *routes = (0..rules.routes.len()).collect();
+        }
+        routes.dedup();
+    }
+    routes
+}
+
 /// The parts of the key that `client`'s requests have under this limit, if `client` alone settles it.
 fn parts(
     rules: &Rules,
@@ -183,7 +200,8 @@ fn parts(
     client: &Client,
 ) -> Option<SmallVec<[Key; 4]>> {
     let (keys, per) = (&rules.keys, &bound.limit.per);
-    let text = |text: &str| keys.bytes(Kind::Text, text.as_bytes());
+    let bytes = |bytes: &[u8]| keys.bytes(Kind::Text, bytes);
+    let text = |text: &str| bytes(text.as_bytes());
     let is_common =
         per.iter().all(|part| *part == Per::Everyone || (*part == Per::Route && route.is_some()));
     match client {
@@ -202,7 +220,12 @@ fn parts(
         (Per::Caller, Client::User(id), _) => Some(keys.bytes(Kind::User, id.as_bytes())),
         (Per::Caller, Client::ApiKey(id), _) => Some(keys.bytes(Kind::ApiKey, id.as_bytes())),
         (Per::Param(_), Client::Value(of, value), _) if of == part => {
-            Some(text(&value.to_lowercase()))
+            Some(bytes(spelling::value(value.to_lowercase().as_bytes(), &mut Buffer::new())))
+        }
+        (Per::Header(name), Client::Value(Per::Header(of), value), _)
+            if of.eq_ignore_ascii_case(name) =>
+        {
+            Some(bytes(spelling::header(name, value.as_bytes(), &mut Buffer::new())))
         }
         (_, Client::Value(of, value), _) if of == part => Some(text(value)),
         _ => None,

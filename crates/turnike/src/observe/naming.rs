@@ -12,6 +12,7 @@ use crate::{
     Caller, RequestHead,
     decide::Subject,
     rules::{BoundLimit, Part, Rules, Who},
+    spelling::Buffer,
 };
 
 /// A [`Client`] that is not yet copied out of its request.
@@ -77,7 +78,8 @@ impl<'a, 'h> Refused<'a, 'h> {
     }
 
     fn has_header(&self, name: &http::HeaderName) -> bool {
-        self.head.headers().get_all(name).iter().any(|it| !it.as_bytes().trim_ascii().is_empty())
+        let has = |&line| self.head.header(name, line, &mut Buffer::new()).is_some();
+        self.head.lines().iter().any(has)
     }
 
     fn place_of(&self, param: &str) -> Option<usize> {
@@ -87,7 +89,7 @@ impl<'a, 'h> Refused<'a, 'h> {
     /// `None` if the readings of the path differ on the value: any of them may be the refused one.
     fn param(&self, name: &'a str, index: usize) -> Option<Name<'a, 'h>> {
         let (table, mut found, mut is_agreed) = (&self.rules.table, None, true);
-        table.each_match(self.head.method(), self.head.path(), |reading| {
+        table.each_match(self.head, |reading| {
             let reading = if reading.route() == self.route {
                 reading
             } else {

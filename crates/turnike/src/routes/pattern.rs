@@ -3,7 +3,11 @@
 use http::Method;
 use percent_encoding::{CONTROLS, utf8_percent_encode};
 
-use super::readings::{self, Quirks, Reading};
+use super::{
+    folding::{Pieces, Quirks},
+    mistakes::{self, Mistake, mistake},
+    readings::{self, Reading},
+};
 use crate::error::{At, Problem, did_you_mean};
 
 /// Stands for `{name}` in a pattern's forms. Like the next, it is no part of any UTF-8 text.
@@ -11,8 +15,12 @@ pub(super) const PARAM: u8 = 0xFE;
 /// Stands for `{*name}`.
 pub(super) const REST: u8 = 0xFD;
 
+const MAX_BYTES: usize = 2048;
+/// The route tree is as deep as its longest pattern, and is searched recursively.
+const MAX_SEGMENTS: usize = 64;
+
 /// A closed list, so that a misspelt method is an error and not a rule that never matches.
-const METHODS: [&str; 23] = [
+pub(super) const METHODS: [&str; 23] = [
     "GET",
     "HEAD",
     "POST",
@@ -47,12 +55,27 @@ pub(crate) struct Pattern {
     pub(crate) params: Vec<String>,
 }
 
+/// A segment of a pattern.
+struct Segment<'a> {
+    /// All of it, if it has no parameter.
+    before: &'a str,
+    /// What is between the braces.
+    param: Option<&'a str>,
+    after: &'a str,
+}
+
 impl Pattern {
     pub(crate) fn parse(text: &str, at: impl Fn() -> At) -> Result<Self, Problem> {
         Self::read(text).map_err(|(message, help)| Problem::new(at(), message).with_help(help))
     }
 
     fn read(text: &str) -> Result<Self, Mistake> {
+        let too_long = |most, unit| {
+            mistake(format!("a route has at most {most} {unit}"), "end it with {*rest}")
+        };
+        if text.len() > MAX_BYTES {
+            return Err(too_long(MAX_BYTES, "bytes"));
+        }
         let (method, path) = match *text.split_whitespace().collect::<Vec<_>>() {
             [path] | ["*", path] => (None, path),
             [method, path] if !method.starts_with('/') => (Some(read_method(method)?), path),
@@ -63,76 +86,67 @@ impl Pattern {
                 ));
             }
         };
-        let respelt = |path: &str| match &method {
+        mistakes::check(path, |path| match &method {
             Some(method) => format!(r#"write "{method} {path}""#),
             None => format!(r#"write "{path}""#),
-        };
-        if let Some((before, _)) = path.split_once(['?', '#']) {
-            return Err(mistake(
-                "a route matches the path alone, not a query or a fragment",
-                respelt(before),
-            ));
-        }
-        let segments: Vec<_> = path.strip_prefix('/').unwrap_or(path).split('/').collect();
-        let proper: Vec<_> = segments
-            .iter()
-            .enumerate()
-            .map(|(index, it)| respell(it, index + 1 == segments.len()))
-            .collect();
-        let proper = format!("/{}", proper.join("/"));
-        if proper != path {
-            let message = match path.starts_with('/') {
-                true => "a parameter is written {name}, and the rest of a path {*name}",
-                false if path.contains("://") => {
-                    return Err(mistake(
-                        "a route is a path, not a URL",
-                        "leave out the scheme and the host",
-                    ));
-                }
-                false => "a path starts with a slash",
-            };
-            return Err(mistake(message, respelt(&proper)));
+        })?;
+        let segments: Vec<_> = path.split('/').skip(1).collect();
+        if segments.len() > MAX_SEGMENTS {
+            return Err(too_long(MAX_SEGMENTS, "segments"));
         }
         Ok(Self { method, path: path.to_owned(), params: read_params(&segments)? })
     }
 
     /// The path as a client sends it, then decoded and lower-cased, then fully folded.
     pub(super) fn forms(&self) -> [Reading; 3] {
-        let as_sent = self
-            .form(|literal| utf8_percent_encode(literal, CONTROLS).flat_map(str::bytes).collect());
-        let decoded = self.form(|literal| readings::decode(literal.as_bytes()));
+        let as_sent =
+            self.form(|text| utf8_percent_encode(text, CONTROLS).flat_map(str::bytes).collect());
+        let decoded = self.form(|text| readings::decode(text.as_bytes()));
         [
             as_sent,
             readings::without_trailing_slash(&decoded).into(),
-            readings::fold(&decoded, Quirks::ALL),
+            Pieces::of(&decoded).fold(Quirks::ALL),
         ]
     }
 
     pub(super) fn is_plain(&self) -> bool {
-        let literal = |segment| if param(segment).is_some() { "x" } else { segment };
-        readings::is_plain(
-            self.path.split('/').map(literal).collect::<Vec<_>>().join("/").as_bytes(),
-        )
+        let mut example = self.form(|text| text.as_bytes().into());
+        example.iter_mut().filter(|byte| matches!(**byte, PARAM | REST)).for_each(|it| *it = b'x');
+        readings::is_plain(&example)
     }
 
-    fn form(&self, literal: impl Fn(&str) -> Reading) -> Reading {
+    fn form(&self, text: impl Fn(&str) -> Reading) -> Reading {
         let mut form = Reading::new();
         for segment in self.path.split('/').skip(1) {
             form.push(b'/');
-            match param(segment) {
-                Some(name) => form.push(if name.starts_with('*') { REST } else { PARAM }),
-                None => form.extend(literal(segment)),
-            }
+            form.extend_from_slice(&Segment::of(segment).form(&text));
         }
         form
     }
 }
 
-/// What is wrong, and the fix.
-type Mistake = (String, Option<String>);
+impl<'a> Segment<'a> {
+    fn of(text: &'a str) -> Self {
+        let parts =
+            text.split_once('{').and_then(|(before, it)| Some((before, it.split_once('}')?)));
+        match parts {
+            Some((before, (param, after))) => Self { before, param: Some(param), after },
+            None => Self { before: text, param: None, after: "" },
+        }
+    }
 
-fn mistake(message: impl Into<String>, help: impl Into<String>) -> Mistake {
-    (message.into(), Some(help.into()))
+    fn is_rest(&self) -> bool {
+        self.param.is_some_and(|param| param.starts_with('*'))
+    }
+
+    fn form(&self, text: impl Fn(&str) -> Reading) -> Reading {
+        let mut form = text(self.before);
+        if self.param.is_some() {
+            form.push(if self.is_rest() { REST } else { PARAM });
+            form.extend_from_slice(&text(self.after));
+        }
+        form
+    }
 }
 
 fn read_method(text: &str) -> Result<Method, Mistake> {
@@ -145,75 +159,45 @@ fn read_method(text: &str) -> Result<Method, Mistake> {
     })
 }
 
-/// What is between the braces of a segment that is a parameter.
-fn param(segment: &str) -> Option<&str> {
-    segment.strip_prefix('{')?.strip_suffix('}')
-}
-
-/// Our spelling of what other routers write as `:id`, `<int:id>`, `[id]`, `{id:int}` or `*`.
-fn respell(segment: &str, is_last: bool) -> String {
-    let between =
-        |open, close| segment.strip_prefix(open).and_then(|it: &str| it.strip_suffix(close));
-    let name = segment
-        .strip_prefix(':')
-        .or_else(|| between('<', '>')?.rsplit(':').next())
-        .or_else(|| between('[', ']'));
-    let constrained = || param(segment)?.split_once(':').map(|(name, _)| name);
-    match (name.or_else(constrained), segment.trim_start_matches('*')) {
-        (Some(name), _) => format!("{{{name}}}"),
-        _ if !segment.starts_with('*') => segment.to_owned(),
-        (_, "") if is_last => "{*rest}".to_owned(),
-        (_, "") => "{name}".to_owned(),
-        (_, name) => format!("{{*{name}}}"),
-    }
-}
-
 fn read_params(segments: &[&str]) -> Result<Vec<String>, Mistake> {
-    // The route tree is as deep as its longest pattern, and is searched recursively.
-    const MAX_SEGMENTS: usize = 64;
-    if segments.len() > MAX_SEGMENTS {
-        return Err(mistake(
-            format!("a route has at most {MAX_SEGMENTS} segments"),
-            "end it with {*rest}",
-        ));
-    }
     let mut names = Vec::new();
-    for (index, segment) in segments.iter().enumerate() {
-        let name = param(segment).map(|name| name.strip_prefix('*').unwrap_or(name));
-        let is_name = |name: &str| {
-            !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || "_-".contains(c))
-        };
-        match name {
-            Some(name) if names.iter().any(|other| other == name) => {
-                return Err(mistake(
-                    format!("the parameter {name:?} appears twice"),
-                    "rename one of them",
-                ));
-            }
-            Some(name) if segment.starts_with("{*") && index + 1 < segments.len() => {
-                return Err(mistake(
-                    format!("{segment:?} takes the rest of the path, so it must come last"),
-                    format!("write {{{name}}} for one segment"),
-                ));
-            }
-            Some(name) if is_name(name) => names.push(name.to_owned()),
-            _ if segment.contains(['{', '}', '*']) => {
-                return Err(mistake(
-                    format!("{segment:?} is neither plain text nor one whole parameter"),
-                    "a parameter fills its segment, as in /files/{name}",
-                ));
-            }
-            _ if readings::to_text(&readings::decode(segment.as_bytes()))
-                .split(|byte| b"/\\;".contains(byte))
-                .any(|part| matches!(part, b"." | b"..")) =>
-            {
-                return Err(mistake(
-                    format!("{segment:?} is resolved away by clients"),
-                    "write the path that it leads to",
-                ));
-            }
-            _ => {}
+    for (index, text) in segments.iter().enumerate() {
+        let Some(name) = read_param(text, index + 1 == segments.len())? else { continue };
+        if names.iter().any(|other| other == name) {
+            let message = format!("the parameter {name:?} appears twice");
+            return Err(mistake(message, "rename one of them"));
         }
+        names.push(name.to_owned());
     }
     Ok(names)
+}
+
+/// Checks a segment, and gives the name of its parameter.
+fn read_param(text: &str, is_last: bool) -> Result<Option<&str>, Mistake> {
+    let segment = Segment::of(text);
+    let Segment { before, param, after } = segment;
+    let name = param.map(|name| name.strip_prefix('*').unwrap_or(name));
+    let is_name = |name: &str| {
+        !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || "_-".contains(c))
+    };
+    let decoded = readings::to_text(&segment.form(|text| readings::decode(text.as_bytes())));
+    let (fault, help) = if Segment::of(after).param.is_some() {
+        ("has more than one parameter", "let one parameter stand for both, as in /files/{name}")
+    } else if !name.is_none_or(is_name) || [before, after].concat().contains(['{', '}', '*']) {
+        ("is neither text nor a parameter", "write a parameter as in /{name} or /{name}.json")
+    } else if segment.is_rest() && !is_last {
+        ("takes the rest of the path, so it must come last", "leave out the * for one segment")
+    } else if segment.is_rest() && !(before.is_empty() && after.is_empty()) {
+        ("takes the rest of the path, so it has no text beside it", "leave out the * or the text")
+    } else if param.is_some() && readings::decode(before.as_bytes()).contains(&b';') {
+        (
+            "has a parameter after a semicolon, which servers drop",
+            "end the segment at the semicolon",
+        )
+    } else if decoded.split(|byte| b"/\\;".contains(byte)).any(|it| matches!(it, b"." | b"..")) {
+        ("is resolved away by clients", "write the path that it leads to")
+    } else {
+        return Ok(name);
+    };
+    Err(mistake(format!("{text:?} {fault}"), help))
 }

@@ -2,56 +2,23 @@
 //!
 //! Readings are bytes. They are valid UTF-8 but for [`ENCODED_SLASH`], so no client can imitate it.
 
+use memchr::{memchr_iter, memrchr, memrchr2};
 use percent_encoding::percent_decode;
 use smallvec::SmallVec;
 
 pub(super) type Reading = SmallVec<[u8; 192]>;
 
 /// A `%2F`, which only some servers take for a separator.
-const ENCODED_SLASH: u8 = 0xFF;
+pub(super) const ENCODED_SLASH: u8 = 0xFF;
 
-/// A set of the things in a path that servers disagree on.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) struct Quirks(u8);
+/// PHP applications serve the same routes with and without this before them.
+const FRONT_CONTROLLER: &[u8] = b"/index.php";
 
-impl Quirks {
-    const ENCODED_SLASH: u8 = 1;
-    const BACKSLASH: u8 = 2;
-    const PARAMETERS: u8 = 4;
-    const DOUBLED_SLASH: u8 = 8;
-    const DOTS: u8 = 16;
-    pub(super) const ALL: Self = Self(31);
-
-    /// Those that may change how this decoded path is read.
-    pub(super) fn of(path: &[u8]) -> Self {
-        let is_separator = |byte: u8| matches!(byte, b'/' | b'\\' | ENCODED_SLASH);
-        let (mut quirks, mut previous) = (0, 0);
-        for &byte in path {
-            quirks |= match byte {
-                ENCODED_SLASH => Self::ENCODED_SLASH,
-                b'\\' => Self::BACKSLASH,
-                b';' => Self::PARAMETERS,
-                b'.' if is_separator(previous) => Self::DOTS,
-                _ => 0,
-            };
-            if is_separator(previous) && (is_separator(byte) || byte == b';') {
-                quirks |= Self::DOUBLED_SLASH;
-            }
-            previous = byte;
-        }
-        Self(quirks)
-    }
-
-    /// Every way to honour some of them: a server that resolves `..` need not split at `%2F`, and
-    /// the two together can mean a third path. At most 31.
-    pub(super) fn combinations(self) -> impl Iterator<Item = Self> {
-        (1..=self.0).filter(move |subset| subset & self.0 == *subset).map(Self)
-    }
-
-    fn has(self, quirk: u8) -> bool {
-        self.0 & quirk != 0
-    }
-}
+/// The suffixes of styles, scripts, images and fonts. A page often loads one of its own name.
+const ASSETS: [&str; 18] = [
+    "css", "js", "mjs", "map", "apng", "avif", "bmp", "gif", "ico", "jpeg", "jpg", "png", "svg",
+    "webp", "otf", "ttf", "woff", "woff2",
+];
 
 /// Whether every server reads the path as it stands.
 #[inline]
@@ -75,57 +42,79 @@ pub(super) fn is_plain(path: &[u8]) -> bool {
     }
 }
 
-/// Decodes and lower-cases each segment.
+/// Decodes and lower-cases a path.
 pub(super) fn decode(path: &[u8]) -> Reading {
-    if path.is_ascii() && !path.contains(&b'%') {
-        return path.iter().map(u8::to_ascii_lowercase).collect();
+    let (mut decoded, mut start) = (Reading::with_capacity(path.len()), 0);
+    for percent in memchr_iter(b'%', path) {
+        if matches!(path[percent..], [_, b'2', b'f' | b'F', ..]) {
+            append_decoded(&mut decoded, &path[start..percent]);
+            decoded.push(ENCODED_SLASH);
+            start = percent + 3;
+        }
     }
-    let mut decoded = Reading::new();
-    for segment in path.split(|&byte| byte == b'/') {
-        let text = percent_decode(segment).decode_utf8_lossy().to_lowercase();
-        decoded.extend(text.bytes().map(|byte| if byte == b'/' { ENCODED_SLASH } else { byte }));
-        decoded.push(b'/');
-    }
-    decoded.pop();
+    append_decoded(&mut decoded, &path[start..]);
     decoded
+}
+
+fn append_decoded(decoded: &mut Reading, text: &[u8]) {
+    let start = decoded.len();
+    if text.contains(&b'%') {
+        decoded.extend(percent_decode(text));
+    } else {
+        decoded.extend_from_slice(text);
+    }
+    let added = &mut decoded[start..];
+    if added.is_ascii() {
+        return added.make_ascii_lowercase();
+    }
+    let lower = String::from_utf8_lossy(added).to_lowercase();
+    decoded.truncate(start);
+    decoded.extend_from_slice(lower.as_bytes());
 }
 
 pub(super) fn without_trailing_slash(path: &[u8]) -> &[u8] {
     path.strip_suffix(b"/").filter(|shorter| !shorter.is_empty()).unwrap_or(path)
 }
 
-/// A decoded path, as a server that honours `quirks` reads it. Empty segments go in any case; the
-/// quirk says whether they go before `..` is resolved.
-pub(super) fn fold(decoded: &[u8], quirks: Quirks) -> Reading {
-    let is_separator = |byte: &u8| match *byte {
-        ENCODED_SLASH => quirks.has(Quirks::ENCODED_SLASH),
-        b'\\' => quirks.has(Quirks::BACKSLASH),
-        byte => byte == b'/',
-    };
-    let mut segments = SmallVec::<[&[u8]; 16]>::new();
-    for mut segment in decoded.split(is_separator) {
-        if quirks.has(Quirks::PARAMETERS) {
-            segment = segment.split(|&byte| byte == b';').next().unwrap_or(segment);
-        }
-        match segment {
-            b"" if quirks.has(Quirks::DOUBLED_SLASH) => {}
-            b"." if quirks.has(Quirks::DOTS) => {}
-            b".." if quirks.has(Quirks::DOTS) => drop(segments.pop()),
-            _ => segments.push(segment),
-        }
+/// What follows a leading `/index.php` in a decoded path.
+#[inline]
+pub(super) fn without_front_controller(path: &[u8]) -> Option<&[u8]> {
+    match path.strip_prefix(FRONT_CONTROLLER)? {
+        [] => Some(b"/"),
+        rest => rest.starts_with(b"/").then_some(rest),
     }
-    let mut folded = Reading::new();
-    for segment in segments.into_iter().filter(|segment| !segment.is_empty()) {
-        folded.push(b'/');
-        folded.extend_from_slice(segment);
+}
+
+/// A decoded path, split at the last dot of its last segment.
+#[derive(Clone, Copy)]
+pub(super) struct Suffixed<'a> {
+    stem: &'a [u8],
+    suffix: &'a [u8],
+}
+
+impl<'a> Suffixed<'a> {
+    #[inline]
+    pub(super) fn of(path: &'a [u8]) -> Option<Self> {
+        let dot = memrchr2(b'.', b'/', path).filter(|&at| path[at] == b'.')?;
+        Some(Self { stem: &path[..dot], suffix: &path[dot + 1..] })
     }
-    if folded.is_empty() {
-        folded.push(b'/');
+
+    pub(super) fn is_asset(self) -> bool {
+        ASSETS.iter().any(|asset| asset.as_bytes() == self.suffix)
     }
-    folded
+
+    /// The path without its suffix. Rails cuts at the segment's last dot, and Spring at its first.
+    pub(super) fn stems(self) -> impl Iterator<Item = &'a [u8]> {
+        let segment = memrchr(b'/', self.stem).map_or(0, |slash| slash + 1);
+        let first_dot = memchr_iter(b'.', &self.stem[segment..]).next();
+        let shortest = first_dot.map(|dot| &self.stem[..segment + dot]);
+        [self.stem].into_iter().chain(shortest).filter(move |stem| stem.len() > segment)
+    }
 }
 
 /// A reading with its encoded slashes as slashes, which makes it UTF-8.
 pub(super) fn to_text(reading: &[u8]) -> Reading {
-    reading.iter().map(|&byte| if byte == ENCODED_SLASH { b'/' } else { byte }).collect()
+    let mut text = Reading::from_slice(reading);
+    text.iter_mut().for_each(|byte| *byte = if *byte == ENCODED_SLASH { b'/' } else { *byte });
+    text
 }

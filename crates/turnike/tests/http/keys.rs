@@ -103,6 +103,45 @@ fn repeating_a_header_gains_nothing() {
 }
 
 #[test]
+fn spellings_of_one_header_value_share_a_budget() {
+    let uuid = "67e55044-10b1-426f-9247-bb680e5fe0c8";
+    let cases: [(&str, &[&str], &str); 7] = [
+        (
+            "host",
+            &["a.test", "A.Test", "a.test:443", "a.test.:80", "a.test:", "x, a.test"],
+            "b.test",
+        ),
+        ("host", &["[2001:db8::1]", "[2001:DB8:0::1]:8080"], "[2001:db8::2]"),
+        ("x-forwarded-host", &["a.test", "A.test.:1, proxy.test"], "b.test"),
+        ("origin", &["https://a.test", "HTTPS://A.test:443"], "https://a.test:8443"),
+        ("authorization", &["Bearer abc", "bearer abc", "BEARER \t abc"], "Bearer ABC"),
+        ("x-tenant", &["42", "042", "+42"], "420"),
+        ("x-tenant", &[uuid, &uuid.to_uppercase()], "acme"),
+    ];
+    for (name, spellings, other) in cases {
+        let app = app(once_per(Per::header(name)));
+        let send = |value| app.get("/").header(name, value).status();
+        assert_eq!([send(spellings[0]), send(other)], [200, 200], "{name}");
+        for &spelling in spellings {
+            assert_eq!(send(spelling), 429, "{spelling}");
+        }
+    }
+}
+
+#[test]
+fn the_host_in_a_target_counts_as_the_one_in_the_header_does() {
+    let app = app(once_per(Per::header("host")));
+    assert_eq!(statuses([app.get("http://a.test/"), app.get("http://b.test/")]), [200, 200]);
+    let requests = [
+        app.get("/").header("host", "a.test"),
+        app.get("https://user@A.test.:8443/"),
+        app.get("http://a.test/").header("host", "c.test"),
+        app.get("http://d.test/").header("host", "a.test").header("host", "e.test"),
+    ];
+    assert_eq!(statuses(requests), [429; 4]);
+}
+
+#[test]
 fn the_parts_of_a_combined_key_cannot_run_together() {
     let app = app(once_per([Per::header("a"), Per::header("b")]));
     let pair = |(a, b)| app.get("/").header("a", a).header("b", b);

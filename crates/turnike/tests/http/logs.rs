@@ -130,7 +130,7 @@ fn a_missing_peer_address_is_a_500_with_the_fix_only_if_a_limit_needs_it() {
         let inner = tower::service_fn(|_| async {
             Ok::<_, ()>(Response::new(Full::<bytes::Bytes>::default()))
         });
-        at_once(builder.build().unwrap().layer().layer(inner).oneshot(Request::new(())))
+        at_once(builder.build().unwrap().layer().layer(inner).oneshot(Request::new(String::new())))
             .unwrap()
             .status()
     };

@@ -14,6 +14,7 @@ mod logs;
 mod mistakes;
 mod paths;
 mod plans;
+mod preflights;
 mod queues;
 mod readiness;
 mod reloads;

@@ -87,7 +87,30 @@ fn bad_routes() {
         (at("GET,POST /a"), "give each method a route of its own"),
         (at("https://example.com/a"), "not a URL"),
         (at("/{*rest}/a"), "must come last"),
-        (at("/{name}.json"), "a parameter fills its segment"),
+        (at("/{name}.{format}"), "more than one parameter"),
+        (at("/{a}:x{b}"), "more than one parameter"),
+        (at("/a/{*rest}.json"), "no text beside it"),
+        (at("/a;v={version}"), "after a semicolon"),
+        (at("/{a}%2F.."), "resolved away"),
+        (at("/a{"), "neither text nor a parameter"),
+        (at("/login*"), "neither text nor a parameter"),
+        (at("/*.php"), r#"write "/{name}.php""#),
+        (at("/users/:id.json"), r#"write "/users/{id}.json""#),
+        (at("/docs/[...slug]"), r#"write "/docs/{*slug}""#),
+        (at("POST /users/:id/login(.:format)"), r#"write "POST /users/{id}/login""#),
+        (at("/photos(/:id)"), "no optional parts"),
+        (at("^/login$"), "not a regular expression"),
+        (at("/(login|signin)"), "not a regular expression"),
+        (at("/users/[0-9]+"), "not a regular expression"),
+        (at("/api/.*"), "not a regular expression"),
+        (at("api.example.com/login"), "not a host\n  help: write \"/login\""),
+        (at("GET localhost:3000/login"), r#"write "GET /login""#),
+        (at("//example.com/login"), "not a host"),
+        (at("robots.txt"), r#"write "/robots.txt""#),
+        (at("v1.0/login"), r#"write "/v1.0/login""#),
+        (at("/a/{x}:b").route("/a/{y}%3AB", "p"), "conflicts with"),
+        (at(&"/a".repeat(65)), "at most 64 segments"),
+        (at(&"/a".repeat(1_000_000)), "at most 2048 bytes"),
         (at("/{id}/{id}"), "appears twice"),
         (at("/a/../b"), "resolved away"),
         (at(""), "a route is a path"),
@@ -108,6 +131,7 @@ fn bad_routes() {
         with(for_premium)
             .route("/a", Route::from("p").cost(2))
             .route("/v1/{id}/a:cancel", "p")
+            .route("/odata/Products({id})/$value", "p")
             .build()
             .is_ok()
     );

@@ -13,14 +13,14 @@ fn the_inner_service_is_made_ready_after_the_wait() {
     let clock = ManualClock::new();
     let limit = Limit::fixed(1, SECOND).queue(1).per(Per::Everyone);
     let turnike = Turnike::builder().global(limit).clock(clock.clone()).build().unwrap();
-    let inner = tower::service_fn(|_: Request<()>| {
+    let inner = tower::service_fn(|_: Request<String>| {
         std::future::ready(Ok::<_, std::convert::Infallible>(Response::new(())))
     });
     let mut service = turnike.layer().layer(NeedsReadiness { inner, is_ready: false });
     let mut cx = Context::from_waker(Waker::noop());
     let mut call = || {
         assert!(service.poll_ready(&mut cx).is_ready());
-        Box::pin(service.call(Request::new(())))
+        Box::pin(service.call(Request::new(String::new())))
     };
     let (_first, mut second) = (call(), call());
     assert_eq!(total(&turnike, |stats| stats.waiting), 1);

@@ -66,6 +66,37 @@ fn the_path_decides_first_and_then_the_method() {
 }
 
 #[test]
+fn more_text_beside_a_parameter_is_more_specific() {
+    let app =
+        table(&["/{a}", "/{a}.gz", "/{a}.tar.gz", "/app{a}", "/app.gz", "POST /x{a}", "/{a}.gz/b"]);
+    let cases = [
+        ("GET /x.gz", Some(1)),
+        ("GET /x.tar.gz", Some(2)),
+        ("GET /app1.gz", Some(3)),
+        ("GET /app.gz", Some(4)),
+        ("POST /xy", Some(5)),
+        ("GET /xy", Some(0)),
+        ("GET /x.tar.gz/b", Some(6)),
+        // A parameter is never empty.
+        ("GET /app", Some(0)),
+    ];
+    for (request, expected) in cases {
+        assert_eq!(winner(&app, request), expected, "{request}");
+    }
+}
+
+#[test]
+fn each_of_very_many_routes_is_found() {
+    let limit = Limit::fixed(1, MINUTE).per(Per::Route);
+    let app = app((0..10_000).fold(Turnike::builder().policy("once", limit), |builder, n| {
+        builder.route(format!("GET /m/{{model}}:verb{n}"), "once")
+    }));
+    for expected in [200, 429] {
+        assert!((0..10_000).all(|n| app.get(&format!("/m/a:verb{n}")).status() == expected));
+    }
+}
+
+#[test]
 fn a_specific_route_replaces_a_wider_one_and_global_applies_besides() {
     let app = app(per_minute(5)
         .policy("wide", Limit::fixed(1, MINUTE))
@@ -127,6 +158,32 @@ fn preflights_do_not_use_up_the_requests_that_follow_them() {
     }
     // The route's rule holds for them too, on its own budget.
     assert_eq!(preflight(&app, "/api").status(), 429);
+}
+
+#[test]
+fn a_request_that_no_browser_would_send_is_no_preflight() {
+    for (name, value, expected) in [
+        ("content-length", "3", 1),
+        ("transfer-encoding", "chunked", 1),
+        ("x-http-method-override", "POST", 1),
+        ("content-length", "0", 600),
+    ] {
+        let app = app(per_minute(1));
+        assert_eq!(budget(|| preflight(&app, "/").header(name, value)), expected, "{name}");
+    }
+}
+
+#[test]
+fn preflights_have_no_concurrency_permits_of_their_own() {
+    let limits = || [Limit::concurrency(1), Limit::fixed(1, MINUTE)];
+    let on_route = Turnike::builder().policy("p", limits()).route("/", "p");
+    for builder in [on_route, Turnike::builder().global(limits())] {
+        let app = app(builder);
+        let running = app.get("/").response();
+        assert_eq!((running.status().as_u16(), preflight(&app, "/").status().as_u16()), (200, 429));
+        drop(running);
+        assert_eq!(preflight(&app, "/").status(), 200);
+    }
 }
 
 #[test]

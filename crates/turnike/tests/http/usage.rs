@@ -144,3 +144,20 @@ fn a_full_table_resets_nobody() {
     assert_eq!(app.get("/").status(), 429);
     assert_eq!(total(app.turnike(), |stats| stats.tracked_keys), 100);
 }
+
+#[test]
+fn a_value_is_inspected_and_reset_in_any_of_its_spellings() {
+    for (per, name) in [
+        (Per::header("host"), "header:Host=A.test.:443"),
+        (Per::header("authorization"), "header:authorization=bearer  abc"),
+        (Per::param("id"), "param:id=007"),
+    ] {
+        let limit = Limit::fixed(1, MINUTE).per(per);
+        let app = app(Turnike::builder().policy("p", limit).route("/{id}", "p"));
+        let request = || app.get("http://a.test/07").header("authorization", "Bearer abc");
+        assert_eq!(budget(request), 1);
+        assert_eq!(inspect(&app, name), ["p 0"], "{name}");
+        at_once(app.turnike().reset(&client(name))).unwrap();
+        assert_eq!(budget(request), 1, "{name}");
+    }
+}

@@ -1,0 +1,84 @@
+//! The methods that a request asks to be served as, in place of its own.
+
+use http::{HeaderMap, HeaderName, Method};
+use memchr::{memchr, memchr2_iter};
+use percent_encoding::percent_decode;
+use smallvec::SmallVec;
+
+use super::pattern::METHODS;
+use crate::RequestHead;
+
+pub(super) type Methods = SmallVec<[Method; 2]>;
+
+type Name = SmallVec<[u8; 16]>;
+
+/// Whether the request may name another method.
+#[inline]
+pub(super) fn any(head: &RequestHead<'_>) -> bool {
+    has_header(head.headers()) || head.query().is_some_and(|it| in_query(it).next().is_some())
+}
+
+#[inline]
+pub(crate) fn has_header(headers: &HeaderMap) -> bool {
+    headers.keys().any(is_override)
+}
+
+/// Adds the methods that the request names. Servers differ on which of several they take, so all
+/// count. Those that no route can name all match alike, so the first stands for them.
+pub(super) fn add_to(methods: &mut Methods, head: &RequestHead<'_>) {
+    let lines = head.headers().iter().filter(|(name, _)| is_override(name));
+    let in_headers = lines.flat_map(|(_, line)| line.as_bytes().split(|&byte| byte == b','));
+    let in_headers = in_headers.map(|name| method(name.iter().copied()));
+    let in_query = head.query().into_iter().flat_map(in_query);
+    let is_known = |method: &Method| METHODS.contains(&method.as_str());
+    let mut has_unknown = false;
+    for method in in_headers.chain(in_query.map(|name| method(decoded(name)))).flatten() {
+        if !methods.contains(&method)
+            && (is_known(&method) || !std::mem::replace(&mut has_unknown, true))
+        {
+            methods.push(method);
+        }
+    }
+}
+
+/// The method of this name, in any case.
+pub(super) fn method(name: impl Iterator<Item = u8>) -> Option<Method> {
+    let name: Name = name.map(|byte| byte.to_ascii_uppercase()).collect();
+    Method::from_bytes(name.trim_ascii()).ok()
+}
+
+/// CGI, PHP, Rack and WSGI read `x_http_method` as `x-http-method`.
+#[inline]
+fn is_override(name: &HeaderName) -> bool {
+    let name = name.as_str();
+    let folded = || name.bytes().map(|it| if it.is_ascii_alphanumeric() { it } else { b'-' });
+    let is_alike = |known: &&str| known.len() == name.len() && folded().eq(known.bytes());
+    name.starts_with('x') && RequestHead::METHOD_OVERRIDES.iter().any(is_alike)
+}
+
+/// The values of `_method`, still encoded. Older parsers also split a query at `;`.
+fn in_query(query: &str) -> impl Iterator<Item = &[u8]> {
+    let query = query.as_bytes();
+    let mut start = 0;
+    memchr2_iter(b'&', b';', query).chain([query.len()]).filter_map(move |end| {
+        let pair = &query[start..end];
+        start = end + 1;
+        if !names_method(pair) {
+            return None;
+        }
+        Some(&pair[memchr(b'=', pair)? + 1..])
+    })
+}
+
+/// PHP drops spaces before a name, reads a dot in it as `_` and ends it at a NUL. Node takes the
+/// first of `_method[]`.
+fn names_method(pair: &[u8]) -> bool {
+    let mut name = decoded(pair).skip_while(|&byte| byte == b' ');
+    matches!(name.next(), Some(b'_' | b'.'))
+        && name.by_ref().take(6).map(|byte| byte.to_ascii_lowercase()).eq(*b"method")
+        && matches!(name.next(), Some(b'=' | b'[' | 0))
+}
+
+fn decoded(text: &[u8]) -> impl Iterator<Item = u8> {
+    percent_decode(text).map(|byte| if byte == b'+' { b' ' } else { byte })
+}
