@@ -1,7 +1,18 @@
 http:
   routers:
+    options:
+      rule: Method(`OPTIONS`)
+      priority: 3
+      middlewares: [undescribed, no-upgrade, turnike-with-body]
+      service: api
+    h2c:
+      rule: HeaderRegexp(`Upgrade`, `(?i)h2c`)
+      priority: 2
+      middlewares: [undescribed, no-upgrade, turnike]
+      service: api
     api:
       rule: PathPrefix(`/`)
+      priority: 1
       middlewares: [undescribed, turnike]
       service: api
 
@@ -11,14 +22,29 @@ http:
       headers:
         customRequestHeaders:
           X-Forwarded-Method: ""
+          X-Forwarded-Host: ""
           X-Forwarded-Uri: ""
+          # Some frameworks would route by these, in place of the path that was checked.
+          X-Original-URL: ""
+          X-Rewrite-URL: ""
+    # After an upgrade to h2c, requests would pass unchecked.
+    no-upgrade:
+      headers:
+        customRequestHeaders:
+          Upgrade: ""
     turnike:
-      forwardAuth:
+      forwardAuth: &check
         address: http://127.0.0.1:8081/check
         # Keeps a load balancer's X-Forwarded-For. Safe only after `undescribed`.
         trustForwardHeader: true
         # Traefik gives these to the API, which may return them to the client.
         authResponseHeaders: [X-RateLimit-Limit, X-RateLimit-Remaining, X-RateLimit-Reset]
+    # A request with a body is no CORS preflight. This needs Traefik 3.3.
+    turnike-with-body:
+      forwardAuth:
+        <<: *check
+        forwardBody: true
+        maxBodySize: 65536
 
   services:
     api:

@@ -3,7 +3,10 @@
 use std::{net::IpAddr, sync::Arc};
 
 use bytes::Bytes;
-use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Response, StatusCode, Uri};
+use http::{
+    HeaderMap, HeaderName, HeaderValue, Method, Request, Response, StatusCode, Uri, header,
+};
+use http_body::Body;
 use http_body_util::Full;
 use hyper::body::Incoming;
 use turnike::RequestHead;
@@ -16,7 +19,10 @@ use crate::{
 };
 
 const METHOD: HeaderName = HeaderName::from_static("x-forwarded-method");
+const HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
 const URI: HeaderName = HeaderName::from_static("x-forwarded-uri");
+/// Anything but nothing or `0` says that the client's request has a body.
+const BODY: HeaderName = HeaderName::from_static("x-turnike-body");
 
 /// The forward-auth endpoints for one connection.
 pub(crate) struct ForwardAuth {
@@ -54,8 +60,7 @@ impl Handler for ForwardAuth {
                 return problem.response();
             }
         };
-        let (request, _) = request.into_parts();
-        let origin = AllowedOrigin::of(&request.headers, &live.serve.cors_origins);
+        let origin = AllowedOrigin::of(request.headers(), &live.serve.cors_origins);
         let mut response = self.decide(&method, &target, request, &live, activity).await;
         if response.status() != StatusCode::OK {
             if let Some(origin) = origin {
@@ -87,30 +92,36 @@ impl ForwardAuth {
         };
         let method = Method::from_bytes(only(METHOD)?.as_bytes()).map_err(|_| invalid(METHOD))?;
         let target = String::from_utf8_lossy(only(URI)?.as_bytes());
-        if target.starts_with('/') || target == "*" {
-            return Ok((method, target.into_owned()));
+        let is_url = || target.parse::<Uri>().is_ok_and(|url| url.scheme().is_some());
+        if !(target.starts_with('/') || target == "*" || is_url()) {
+            return Err(invalid(URI));
         }
-        let url = target.parse::<Uri>().ok().filter(|url| url.scheme().is_some());
-        Ok((method, url.ok_or_else(|| invalid(URI))?.path().to_owned()))
+        Ok((method, target.into_owned()))
     }
 
     async fn decide(
         &self,
         method: &Method,
         target: &str,
-        mut request: http::request::Parts,
+        request: Request<Incoming>,
         live: &Live,
         activity: &Activity,
     ) -> Response<Bytes> {
+        let (mut request, body) = request.into_parts();
         // The other proxy passes the request on as it is, so an ambiguous one must stop here.
         let imitation = request.headers.keys().find(|name| live.deciding.is_imitated_by(name));
         let screened = match imitation {
             Some(name) => Err(Problem::bad_request(format!("The header {name} imitates another."))),
+            // Some servers end the path there, and others read on.
+            None if target.contains('#') => {
+                Err(Problem::bad_request("The request's target has a fragment."))
+            }
             None => live.deciding.require_one_credential(&request.headers),
         };
         if let Err(problem) = screened {
             return problem.whole();
         }
+        restore_host(&mut request.headers);
         if let Some(caller) = live.identity.verify(&request.headers).await {
             request.extensions.insert(caller);
         }
@@ -120,7 +131,8 @@ impl ForwardAuth {
             &request.headers,
             &request.extensions,
             Some(self.peer),
-        );
+        )
+        .with_body(!body.is_end_stream() || tells_of_body(&request.headers));
         match self.instance.decide(&head, activity).await {
             Outcome::Admitted(admission) => {
                 let mut response = Response::default();
@@ -135,13 +147,31 @@ impl ForwardAuth {
     }
 }
 
+/// Proxies keep a body and its length from the check, but pass on its type, which no browser gives
+/// a preflight. A client that sends either header itself only loses the preflights' budget.
+fn tells_of_body(headers: &HeaderMap) -> bool {
+    headers.contains_key(header::CONTENT_TYPE)
+        || headers.get_all(BODY).iter().any(|it| !matches!(it.as_bytes(), b"" | b"0"))
+}
+
+/// Puts the client's host in place of the check's own, which nginx and Traefik take from its URL.
+fn restore_host(headers: &mut HeaderMap) {
+    let hosts = Vec::from_iter(headers.get_all(HOST).iter().cloned());
+    if !hosts.is_empty() {
+        headers.remove(header::HOST);
+    }
+    for host in hosts {
+        headers.append(header::HOST, host);
+    }
+}
+
 /// nginx turns every status but 2xx, 401 and 403 into 500, and drops the body. So the refusal goes
 /// as a 403, with its status and body in headers for the configuration to restore.
 fn disguise_for_nginx(response: &mut Response<Bytes>) {
     let status = std::mem::replace(response.status_mut(), StatusCode::FORBIDDEN);
     let problem = HeaderValue::from_maybe_shared(std::mem::take(response.body_mut()));
     let headers = response.headers_mut();
-    headers.remove(http::header::CONTENT_TYPE);
+    headers.remove(header::CONTENT_TYPE);
     headers.insert("x-turnike-status", status.as_u16().into());
     headers.extend(
         problem.ok().map(|problem| (HeaderName::from_static("x-turnike-problem"), problem)),

@@ -29,7 +29,12 @@ async fn the_described_request_is_decided() {
     let server = start(&format!("{TRUSTING}{LOGIN}")).await;
     let allowed = ask(&server, "/check?x=1", "POST /login?next=/", "203.0.113.7", &[]).await;
     assert_eq!((allowed.status, allowed.header("x-ratelimit-remaining")), (200, "0"));
-    for line in ["POST /login", "POST /a/../login", "POST http://api.test/login"] {
+    for line in [
+        "POST /login",
+        "POST /a/../login",
+        "POST http://api.test/login",
+        "PUT http://api.test/login?_method=POST",
+    ] {
         let refused = ask(&server, "/check", line, "203.0.113.7", &[]).await;
         assert_eq!(
             (refused.status, &refused.json()["violated-policies"][0]),
@@ -43,6 +48,54 @@ async fn the_described_request_is_decided() {
         let rpc = [("content-type", content_type)];
         assert_eq!(ask(&server, "/check", "POST /login", "203.0.113.8", &rpc).await.status, 429);
     }
+}
+
+#[tokio::test]
+async fn the_host_is_the_one_that_the_proxy_names() {
+    let rules = "[policies]\nglobal = { fixed = \"1/1h\", per = \"header:host\" }";
+    let server = start(&format!("{TRUSTING}{rules}")).await;
+    for (name, host, status) in [
+        ("x-forwarded-host", "a.test", 200),
+        ("x-forwarded-host", "b.test", 200),
+        ("x-forwarded-host", "A.test.:443", 429),
+        ("host", "b.test", 429),
+    ] {
+        let reply = ask(&server, "/check", "GET /", "203.0.113.7", &[(name, host)]).await;
+        assert_eq!(reply.status, status, "{name}: {host}");
+    }
+}
+
+#[tokio::test]
+async fn a_check_with_a_body_is_no_preflight() {
+    let server = start(&format!("{TRUSTING}{ONE_AN_HOUR}")).await;
+    let headers = [
+        ("x-forwarded-method", "OPTIONS"),
+        ("x-forwarded-uri", "/"),
+        ("origin", "https://app.example"),
+        ("access-control-request-method", "POST"),
+    ];
+    for (has_body, status) in [(false, 200), (true, 200), (true, 429), (false, 200)] {
+        let (_sender, unsized_body) = piped();
+        let body = if has_body { unsized_body } else { whole("") };
+        let mut client = Client::http2(server.address).await;
+        assert_eq!(client.send("POST /check", &headers, body).await.status, status);
+    }
+    for (sign, status) in [
+        (("content-type", "application/json"), 429),
+        (("x-turnike-body", "chunked"), 429),
+        (("x-turnike-body", "0"), 200),
+    ] {
+        let (mut client, headers) = (Client::http2(server.address).await, [&headers[..], &[sign]]);
+        assert_eq!(client.send("GET /check", &headers.concat(), whole("")).await.status, status);
+    }
+}
+
+#[tokio::test]
+async fn a_fragment_cannot_hide_the_rest_of_a_target() {
+    let server = start(&format!("{TRUSTING}{LOGIN}")).await;
+    let reply = ask(&server, "/check", "POST /a#/../login", "203.0.113.7", &[]).await;
+    assert_eq!(reply.status, 400);
+    assert_has(&reply.text, "fragment");
 }
 
 #[tokio::test]

@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import socket
 import time
 import unittest
 
@@ -9,6 +10,12 @@ from support import BALANCER, TURNIKE, Case, free_port
 
 LOGIN = "/api/auth/login"
 HEALTH = "/api/products/health"
+PER_HOST = """\
+"/per-host" = "per-host"
+[policies.per-host]
+fixed = "1/1h"
+per = "header:host"
+"""
 
 
 class Contract:
@@ -19,6 +26,8 @@ class Contract:
         self.port, check_port = free_port(), free_port()
         self.ports = {8080: self.port, 8081: check_port, 3000: self.start_api()}
         self.copy_example("forward-auth/turnike.toml", self.ports)
+        with (self.directory / "turnike.toml").open("a") as rules:
+            rules.write(PER_HOST)
         self.turnike = self.start(check_port, TURNIKE, "serve")
         self.start_front()
         deadline = time.monotonic() + 30
@@ -92,6 +101,53 @@ class Contract:
         self.assertEqual(self.ask_through_balancer("203.0.113.8, 203.0.113.7"), 429)
         for forged in [{"x-forwarded-uri": HEALTH}, {"x-forwarded-method": "GET"}]:
             self.assertEqual(self.ask_through_balancer("203.0.113.7", forged), 429, forged)
+
+    def test_each_host_has_one_budget_and_the_api_sees_that_host(self):
+        for client in ["127.0.0.2", BALANCER]:
+            first, second = f"a.{client}.test", f"b.{client}.test"
+            for headers, status in [
+                ({"host": first}, 200),
+                ({"host": second, "x-forwarded-host": first}, 200),
+                ({"host": f"{first.upper()}.:8080"}, 429),
+                ({"host": first, "x-forwarded-host": "c.test"}, 429),
+            ]:
+                self.assertEqual(self.ask("GET", "/per-host", headers, client=client).status, status, headers)
+            self.assertEqual(self.heard[-1].get("x-forwarded-host", self.heard[-1]["host"]), second)
+
+    def test_a_client_cannot_rename_its_request(self):
+        self.use_up_logins()
+        for target, headers in [(LOGIN, {"x-http-method-override": "POST"}), (f"{LOGIN}?_method=POST", {})]:
+            self.assertEqual(self.ask("GET", target, headers).status, 429, target)
+        paths = dict.fromkeys(["x-original-url", "x-rewrite-url"], LOGIN)
+        self.assertEqual(self.ask("POST", "/", paths).status, 200)
+        self.assertEqual([self.heard[-1][name] for name in paths], [None, None])
+
+    def test_a_preflight_with_a_body_is_an_ordinary_request(self):
+        cors = {"origin": "https://app.example.com", "access-control-request-method": "POST"}
+        # The body of unknown length is sent in chunks.
+        bodies = lambda: [b"q=1", iter([b"q=1"])]
+        self.assertEqual([self.ask("OPTIONS", "/", cors, it).status for it in bodies()], [200, 200])
+        self.assertEqual(self.seen, [("OPTIONS", "/", 3)] * 2)
+        self.assertEqual([self.ask("GET", "/").status for _ in range(99)], [200] * 98 + [429])
+        self.assertEqual([self.ask("OPTIONS", "/", cors, it).status for it in bodies()], [429, 429])
+        self.assertEqual([self.ask("OPTIONS", "/", cors, it).status for it in [None, b""]], [200, 200])
+
+    def test_a_websocket_passes(self):
+        with socket.create_connection(("127.0.0.1", self.port), 30) as client, client.makefile("rb") as reader:
+            client.sendall(
+                b"GET /chat HTTP/1.1\r\nhost: a.test\r\nconnection: upgrade\r\nupgrade: websocket\r\n"
+                b"sec-websocket-version: 13\r\nsec-websocket-key: AAAAAAAAAAAAAAAAAAAAAA==\r\n\r\n"
+            )
+            self.assertEqual(reader.readline().split()[1], b"101")
+            http.client.parse_headers(reader)
+            client.sendall(b"\x81\x82\0\0\0\0hi")
+            self.assertEqual(reader.read(4), b"\x81\x02hi")
+
+    def test_no_upgrade_to_h2c_passes(self):
+        upgrade = {"connection": "upgrade, http2-settings", "upgrade": "h2c", "http2-settings": ""}
+        for method in ["GET", "OPTIONS"]:
+            self.assertEqual(self.ask(method, "/", upgrade).status, 200)
+            self.assertIsNone(self.heard[-1]["upgrade"])
 
     def test_the_api_keeps_its_403_and_large_bodies(self):
         private = self.ask("GET", "/private")

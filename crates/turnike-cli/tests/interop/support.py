@@ -1,5 +1,7 @@
 """Servers on free loopback ports, which end with the test that started them."""
 
+import base64
+import hashlib
 import http.server
 import os
 import socket
@@ -27,14 +29,38 @@ class Api(http.server.BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
 
     def answer(self):
-        body = self.rfile.read(int(self.headers.get("content-length", 0)))
-        self.server.seen.append((self.command, self.path, len(body)))
+        self.server.seen.append((self.command, self.path, len(self.read_body())))
+        self.server.heard.append(self.headers)
+        if self.headers["upgrade"] == "websocket" and self.headers["connection"].lower() == "upgrade":
+            return self.greet_websocket()
         self.send_response(403 if self.path == "/private" else 200)
         self.send_header("content-length", "3")
         self.end_headers()
         self.wfile.write(b"api")
 
-    do_GET = do_POST = answer
+    do_GET = do_POST = do_OPTIONS = answer
+
+    def read_body(self):
+        body = self.rfile.read(int(self.headers.get("content-length", 0)))
+        size = self.headers["transfer-encoding"] == "chunked"
+        while size:
+            size = int(self.rfile.readline(), 16)
+            body += self.rfile.read(size + 2)[:size]
+        return body
+
+    def greet_websocket(self):
+        """Echoes one short message."""
+        key = self.headers["sec-websocket-key"] + "258EAFA5-E914-47DA-95CA-C5AB0DC85B11"
+        accept = base64.b64encode(hashlib.sha1(key.encode()).digest()).decode()
+        self.send_response(101)
+        self.send_header("upgrade", "websocket")
+        self.send_header("connection", "upgrade")
+        self.send_header("sec-websocket-accept", accept)
+        self.end_headers()
+        kind, size, *mask = self.rfile.read(6)
+        message = [byte ^ mask[at % 4] for at, byte in enumerate(self.rfile.read(size & 127))]
+        self.wfile.write(bytes([kind, len(message), *message]))
+        self.close_connection = True
 
     def log_message(self, *_):
         pass
@@ -47,9 +73,10 @@ class Case(unittest.TestCase):
         self.directory = Path(directory.name)
 
     def start_api(self):
-        """Gives its port. `self.seen` lists its requests."""
+        """Gives its port. `self.seen` lists its requests, and `self.heard` their headers."""
         server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Api)
         server.seen = self.seen = []
+        server.heard = self.heard = []
         threading.Thread(target=server.serve_forever, daemon=True).start()
         self.addCleanup(server.server_close)
         self.addCleanup(server.shutdown)
