@@ -24,7 +24,7 @@ mod replay {
         let mut reader = log::Reader::new(turnike);
         let mut log = log::Log::open(path, &indicatif::ProgressBar::hidden())?;
         while let Some(request) = log.next(&mut reader)? {
-            assert!(!request.path.contains('?'), "a query was kept");
+            assert!(!request.shown_path().contains('?'), "a query is shown");
         }
         Ok(())
     }

@@ -13,9 +13,9 @@ use crate::{
     terminal,
 };
 
-fn print_json(report: &impl Serialize) -> Result {
+pub(crate) fn print_json(report: &impl Serialize) -> Result {
     let text = serde_json::to_string_pretty(report).context(|| "cannot write JSON")?;
-    terminal::print(&(text + "\n"))
+    terminal::print(&(terminal::safe_json(&text) + "\n"))
 }
 
 /// Prints lines that may hold users' text.

@@ -1,7 +1,7 @@
 //! What a replay gathers as it goes.
 
 use hashbrown::HashSet;
-use http::{HeaderName, Method};
+use http::{HeaderMap, HeaderName, Method, header};
 use turnike::{Algorithm, Limit, ManualClock, Turnike};
 
 use super::{
@@ -27,7 +27,7 @@ pub(super) struct Findings {
     pub(super) late: u64,
     /// Requests that no limit applied to.
     pub(super) unlimited: u64,
-    /// `OPTIONS` requests of which the log has no headers.
+    /// `OPTIONS` requests of which the log has no `Origin`.
     pub(super) possible_preflights: u64,
     pub(super) headers_seen: HashSet<HeaderName>,
 }
@@ -87,9 +87,11 @@ impl Findings {
                 }
             }
         }
-        match &request.headers.0 {
-            Some(headers) => self.headers_seen.extend(headers.keys().cloned()),
-            None => self.possible_preflights += u64::from(request.method == Method::OPTIONS),
+        let headers = request.headers.0.as_deref();
+        self.headers_seen.extend(headers.into_iter().flat_map(HeaderMap::keys).cloned());
+        if request.method == Method::OPTIONS {
+            let has_origin = headers.is_some_and(|it| it.contains_key(header::ORIGIN));
+            self.possible_preflights += u64::from(!has_origin);
         }
     }
 

@@ -29,6 +29,7 @@ use self::{
     simulation::Simulation,
 };
 use crate::{
+    commands::print_json,
     error::{Context, Error, Result},
     pages,
     settings::{ConfigArg, LimitArgs},
@@ -78,8 +79,7 @@ pub(crate) fn run(args: &Args) -> Result {
     let page = args.html.as_ref().map(|path| (path, pages::report(&report)));
     if args.json {
         report.drop_chart_data();
-        let json = serde_json::to_string_pretty(&report).context(|| "cannot write the report")?;
-        terminal::print(&(json + "\n"))?;
+        print_json(&report)?;
     } else {
         terminal::print(&report.to_string())?;
     }

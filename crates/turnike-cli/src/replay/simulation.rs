@@ -268,5 +268,5 @@ fn head<'a>(
     extensions: &'a Extensions,
 ) -> RequestHead<'a> {
     let headers = request.headers.0.as_deref().unwrap_or(no_headers);
-    RequestHead::new(&request.method, &request.path, headers, extensions, Some(request.peer))
+    RequestHead::new(&request.method, &request.target, headers, extensions, Some(request.peer))
 }

@@ -78,9 +78,7 @@ impl Tally {
         trouble.queued += outcome.queued;
         trouble.refused += outcome.refused;
         if outcome.refused > 0 && trouble.first_refused.is_none() {
-            // Some servers keep a session id in `;parameters`.
-            let path = request.path.split(';').next().unwrap_or_default();
-            let mut line = format!("{} {path}", request.method);
+            let mut line = format!("{} {}", request.method, request.shown_path());
             line.truncate(line.floor_char_boundary(MAX_PATH));
             trouble.first_refused = Some((second, line));
         }

@@ -6,6 +6,7 @@ mod admin;
 mod audit;
 mod commands;
 mod dodging;
+mod explain;
 mod files;
 mod forward_auth;
 mod identity;

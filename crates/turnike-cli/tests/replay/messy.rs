@@ -146,12 +146,17 @@ fn no_report_shows_a_secret() {
 #[test]
 fn escapes_and_markup_stay_text() {
     let path = "/</script><img/src=x>\x1b[2J\u{9b}\u{202e}";
-    let line = Hit { path, ..hit("192.0.2.1", 0) }.combined();
-    let reports = every_report(&format!("{line}{line}\x1b[31m<b>\x07\n"));
-    for report in &reports {
-        assert!(!report.contains(['\x1b', '\x07', '\u{9b}', '\u{202e}']));
+    let hit = Hit { path, ..hit("192.0.2.1", 0) };
+    let as_nginx_escapes = hit.combined().replace('\x1b', r"\x1B").replace('\u{9b}', r"\xC2\x9B");
+    for line in [hit.combined(), as_nginx_escapes, hit.caddy(), hit.traefik()] {
+        // The client's own text also stands in for its address, which makes the line unreadable.
+        let nameless = line.replace("192.0.2.1", "\u{9b}\u{202e}");
+        let reports = every_report(&format!("{line}{line}{nameless}\x1b[31m<b>\x07\n"));
+        for report in &reports {
+            assert!(!report.contains(['\x1b', '\x07', '\u{9b}', '\u{202e}']), "{line}");
+        }
+        let [text, _, page] = reports;
+        assert!(text.contains(r"GET /</script><img/src=x>\u{1b}[2J\u{9b}\u{202e}"), "{text}");
+        assert!(!page.contains("<img") && !page.contains("<b>"));
     }
-    let [text, _, page] = reports;
-    assert!(text.contains(r"GET /</script><img/src=x>\u{1b}[2J\u{9b}\u{202e}"), "{text}");
-    assert!(!page.contains("<img") && !page.contains("<b>"));
 }

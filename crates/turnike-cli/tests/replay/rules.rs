@@ -1,5 +1,7 @@
 //! Routes, tiers, queues, refunds and shadows, and what a log cannot tell of them.
 
+use serde_json::json;
+
 use crate::support::{Folder, Hit, global, has_note, hit, log, numbers, policy, replay};
 
 const OUTCOMES: [&str; 4] = ["requests", "admitted", "queued", "refused"];
@@ -36,6 +38,44 @@ fn each_policy_reports_its_own_share() {
     assert_eq!(numbers(policy(&report, "login"), OUTCOMES), [5, 2, 0, 3]);
     assert_eq!(numbers(policy(&report, "global"), OUTCOMES), [8, 4, 0, 1]);
     assert_eq!(numbers(policy(&report, "idle"), OUTCOMES), [0; 4]);
+}
+
+#[test]
+fn a_logged_request_is_read_in_every_way_that_a_live_one_is() {
+    let rules = r#"
+        [policies]
+        once = { fixed = "1/1m" }
+        [routes]
+        "DELETE /cart" = "once"
+    "#;
+    let request = |method, path| Hit { method, path, ..hit("192.0.2.1", 0) };
+    let hits = [
+        request("DELETE", "/cart"),
+        request("POST", "/cart?token=hunter2&_method=DELETE"),
+        request("POST", "http://api.test/cart?_method=DELETE"),
+        request("DELETE", "/index.php/cart.json"),
+        request("POST", "/cart"),
+    ];
+    let overridden = hits[4].caddy_with(&json!({ "X-Http-Method-Override": ["DELETE"] }));
+    for format in [Hit::combined, Hit::caddy, Hit::traefik] {
+        let report = replay(rules, log(&hits, format) + &overridden);
+        assert_eq!(numbers(&report, OUTCOMES), [6, 2, 0, 4]);
+        assert_eq!(report["most_refused"][0]["first_refused_request"], "POST /cart");
+    }
+}
+
+#[test]
+fn json_logs_tell_the_host_and_whether_a_preflight_had_a_body() {
+    let line = |host, size| {
+        let cors = json!({ "Origin": ["https://a"], "Access-Control-Request-Method": ["POST"] });
+        let request = json!({
+            "remote_ip": "192.0.2.1", "method": "OPTIONS", "uri": "/", "host": host, "headers": cors,
+        });
+        format!("{}\n", json!({ "ts": 1_772_323_200, "request": request, "bytes_read": size }))
+    };
+    let lines = [line("a.test", 0), line("a.test", 3), line("b.test", 3), line("A.test:80", 3)];
+    let report = replay(&global(r#"fixed = "1/1m", per = "header:host""#), lines.concat());
+    assert_eq!(numbers(policy(&report, "global"), OUTCOMES), [3, 2, 0, 1]);
 }
 
 #[test]

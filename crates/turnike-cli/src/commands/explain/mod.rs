@@ -2,7 +2,7 @@
 
 mod caller;
 
-use std::net::IpAddr;
+use std::{collections::HashSet, net::IpAddr};
 
 use http::{Extensions, HeaderMap, HeaderName, HeaderValue, Method, Uri};
 use serde::Serialize;
@@ -22,6 +22,7 @@ const EXAMPLES: &str = "\
 Examples:
   turnike explain POST /api/auth/login
   turnike explain GET /api/products/7 --caller 42 --tier premium
+  turnike explain POST /api/products/7 -H 'X-HTTP-Method-Override: DELETE'
   turnike explain GET /api/search --ip 10.0.0.5";
 
 /// An address set aside for documentation, which no rule should name.
@@ -32,7 +33,7 @@ pub(super) const STRANGER: &str = "192.0.2.1";
 pub(crate) struct Args {
     /// Such as GET
     method: String,
-    /// Such as /api/products/7
+    /// Such as /api/products/7, or a whole URL
     path: String,
     /// The address that the request comes from
     #[arg(long, default_value = STRANGER)]
@@ -74,11 +75,14 @@ struct Report {
 
 #[derive(Debug, Serialize)]
 struct Reading {
+    method: String,
     path: String,
     route: Option<String>,
     line: Option<usize>,
     exempt: bool,
     global: bool,
+    /// Whether it only adds its route's policies.
+    supplementary: bool,
 }
 
 #[derive(Debug, Serialize)]
@@ -97,7 +101,14 @@ pub(crate) async fn run(args: &Args) -> Result {
         .to_ascii_uppercase()
         .parse::<Method>()
         .context(|| format!("cannot read {:?}", args.method))?;
-    let (path, headers) = (args.path()?, HeaderMap::from_iter(args.header.clone()));
+    let (target, headers) = (args.target()?, HeaderMap::from_iter(args.header.clone()));
+    let most = setup.serve.max_header_bytes;
+    if target.len() > most {
+        return Err(Error::Failed(format!(
+            "the path has {} bytes, and [serve] max_header_bytes allows a request {most}",
+            target.len()
+        )));
+    }
     let (mut extensions, mut notes) = (Extensions::new(), Vec::new());
     let caller = match caller::described(args, &setup.serve, &mut notes) {
         None => caller::verified(&headers, &setup.serve, &mut notes).await,
@@ -106,18 +117,16 @@ pub(crate) async fn run(args: &Args) -> Result {
     if let Some(caller) = caller {
         extensions.insert(caller);
     }
-    let head = RequestHead::new(&method, &path, &headers, &extensions, Some(args.ip));
+    let head = RequestHead::new(&method, target, &headers, &extensions, Some(args.ip));
     let report = Report::new(&setup, &turnike, &head, notes);
     if args.json { print_json(&report) } else { print_lines(&report.lines(head.path())) }
 }
 
 impl Args {
-    fn path(&self) -> Result<String> {
-        if self.path.starts_with('/') {
-            return Ok(self.path.clone());
-        }
-        let url = self.path.parse::<Uri>().ok().filter(|url| url.scheme().is_some());
-        url.map(|url| url.path().to_owned())
+    fn target(&self) -> Result<&str> {
+        let is_url = || self.path.parse::<Uri>().is_ok_and(|url| url.scheme().is_some());
+        (self.path.starts_with('/') || is_url())
+            .then_some(&*self.path)
             .ok_or_else(|| Error::Failed("a path starts with a slash, as in /api/search".into()))
     }
 }
@@ -133,15 +142,21 @@ impl Report {
             .map(|reading| {
                 let route = reading.route.and_then(|index| setup.config.routes.get(index));
                 Reading {
+                    method: reading.method.to_string(),
                     path: reading.path,
+                    supplementary: reading.is_supplementary,
                     route: route.map(|(pattern, _)| pattern.clone()),
                     line: route.and_then(|(pattern, _)| line("routes", pattern)),
                     exempt: route.is_some_and(|(_, route)| route.is_exempt()),
-                    global: route.is_none_or(|(_, route)| route.global && !route.is_exempt()),
+                    global: !reading.is_supplementary
+                        && route.is_none_or(|(_, route)| route.global && !route.is_exempt()),
                 }
             })
             .collect();
-        readings.dedup_by(|next, first| next.route == first.route);
+        // An exemption that only a supplementary reading matches changes nothing.
+        readings.retain(|it| !(it.supplementary && it.exempt));
+        let mut seen = HashSet::new();
+        readings.retain(|it| seen.insert((it.route.clone(), it.supplementary)));
         let limits = limits.into_iter().map(|it| Applied {
             line: line("policies", &it.policy),
             policy: it.policy,
@@ -185,23 +200,27 @@ impl Report {
             |line: Option<usize>| line.map(|line| format!("(line {line})")).unwrap_or_default();
         if self.readings.len() > 1 {
             lines.push(
-                "Servers read this path in different ways, so the rules of each reading apply."
+                "Servers read this request in different ways, so the rules of each reading apply."
                     .into(),
             );
         }
         for reading in &self.readings {
             let effect = match (reading.exempt, reading.global) {
+                _ if reading.supplementary => ", and only adds its own policies",
                 (true, _) => ", and is exempt",
                 (false, false) => ", and leaves out the global policy",
                 (false, true) => "",
             };
+            let request = match &reading.method {
+                method if *method == self.method => reading.path.clone(),
+                method => format!("{method} {}", reading.path),
+            };
             lines.push(match &reading.route {
                 Some(route) => format!(
-                    "The most specific route for {} is \"{route}\" {}{effect}.",
-                    reading.path,
+                    "The most specific route for {request} is \"{route}\" {}{effect}.",
                     at(reading.line)
                 ),
-                None => format!("No route matches {}.", reading.path),
+                None => format!("No route matches {request}."),
             });
         }
         lines.extend(
@@ -211,7 +230,7 @@ impl Report {
         );
         if self.preflight {
             lines.push(format!(
-                "It is a CORS preflight, which pays the policy {PREFLIGHT} in place of {GLOBAL}."
+                "It is a CORS preflight, which pays the policy {PREFLIGHT} in place of the rate limits of {GLOBAL}."
             ));
         }
         lines.push(String::new());
@@ -238,7 +257,8 @@ fn matching_routes(config: &Config, head: &RequestHead<'_>) -> Vec<String> {
         config.routes.iter().map(|(pattern, _)| (pattern.clone(), "exempt".into())).collect();
     let next = || {
         let explanation = Builder::from(bare.clone()).build().ok()?.explain(head);
-        let winner = explanation.readings.iter().find_map(|reading| reading.route)?;
+        let mut readings = explanation.readings.iter().filter(|it| !it.is_supplementary);
+        let winner = readings.find_map(|reading| reading.route)?;
         Some(bare.routes.remove(winner).0)
     };
     std::iter::from_fn(next).take(16).collect()

@@ -42,9 +42,9 @@ pub(super) fn parse(line: &[u8], reader: &mut Reader) -> Result<Request, Unreada
             }
         }
     }
-    let path = request::path(request_line[space..].trim_ascii_start());
+    let target = request::target(request_line[space..].trim_ascii_start());
     let status = request::status(status);
-    Ok(Request { time, duration: None, peer, method, path, status, headers })
+    Ok(Request { time, duration: None, peer, method, target, status, headers })
 }
 
 fn time(stamp: &[u8], reader: &mut Reader) -> Option<Nanos> {

@@ -6,13 +6,15 @@ use http::{HeaderName, Method, header};
 use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 use serde_json::value::RawValue;
+use turnike::RequestHead;
 
 use super::{
     Format, Nanos, Reader, Request, Unreadable,
     request::{self, Headers},
 };
 
-const PREFLIGHT_HEADERS: [HeaderName; 2] = [header::ORIGIN, header::ACCESS_CONTROL_REQUEST_METHOD];
+const PREFLIGHT_HEADERS: [HeaderName; 3] =
+    [header::ORIGIN, header::ACCESS_CONTROL_REQUEST_METHOD, header::CONTENT_LENGTH];
 
 /// Borrowed unless it holds an escape.
 #[derive(Deserialize, PartialEq, Eq, PartialOrd, Ord)]
@@ -28,6 +30,7 @@ struct Entry<'a> {
     duration: Option<Seconds<'a>>,
     status: Option<u16>,
     logger: Option<Text<'a>>,
+    bytes_read: Option<u64>,
 
     #[serde(rename = "ClientHost")]
     client_host: Option<Text<'a>>,
@@ -37,6 +40,10 @@ struct Entry<'a> {
     request_method: Option<Text<'a>>,
     #[serde(rename = "RequestPath")]
     request_path: Option<Text<'a>>,
+    #[serde(rename = "RequestHost")]
+    request_host: Option<Text<'a>>,
+    #[serde(rename = "RequestContentSize")]
+    request_content_size: Option<i64>,
     #[serde(rename = "StartUTC")]
     start_utc: Option<Text<'a>>,
     #[serde(rename = "StartLocal")]
@@ -56,6 +63,7 @@ struct CaddyRequest<'a> {
     client_ip: Option<Text<'a>>,
     method: Text<'a>,
     uri: Text<'a>,
+    host: Option<Text<'a>>,
     headers: Option<&'a RawValue>,
 }
 
@@ -112,14 +120,16 @@ fn caddy(
         [&logged.remote_ip, &logged.client_ip].map(|text| request::address(&text.as_ref()?.0));
     let proxy = remote.filter(|remote| reader.trusts(*remote));
     let object = logged.headers.map_or("{}", RawValue::get);
-    let headers = headers(object, "", wanted(reader, &method, proxy.is_some()));
+    let mut headers = headers(object, "", wanted(reader, object, &method, proxy.is_some()));
+    add_host(&mut headers, logged.host.as_ref(), reader);
+    note_body(&mut headers, &method, entry.bytes_read.is_some_and(|size| size > 0));
     let is_forwarded = headers.0.as_ref().is_some_and(|map| map.contains_key(&reader.forwarded));
     Ok(Request {
         time,
         duration: duration.and_then(|duration| duration.as_nanos().try_into().ok()),
         peer: proxy.filter(|_| is_forwarded).or(client).or(remote).ok_or(Unreadable::Client)?,
         method,
-        path: request::path(logged.uri.0.as_bytes()),
+        target: request::target(logged.uri.0.as_bytes()),
         status: request::status(entry.status.unwrap_or_default()),
         headers,
     })
@@ -135,7 +145,9 @@ fn traefik(
     let time = start.and_then(|text| request::moment(text.0.parse().ok()?));
     let method = entry.request_method.as_ref().ok_or(Unreadable::Request)?;
     let method = request::method(method.0.as_bytes())?;
-    let mut headers = headers(line, "request_", wanted(reader, &method, false));
+    let mut headers = headers(line, "request_", wanted(reader, line, &method, false));
+    add_host(&mut headers, entry.request_host.as_ref(), reader);
+    note_body(&mut headers, &method, entry.request_content_size.is_some_and(|size| size > 0));
     let mut clients = [&entry.client_host, &entry.client_addr].into_iter().flatten();
     let peer = clients.find_map(|hops| reader.peer(&hops.0, &mut headers));
     Ok(Request {
@@ -143,17 +155,36 @@ fn traefik(
         duration: entry.duration_nanos,
         peer: peer.ok_or(Unreadable::Client)?,
         method,
-        path: request::path(target.as_bytes()),
+        target: request::target(target.as_bytes()),
         status: request::status(entry.downstream_status.unwrap_or_default()),
         headers,
     })
 }
 
-fn wanted(reader: &Reader, method: &Method, is_proxied: bool) -> Vec<HeaderName> {
+/// Both servers log the host apart from the other headers.
+fn add_host(headers: &mut Headers, host: Option<&Text<'_>>, reader: &Reader) {
+    if let Some(host) = host.filter(|_| reader.key_headers.contains(&header::HOST)) {
+        headers.add(&header::HOST, host.0.as_bytes());
+    }
+}
+
+/// An `OPTIONS` request with a body is no preflight, whether or not it gave a length.
+fn note_body(headers: &mut Headers, method: &Method, has_body: bool) {
+    if has_body && method == Method::OPTIONS {
+        headers.add(&header::TRANSFER_ENCODING, b"chunked");
+    }
+}
+
+/// The headers in `object` that may bear on the decision.
+fn wanted(reader: &Reader, object: &str, method: &Method, is_proxied: bool) -> Vec<HeaderName> {
     let mut names = reader.key_headers.clone();
     names.extend(is_proxied.then(|| reader.forwarded.clone()));
     if method == Method::OPTIONS {
         names.extend(PREFLIGHT_HEADERS);
+    }
+    // Few lines have one of these, and looking costs less than parsing the headers of all.
+    if object.contains("-Method") || object.contains("-method") {
+        names.extend(RequestHead::METHOD_OVERRIDES.map(HeaderName::from_static));
     }
     names
 }

@@ -26,10 +26,17 @@ pub(in crate::replay) struct Request {
     pub(in crate::replay) duration: Option<Nanos>,
     pub(in crate::replay) peer: IpAddr,
     pub(in crate::replay) method: Method,
-    /// Without the query, which no rule reads.
-    pub(in crate::replay) path: Box<str>,
+    /// The path and the query, which may name another method. A query may hold secrets.
+    pub(in crate::replay) target: Box<str>,
     pub(in crate::replay) status: StatusCode,
     pub(in crate::replay) headers: Headers,
+}
+
+impl Request {
+    /// The path without its query and `;parameters`, where some servers keep a session id.
+    pub(in crate::replay) fn shown_path(&self) -> &str {
+        self.target.split(['?', ';']).next().unwrap_or_default()
+    }
 }
 
 /// Only those that bear on a decision, so most requests have none.
@@ -117,18 +124,20 @@ pub(super) fn status(code: u16) -> StatusCode {
     StatusCode::from_u16(code).or(StatusCode::from_u16(NO_RESPONSE)).unwrap_or_default()
 }
 
-/// The path in a request's target. Bytes that are not UTF-8 are percent-encoded.
-pub(super) fn path(target: &[u8]) -> Box<str> {
-    let mut path = &target[..memchr::memchr3(b'?', b'#', b' ', target).unwrap_or(target.len())];
-    if !path.starts_with(b"/") && path != b"*" {
-        // A whole URL, or the host of a CONNECT.
-        path = memchr::memchr_iter(b'/', path).nth(2).map_or(b"/", |start| &path[start..]);
-    }
-    if let Ok(text) = str::from_utf8(path) {
-        return text.into();
-    }
+/// The path and the query in a request's target. Bytes that are not UTF-8 are percent-encoded.
+pub(super) fn target(target: &[u8]) -> Box<str> {
+    let mut target = &target[..memchr::memchr2(b'#', b' ', target).unwrap_or(target.len())];
     let mut text = String::new();
-    for chunk in path.utf8_chunks() {
+    if !target.starts_with(b"/") && target != b"*" {
+        // A whole URL, or the host of a CONNECT.
+        let query = memchr::memchr(b'?', target).unwrap_or(target.len());
+        let path = memchr::memchr_iter(b'/', &target[..query]).nth(2);
+        text.extend(path.is_none().then_some('/'));
+        target = &target[path.unwrap_or(query)..];
+    } else if let Ok(whole) = str::from_utf8(target) {
+        return whole.into();
+    }
+    for chunk in target.utf8_chunks() {
         text += chunk.valid();
         for byte in chunk.invalid() {
             let _ = write!(text, "%{byte:02X}");
