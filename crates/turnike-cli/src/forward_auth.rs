@@ -7,7 +7,7 @@ use http::{
     HeaderMap, HeaderName, HeaderValue, Method, Request, Response, StatusCode, Uri, header,
 };
 use http_body::Body;
-use http_body_util::Full;
+use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
 use turnike::RequestHead;
 
@@ -107,7 +107,13 @@ impl ForwardAuth {
         live: &Live,
         activity: &Activity,
     ) -> Response<Bytes> {
-        let (mut request, body) = request.into_parts();
+        let (mut request, mut body) = request.into_parts();
+        let has_body = !body.is_end_stream();
+        if has_body && method == Method::OPTIONS {
+            // Traefik answers 500 if the connection closes under the body that it is sending.
+            let discard = async { while let Some(Ok(_)) = body.frame().await {} };
+            let _ = tokio::time::timeout(*live.serve.timeouts.client, discard).await;
+        }
         // The other proxy passes the request on as it is, so an ambiguous one must stop here.
         let imitation = request.headers.keys().find(|name| live.deciding.is_imitated_by(name));
         let screened = match imitation {
@@ -132,7 +138,7 @@ impl ForwardAuth {
             &request.extensions,
             Some(self.peer),
         )
-        .with_body(!body.is_end_stream() || tells_of_body(&request.headers));
+        .with_body(has_body || tells_of_body(&request.headers));
         match self.instance.decide(&head, activity).await {
             Outcome::Admitted(admission) => {
                 let mut response = Response::default();

@@ -74,10 +74,10 @@ async fn a_check_with_a_body_is_no_preflight() {
         ("origin", "https://app.example"),
         ("access-control-request-method", "POST"),
     ];
+    // One connection serves them all, so each body must have been read.
+    let mut client = Client::http1(server.address).await;
     for (has_body, status) in [(false, 200), (true, 200), (true, 429), (false, 200)] {
-        let (_sender, unsized_body) = piped();
-        let body = if has_body { unsized_body } else { whole("") };
-        let mut client = Client::http2(server.address).await;
+        let body = if has_body { mebibytes(1) } else { whole("") };
         assert_eq!(client.send("POST /check", &headers, body).await.status, status);
     }
     for (sign, status) in [
@@ -85,8 +85,8 @@ async fn a_check_with_a_body_is_no_preflight() {
         (("x-turnike-body", "chunked"), 429),
         (("x-turnike-body", "0"), 200),
     ] {
-        let (mut client, headers) = (Client::http2(server.address).await, [&headers[..], &[sign]]);
-        assert_eq!(client.send("GET /check", &headers.concat(), whole("")).await.status, status);
+        let headers = [&headers[..], &[sign]].concat();
+        assert_eq!(client.send("GET /check", &headers, whole("")).await.status, status);
     }
 }
 
