@@ -190,6 +190,24 @@ mod open_writers {
     }
 
     #[test]
+    fn made_anew_long_before_its_first_write() {
+        let mut scene = Scene::new();
+        fs::remove_file(&scene.path).unwrap();
+        let writer = create(&scene.path);
+        assert_eq!(scene.in_a_minute(), NOTHING);
+        is_held_back(scene, |_| writer, |_| ());
+    }
+
+    #[test]
+    fn a_new_hard_link_has_no_writer() {
+        let mut scene = Scene::new();
+        fs::write(scene.beside("draft"), "linked").unwrap();
+        fs::remove_file(&scene.path).unwrap();
+        fs::hard_link(scene.beside("draft"), &scene.path).unwrap();
+        assert_eq!(scene.in_a_minute(), ["linked"]);
+    }
+
+    #[test]
     fn renamed_before_it_is_closed() {
         let rename = |scene: &Scene| fs::rename(scene.beside("draft"), &scene.path).unwrap();
         is_held_back(Scene::new(), |scene| create(&scene.beside("draft")), rename);

@@ -135,6 +135,9 @@ impl Writers {
             let is_newly_modified = activity.is_newly_modified;
             *activity =
                 Activity { is_newly_closed: true, is_newly_modified, ..Activity::default() };
+        } else if is(EventMask::CREATE) {
+            // Whoever made the file is its writer, also before the first write has ended.
+            *activity = Activity { is_modified: true, ..Activity::default() };
         } else if is(EventMask::MOVED_FROM) {
             self.moving = Some((event.cookie, mem::take(activity)));
         } else {
