@@ -15,7 +15,7 @@ use crate::{
     cors::AllowedOrigin,
     problem::Problem,
     serve::{Instance, Live, Outcome},
-    server::{Activity, Handler},
+    server::{Busy, Handler},
 };
 
 const METHOD: HeaderName = HeaderName::from_static("x-forwarded-method");
@@ -33,11 +33,7 @@ pub(crate) struct ForwardAuth {
 impl Handler for ForwardAuth {
     type Body = Full<Bytes>;
 
-    async fn handle(
-        &self,
-        request: Request<Incoming>,
-        activity: &Arc<Activity>,
-    ) -> Response<Full<Bytes>> {
+    async fn handle(&self, request: Request<Incoming>, busy: &Busy) -> Response<Full<Bytes>> {
         let live = self.instance.live.load_full();
         // The query is never read: Caddy appends the client's.
         let is_nginx = match request.uri().path() {
@@ -61,7 +57,7 @@ impl Handler for ForwardAuth {
             }
         };
         let origin = AllowedOrigin::of(request.headers(), &live.serve.cors_origins);
-        let mut response = self.decide(&method, &target, request, &live, activity).await;
+        let mut response = self.decide(&method, &target, request, &live, busy).await;
         if response.status() != StatusCode::OK {
             if let Some(origin) = origin {
                 origin.allow(response.headers_mut());
@@ -105,7 +101,7 @@ impl ForwardAuth {
         target: &str,
         request: Request<Incoming>,
         live: &Live,
-        activity: &Activity,
+        busy: &Busy,
     ) -> Response<Bytes> {
         let (mut request, mut body) = request.into_parts();
         let has_body = !body.is_end_stream();
@@ -139,7 +135,7 @@ impl ForwardAuth {
             Some(self.peer),
         )
         .with_body(has_body || tells_of_body(&request.headers));
-        match self.instance.decide(&head, activity).await {
+        match self.instance.decide(&head, busy).await {
             Outcome::Admitted(admission) => {
                 let mut response = Response::default();
                 // There is nothing to hold or refund: such limits are refused at start-up.

@@ -1,6 +1,7 @@
 //! The `turnike` binary: rate limits in front of an API in any language.
 
 mod admin;
+mod bounds;
 mod commands;
 mod cors;
 mod deciding;

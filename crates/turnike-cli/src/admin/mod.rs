@@ -21,14 +21,16 @@ use self::{
     views::{ClientUsage, ResetRequest},
 };
 use crate::{
+    bounds::Bounds,
     pages,
     problem::{Problem, content},
     serve::Instance,
-    server::{Activity, Handler, Server, Terms, Workers},
+    server::{Busy, Handler, Server, Terms, Workers},
     settings::Timeouts,
 };
 
-const MAX_CONNECTIONS: u32 = 100;
+pub(crate) const MAX_CONNECTIONS: u32 = 100;
+const MAX_BUFFERED_BYTES: usize = 16 * 1024 * 1024;
 const MAX_BODY_BYTES: usize = 64 * 1024;
 
 struct Admin(Arc<Instance>, Arc<Mutex<History>>);
@@ -38,21 +40,22 @@ pub(crate) fn start(instance: &Arc<Instance>, listener: TcpListener) -> io::Resu
     let listener = tokio::net::TcpListener::from_std(listener)?;
     let instance = Arc::clone(instance);
     let history = History::start(instance.turnike.clone());
-    tokio::spawn(Server::new(MAX_CONNECTIONS).run(listener, Workers::here(), move |_, _| {
-        let terms = Terms { timeouts: Timeouts::default(), max_header_bytes: 32 * 1024, tls: None };
-        (terms, Admin(Arc::clone(&instance), Arc::clone(&history)))
-    }));
+    let server =
+        Server::new(Bounds::new(MAX_CONNECTIONS, MAX_BUFFERED_BYTES), instance.turnike.clone());
+    let terms = || Terms {
+        timeouts: Timeouts::default(),
+        max_header_bytes: 32 * 1024,
+        proxy_protocol: false,
+        tls: None,
+    };
+    tokio::spawn(server.run(listener, Workers::here(), terms, |_, _, _| Admin(instance, history)));
     Ok(())
 }
 
 impl Handler for Admin {
     type Body = Full<Bytes>;
 
-    async fn handle(
-        &self,
-        mut request: Request<Incoming>,
-        _: &Arc<Activity>,
-    ) -> Response<Full<Bytes>> {
+    async fn handle(&self, mut request: Request<Incoming>, _: &Busy) -> Response<Full<Bytes>> {
         // HTTP/2 has the host in the target.
         if let Some(host) = request.uri().authority().and_then(|host| host.as_str().try_into().ok())
         {

@@ -1,101 +1,179 @@
-//! Waiting for the upstream's answer to one request, also after its client has left.
+//! One request on one upstream connection, until its answer comes, also after its client has left.
 //!
 //! Most servers finish a request whose connection has closed. So one that holds concurrency permits
-//! waits in a task of its own, or hanging up would be a way around the limit.
+//! runs on without its client, or hanging up would be a way around the limit.
 
-use std::{pin::pin, time::Duration};
+use std::{
+    pin::{Pin, pin},
+    sync::{Arc, Weak},
+    task::{Context, Poll, ready},
+    time::Duration,
+};
 
+use futures_util::future::Either;
 use http::{Request, Response};
 use hyper::{body::Incoming, client::conn::TrySendError};
-use parking_lot::Mutex;
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::{
+    runtime::Handle,
+    time::{Instant, timeout, timeout_at},
+};
 use turnike::decide::Hold;
 
 use super::{
-    body::{Progress, Turn, Upload},
-    pool::{Connection, Multiplexed},
+    download::Download,
+    failure::Failure,
+    pool::{Connection, Pool, Stream},
+    upload::{RequestBody, Turn, Upload},
+    upstream::Call,
 };
-use crate::server::BoxError;
+use crate::bounds::Holding;
 
-pub(super) type Attempt = Result<Response<Incoming>, TrySendError<Request<Upload>>>;
+type Attempt = Result<Response<Incoming>, TrySendError<Request<RequestBody>>>;
 
-pub(super) enum Failure {
-    Unreachable(BoxError),
-    ConnectTimeout,
-    Broken(BoxError),
-    Timeout,
-    ClientStalled,
-    ClientFailed,
+/// Dropping it closes its connection, or resets its stream, and lets go of its permits.
+pub(super) struct Exchange {
+    pub(super) lease: Lease,
+    pub(super) upload: Option<Upload>,
+    pub(super) hold: Option<Hold>,
+    /// False if it has no permits, or only those of shadow limits, which must change nothing.
+    pub(super) keeps_permit: bool,
+    /// How long the upstream may take over each step, once nobody waits for it.
+    pub(super) patience: Duration,
+}
+
+pub(super) enum Lease {
+    /// With the pool that it goes back to.
+    Alone(Connection, Weak<Pool>),
+    Multiplexed(Stream),
+}
+
+/// Work that goes on in a task of its own if it is dropped, for `patience` at most.
+struct Persistent<F: Future<Output: Send> + Send + 'static> {
+    work: Option<Pin<Box<F>>>,
+    patience: Duration,
+}
+
+impl Lease {
+    pub(super) fn holding(&self) -> &Arc<Holding> {
+        match self {
+            Self::Alone(connection, _) => &connection.holding,
+            Self::Multiplexed(stream) => stream.holding(),
+        }
+    }
+}
+
+impl Exchange {
+    pub(super) fn new(lease: Lease, call: &Call<'_>, patience: Duration) -> Self {
+        let keeps_permit = call.hold.is_some_and(Hold::is_enforced);
+        if let Lease::Alone(connection, _) = &lease {
+            connection.holding.assign(Some(call.client), keeps_permit);
+        }
+        Self {
+            lease,
+            upload: call.upload.cloned(),
+            hold: call.hold.cloned(),
+            keeps_permit,
+            patience,
+        }
+    }
+
+    /// Waits `for_answer`, and allows a response that is a stream to be silent `for_stream`.
+    pub(super) fn run(
+        self,
+        request: Request<RequestBody>,
+        for_answer: Duration,
+        for_stream: Duration,
+    ) -> impl Future<Output = Result<Response<Download>, Failure>> {
+        let (keeps_permit, patience) = (self.keeps_permit, self.patience);
+        let work = self.send(request, for_answer, for_stream);
+        match keeps_permit {
+            true => Either::Left(Persistent { work: Some(Box::pin(work)), patience }),
+            false => Either::Right(work),
+        }
+    }
+
+    async fn send(
+        mut self,
+        request: Request<RequestBody>,
+        for_answer: Duration,
+        for_stream: Duration,
+    ) -> Result<Response<Download>, Failure> {
+        let attempt = pin!(match &mut self.lease {
+            Lease::Alone(connection, _) =>
+                Either::Left(connection.sender.try_send_request(request)),
+            Lease::Multiplexed(stream) => Either::Right(stream.sender().try_send_request(request)),
+        });
+        match answered(attempt, self.upload.as_ref(), for_answer).await {
+            Ok(response) => {
+                if let Lease::Multiplexed(stream) = &mut self.lease {
+                    stream.is_answered = true;
+                }
+                Ok(Download::of(response, self, for_stream))
+            }
+            Err(_) if self.lease.holding().is_evicted() => Err(Failure::Evicted),
+            Err(failure @ (Failure::ClientStalled | Failure::ClientFailed)) => {
+                // A handler that ignores the body is at work without it.
+                self.wind_down(None);
+                Err(failure)
+            }
+            Err(failure) => Err(failure),
+        }
+    }
+
+    /// Ends an exchange whose response is complete.
+    pub(super) fn finish(self) {
+        if let Lease::Alone(connection, pool) = self.lease
+            && let Some(pool) = pool.upgrade()
+        {
+            pool.put(connection);
+        }
+    }
 }
 
 /// Waits for the response. The time that the client takes over its body is not the upstream's.
-pub(super) async fn answered(
-    attempt: impl Future<Output = Attempt>,
-    progress: Option<&Mutex<Progress>>,
+async fn answered(
+    mut attempt: Pin<&mut impl Future<Output = Attempt>>,
+    upload: Option<&Upload>,
     patience: Duration,
-) -> Result<Attempt, Failure> {
-    let mut attempt = pin!(attempt);
+) -> Result<Response<Incoming>, Failure> {
     let mut deadline = Instant::now() + patience;
     loop {
-        let result = timeout_at(deadline, &mut attempt).await;
-        let upload = progress.map(Mutex::lock).map(|it| (it.turn, it.uploaded + patience));
-        deadline = match (result, upload) {
-            (Ok(Ok(response)), _) => return Ok(Ok(response)),
-            (_, Some((Turn::ClientStalled, _))) => return Err(Failure::ClientStalled),
-            (_, Some((Turn::ClientFailed, _))) => return Err(Failure::ClientFailed),
-            (Ok(failed), _) => return Ok(failed),
-            (Err(_), Some((Turn::Client, _))) => Instant::now() + patience,
-            (Err(_), Some((Turn::Upstream { .. }, later))) if later > deadline => later,
-            (Err(_), _) => return Err(Failure::Timeout),
+        let result = match timeout_at(deadline, &mut attempt).await {
+            Ok(Ok(response)) => return Ok(response),
+            Ok(Err(failed)) => Some(failed),
+            Err(_) => None,
+        };
+        upload.map_or(Ok(()), Upload::check)?;
+        if let Some(mut failed) = result {
+            return Err(match failed.take_message() {
+                Some(request) => Failure::Unsent(request.map(drop).into(), failed.into_error()),
+                None => failed.into_error().into(),
+            });
+        }
+        deadline = match upload.map(Upload::progress) {
+            Some((Turn::Client, _)) => Instant::now() + patience,
+            Some((_, moved)) if moved + patience > deadline => moved + patience,
+            _ => return Err(Failure::Timeout),
         };
     }
 }
 
-/// Sends a request over HTTP/1, and keeps `hold` until the upstream answers, closes or times out.
-/// Dropping the future changes none of that.
-pub(super) async fn holding(
-    hold: Hold,
-    mut connection: Connection,
-    request: Request<Upload>,
-    patience: Duration,
-) -> Result<(Attempt, Connection), Failure> {
-    detached(async move {
-        let progress = request.body().progress();
-        let attempt = connection.sender.try_send_request(request);
-        let failure = match answered(attempt, progress.as_deref(), patience).await {
-            Ok(attempt) => return Ok((attempt, connection)),
-            Err(Failure::Timeout) => return Err(Failure::Timeout),
-            Err(failure) => failure,
-        };
-        // A handler that ignores the body is at work without it.
-        tokio::spawn(async move {
-            let _ = timeout(patience, connection.remains.wind_down()).await;
-            drop(hold);
-        });
-        Err(failure)
-    })
-    .await
+impl<F: Future<Output: Send> + Send + 'static> Future for Persistent<F> {
+    type Output = F::Output;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<F::Output> {
+        let Some(work) = &mut self.work else { return Poll::Pending };
+        let output = ready!(work.as_mut().poll(cx));
+        self.work = None;
+        Poll::Ready(output)
+    }
 }
 
-/// [`holding`], over HTTP/2.
-pub(super) async fn holding_multiplexed(
-    hold: Hold,
-    mut connection: Multiplexed,
-    request: Request<Upload>,
-    patience: Duration,
-) -> Result<Attempt, Failure> {
-    detached(async move {
-        let progress = request.body().progress();
-        let attempt = connection.sender.try_send_request(request);
-        let answer = answered(attempt, progress.as_deref(), patience).await;
-        drop((hold, connection));
-        answer
-    })
-    .await
-}
-
-async fn detached<T: Send + 'static>(
-    exchange: impl Future<Output = Result<T, Failure>> + Send + 'static,
-) -> Result<T, Failure> {
-    tokio::spawn(exchange).await.map_err(|error| Failure::Broken(error.into()))?
+impl<F: Future<Output: Send> + Send + 'static> Drop for Persistent<F> {
+    fn drop(&mut self) {
+        if let (Some(work), Ok(runtime)) = (self.work.take(), Handle::try_current()) {
+            let patience = self.patience;
+            runtime.spawn(async move { drop(timeout(patience, work).await) });
+        }
+    }
 }

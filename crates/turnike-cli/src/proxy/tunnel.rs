@@ -1,6 +1,6 @@
 //! Carrying a WebSocket.
 
-use std::{pin::pin, sync::Arc, time::Duration};
+use std::{pin::pin, time::Duration};
 
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
@@ -11,7 +11,8 @@ use tokio::{
 use turnike::decide::Hold;
 
 use crate::{
-    server::{Activity, expiry},
+    bounds::{Charge, weights},
+    server::{Busy, expiry},
     settings::Timeouts,
 };
 
@@ -19,13 +20,13 @@ use crate::{
 const LAST_WORDS: Duration = Duration::from_secs(2);
 
 pub(super) async fn carry(
-    client: OnUpgrade,
-    upstream: OnUpgrade,
-    activity: Arc<Activity>,
+    (client, mut busy): (OnUpgrade, Busy),
+    (upstream, upstream_use): (OnUpgrade, Charge),
     timeouts: Timeouts,
     _hold: Option<Hold>,
 ) {
     let (Ok(client), Ok(upstream)) = (client.await, upstream.await) else { return };
+    busy.set_weight(weights::TUNNEL);
     let (from_client, to_client) = io::split(TokioIo::new(client));
     let (from_upstream, to_upstream) = io::split(TokioIo::new(upstream));
     let mut up = pin!(pour(from_client, to_upstream));
@@ -34,7 +35,9 @@ pub(super) async fn carry(
     tokio::select! {
         _ = &mut up => drop(timeout(LAST_WORDS, down).await),
         _ = &mut down => drop(timeout(LAST_WORDS, up).await),
-        () = expiry(shortest, || Some(activity.tunnel_deadline(&timeouts))) => {}
+        () = expiry(shortest, || Some(busy.activity().tunnel_deadline(&timeouts))) => {}
+        () = busy.holding().evicted() => {}
+        () = upstream_use.holding().evicted() => {}
     }
 }
 

@@ -1,23 +1,25 @@
 //! Sending a request to the upstream: on which connection, for how long, and when a second time.
 
-use std::{error::Error, sync::Arc, time::Duration};
+use std::{error::Error, net::IpAddr, sync::Arc, time::Duration};
 
-use http::{HeaderValue, Request, Response, StatusCode, Uri, Version, header, uri::Authority};
-use hyper::{body::Incoming, client::conn::TrySendError};
+use http::{HeaderValue, Request, Response, Uri, Version, header, uri::Authority};
 use tokio::time::timeout;
 use turnike::decide::Hold;
 
 use super::{
-    body::Upload,
-    exchange::{Failure, answered, holding, holding_multiplexed},
-    pool::{MAX_IDLE, Pool},
+    download::Download,
+    exchange::{Exchange, Lease},
+    failure::Failure,
+    login::{self, Login},
+    pool::{Dialer, MAX_IDLE, Pool},
+    upload::{RequestBody, Upload},
 };
 use crate::{
+    bounds::Bounds,
     endpoint::Endpoint,
     error::{Context, Result},
     log::Seldom,
     problem::Problem,
-    server::BoxError,
     settings::{Serve, Timeouts, Url},
 };
 
@@ -37,10 +39,15 @@ pub(crate) struct Upstream {
     failures: Seldom,
 }
 
-pub(super) struct Answer {
-    pub(super) response: Response<Incoming>,
-    /// To hold while the response lasts.
-    pub(super) stream: Option<Arc<()>>,
+/// What goes with a request's head.
+pub(super) struct Call<'a> {
+    pub(super) manner: Manner,
+    pub(super) upload: Option<&'a Upload>,
+    pub(super) hold: Option<&'a Hold>,
+    pub(super) client: IpAddr,
+    pub(super) worker: usize,
+    pub(super) bounds: &'a Arc<Bounds>,
+    pub(super) login: &'a Login,
 }
 
 /// How a request is sent.
@@ -48,8 +55,7 @@ pub(super) struct Answer {
 pub(super) enum Manner {
     Http1,
     Http2,
-    /// Over HTTP/2. A stream's head may come only with its first message. Cancelling is a part of
-    /// the protocol, so the call and its permits end when its client leaves.
+    /// Over HTTP/2. A stream's head may come only with its first message.
     Grpc,
 }
 
@@ -60,93 +66,109 @@ impl Upstream {
             host: url.authority().as_str().try_into().context(|| format!("cannot use {url}"))?,
             // A TLS server expects the name that it was asked for in the handshake.
             preserves_host: serve.preserve_host.unwrap_or(!url.is_https()),
-            pools: (0..serve.workers()).map(|_| Pool::new()).collect(),
+            pools: (0..serve.workers()).map(|_| Pool::shared()).collect(),
             timeouts: serve.timeouts,
             failures: Seldom::default(),
         })
     }
 
-    /// Sends a request again only if none of it went out, or if it is idempotent, has no body, and
-    /// failed on a connection that had been kept.
     pub(super) async fn send(
         &self,
-        worker: usize,
-        manner: Manner,
-        mut request: Request<Upload>,
-        hold: Option<&Hold>,
-    ) -> Result<Answer, Failure> {
-        let pool = &self.pools[worker];
-        let (patience, hold) = match manner {
-            Manner::Http1 | Manner::Http2 => {
-                (*self.timeouts.upstream, hold.filter(|hold| hold.is_enforced()))
-            }
-            Manner::Grpc => (*self.timeouts.stream, None),
-        };
-        if manner != Manner::Http1 {
-            return Box::pin(self.send_multiplexed(pool, request, patience, hold)).await;
+        call: &Call<'_>,
+        head: Request<()>,
+    ) -> Result<Response<Download>, Failure> {
+        let url = &self.endpoint.url;
+        let private = call.login.pool(url, call.client, login::is_attempt(head.headers()));
+        let pool = private.as_ref().unwrap_or(&self.pools[call.worker]);
+        if call.manner != Manner::Http1 {
+            return Box::pin(self.send_multiplexed(call, pool, head)).await;
         }
-        let progress = request.body().progress();
-        let is_repeatable = progress.is_none() && request.method().is_idempotent();
+        let mut response = self.send_alone(call, pool, head).await?;
+        if login::is_challenge(&response)
+            && let Some(pool) = call.login.pool(url, call.client, true)
+        {
+            response.body_mut().return_to(&pool);
+        }
+        Ok(response)
+    }
+
+    /// Sends a request again only if none of it went out, or if it is idempotent, has no body, and
+    /// failed on a connection that had been kept.
+    async fn send_alone(
+        &self,
+        call: &Call<'_>,
+        pool: &Arc<Pool>,
+        mut head: Request<()>,
+    ) -> Result<Response<Download>, Failure> {
+        let is_repeatable = call.upload.is_none() && head.method().is_idempotent();
         let mut kept = pool.take(if is_repeatable { MAX_IDLE } else { SURELY_OPEN });
         loop {
             let was_kept = kept.is_some();
-            let mut connection = match kept.take() {
+            let connection = match kept.take() {
                 Some(connection) => connection,
-                None => Box::pin(self.connecting(pool.connect(&self.endpoint))).await?,
+                None => Box::pin(self.connecting(pool.connect(self.dialer(call)))).await?,
             };
-            let spare = (was_kept && is_repeatable).then(|| copy(&request));
-            let attempt;
-            if let Some(hold) = hold {
-                (attempt, connection) =
-                    Box::pin(holding(hold.clone(), connection, request, patience)).await?;
-            } else {
-                let sent = connection.sender.try_send_request(request);
-                attempt = answered(sent, progress.as_deref(), patience).await?;
-            }
-            match attempt {
-                Ok(response) => {
-                    pool.put(connection);
-                    return Ok(Answer { response, stream: None });
-                }
-                Err(failed) => request = second_try(failed, spare, was_kept)?,
+            let spare = (was_kept && is_repeatable).then(|| head.clone());
+            let lease = Lease::Alone(connection, Arc::downgrade(pool));
+            head = match self.exchange(call, lease, head).await {
+                Err(Failure::Unsent(head, _)) if was_kept => *head,
+                Err(Failure::Unanswered(error)) => match spare.filter(|_| !error.is_parse()) {
+                    Some(spare) => spare,
+                    None => return Err(Failure::Unanswered(error)),
+                },
+                result => return result,
+            };
+        }
+    }
+
+    /// Also sends a request again if the upstream says that it has not processed it.
+    async fn send_multiplexed(
+        &self,
+        call: &Call<'_>,
+        pool: &Pool,
+        mut head: Request<()>,
+    ) -> Result<Response<Download>, Failure> {
+        self.address_for_http2(&mut head);
+        let is_repeatable = call.upload.is_none() && head.method().is_idempotent();
+        let mut spare = Some(head.clone());
+        call.upload.inspect(|upload| upload.keep_for_replay());
+        loop {
+            let stream = self.connecting(pool.stream(self.dialer(call))).await?;
+            let connection = Arc::clone(stream.holding());
+            let result = self.exchange(call, Lease::Multiplexed(stream), head).await;
+            let may_repeat = match &result {
+                Err(Failure::Unsent(..)) => true,
+                Err(Failure::Unanswered(error)) => is_repeatable || is_unprocessed(error),
+                _ => return result,
+            };
+            // It may be on its way out.
+            pool.retire(&connection).await;
+            match spare.take().filter(|_| may_repeat && call.upload.is_none_or(Upload::rewind)) {
+                Some(spare) => head = spare,
+                None => return result,
             }
         }
     }
 
-    async fn send_multiplexed(
+    fn exchange(
         &self,
-        pool: &Pool,
-        mut request: Request<Upload>,
-        patience: Duration,
-        hold: Option<&Hold>,
-    ) -> Result<Answer, Failure> {
-        self.address_for_http2(&mut request);
-        let progress = request.body().progress();
-        let mut is_first = true;
-        loop {
-            let mut connection = self.connecting(pool.multiplexed(&self.endpoint)).await?;
-            let is_repeatable = is_first && progress.is_none() && request.method().is_idempotent();
-            let spare = is_repeatable.then(|| copy(&request));
-            let attempt = if let Some(hold) = hold {
-                let connection = connection.clone();
-                Box::pin(holding_multiplexed(hold.clone(), connection, request, patience)).await
-            } else {
-                let sent = connection.sender.try_send_request(request);
-                answered(sent, progress.as_deref(), patience).await
-            };
-            // It may be on its way out, or dead without a word.
-            if matches!(attempt, Ok(Err(_)) | Err(Failure::Timeout)) {
-                pool.retire(&connection.streams).await;
-            }
-            match attempt? {
-                Ok(response) => return Ok(Answer { response, stream: Some(connection.streams) }),
-                Err(failed) => request = second_try(failed, spare, std::mem::take(&mut is_first))?,
-            }
-        }
+        call: &Call<'_>,
+        lease: Lease,
+        head: Request<()>,
+    ) -> impl Future<Output = Result<Response<Download>, Failure>> + use<> {
+        let Timeouts { upstream, stream, .. } = self.timeouts;
+        let patience = if call.manner == Manner::Grpc { *stream } else { *upstream };
+        let request = head.map(|()| RequestBody::new(call.upload));
+        Exchange::new(lease, call, *upstream).run(request, patience, *stream)
+    }
+
+    fn dialer<'a>(&'a self, call: &Call<'a>) -> Dialer<'a> {
+        let (endpoint, patience) = (&self.endpoint, *self.timeouts.connect);
+        Dialer { endpoint, patience, bounds: call.bounds, client: call.client }
     }
 
     /// HTTP/2 carries the host in the target.
-    fn address_for_http2(&self, request: &mut Request<Upload>) {
+    fn address_for_http2(&self, request: &mut Request<()>) {
         let url = &self.endpoint.url;
         let host = request.headers_mut().remove(header::HOST);
         let host = host.and_then(|host| Authority::try_from(host.as_bytes()).ok());
@@ -159,68 +181,33 @@ impl Upstream {
 
     async fn connecting<T>(
         &self,
-        connect: impl Future<Output = Result<T, BoxError>>,
+        connect: impl Future<Output = Result<T, Failure>>,
     ) -> Result<T, Failure> {
-        let connected = timeout(*self.timeouts.connect, connect).await;
-        connected.map_err(|_| Failure::ConnectTimeout)?.map_err(Failure::Unreachable)
+        timeout(*self.timeouts.connect, connect).await.unwrap_or(Err(Failure::ConnectTimeout))
     }
 
     /// Logs the cause, and gives the client's version, which names nothing inside the network.
-    pub(super) fn report(&self, failure: Failure) -> Problem {
-        use StatusCode as Status;
-        let (status, detail, cause) = match failure {
-            Failure::ClientStalled => {
-                return Problem::new(
-                    Status::REQUEST_TIMEOUT,
-                    "The request's body arrived too slowly.",
-                );
-            }
-            Failure::ClientFailed => {
-                return Problem::bad_request("The request's body is malformed or incomplete.");
-            }
-            Failure::Unreachable(cause) => {
-                (Status::BAD_GATEWAY, "The upstream server cannot be reached.", cause)
-            }
-            Failure::Broken(cause) => {
-                (Status::BAD_GATEWAY, "The upstream server gave no valid response.", cause)
-            }
-            Failure::ConnectTimeout => (
-                Status::GATEWAY_TIMEOUT,
-                "The upstream server cannot be reached.",
-                "no connection within serve.timeouts.connect".into(),
-            ),
-            Failure::Timeout => (
-                Status::GATEWAY_TIMEOUT,
-                "The upstream server did not answer in time.",
-                "no response within serve.timeouts.upstream, or stream for gRPC".into(),
-            ),
-        };
-        if let Some(times) = self.failures.count() {
-            let causes =
-                std::iter::successors(Some(&*cause as &dyn Error), |cause| (*cause).source());
-            let error = causes.map(ToString::to_string).collect::<Vec<_>>().join(": ");
-            tracing::error!(upstream = %self.endpoint.url, status = status.as_u16(), error, times, "the upstream failed");
+    pub(super) fn report(&self, failure: &Failure) -> Problem {
+        let problem = failure.problem();
+        if failure.is_the_upstreams()
+            && let Some(times) = self.failures.count()
+        {
+            let error = causes(failure).map(ToString::to_string).collect::<Vec<_>>().join(": ");
+            let status = problem.status().as_u16();
+            tracing::error!(upstream = %self.endpoint.url, status, error, times, "the upstream failed");
         }
-        Problem::new(status, detail)
+        problem
     }
 }
 
-/// The request to send on another connection, if there is one.
-fn second_try(
-    mut failed: TrySendError<Request<Upload>>,
-    spare: Option<Request<Upload>>,
-    is_allowed: bool,
-) -> Result<Request<Upload>, Failure> {
-    let spare = spare.filter(|_| !failed.error().is_parse());
-    let request = failed.take_message().or(spare).filter(|_| is_allowed);
-    request.ok_or_else(|| Failure::Broken(failed.into_error().into()))
+/// Whether the stream was refused, or lies past the last one of a GOAWAY (RFC 9113, section 8.7).
+fn is_unprocessed(error: &hyper::Error) -> bool {
+    causes(error).filter_map(|cause| cause.downcast_ref::<h2::Error>()).any(|error| {
+        error.is_remote()
+            && (error.is_go_away() || error.reason() == Some(h2::Reason::REFUSED_STREAM))
+    })
 }
 
-fn copy(request: &Request<Upload>) -> Request<Upload> {
-    let mut copy = Request::new(Upload::default());
-    *copy.method_mut() = request.method().clone();
-    *copy.uri_mut() = request.uri().clone();
-    *copy.version_mut() = request.version();
-    *copy.headers_mut() = request.headers().clone();
-    copy
+fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
+    std::iter::successors(Some(error), |cause| (*cause).source())
 }

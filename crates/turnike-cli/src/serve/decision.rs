@@ -1,14 +1,14 @@
 //! Seeing a request through to its decision, for the proxy and for forward-auth.
 
 use bytes::Bytes;
-use http::{HeaderValue, Response, StatusCode, header};
+use http::{Response, StatusCode};
 use turnike::{
     Rejection, RequestHead,
     decide::{Admission, Turn, Verdict, Waiting, no_peer_response},
 };
 
 use super::Instance;
-use crate::{problem::Problem, server::Activity};
+use crate::{problem::Problem, server::Busy};
 
 pub(crate) enum Outcome {
     Admitted(Admission),
@@ -19,17 +19,20 @@ pub(crate) enum Outcome {
 
 impl Instance {
     /// Dropping it frees the request's place in a queue.
-    pub(crate) async fn decide(&self, head: &RequestHead<'_>, activity: &Activity) -> Outcome {
+    pub(crate) async fn decide(&self, head: &RequestHead<'_>, busy: &Busy) -> Outcome {
         let mut verdict = self.turnike.decide(head);
         loop {
             let waiting = match verdict {
                 Verdict::Admit(admission) => return Outcome::Admitted(admission),
-                Verdict::Refuse(rejection) => return Outcome::Refused(rejection),
+                Verdict::Refuse(rejection) => {
+                    busy.note_refused();
+                    return Outcome::Refused(rejection);
+                }
                 Verdict::NoPeer => return Outcome::Undecided(no_peer_response().into()),
                 Verdict::Wait(waiting) => waiting,
             };
             // Boxed, so that a request that does not wait does not carry its size.
-            let Some(turn) = Box::pin(self.wait(waiting, activity)).await else {
+            let Some(turn) = Box::pin(self.wait(waiting, busy)).await else {
                 return Outcome::Undecided(stopping().into());
             };
             verdict = self.turnike.resume(head, turn);
@@ -37,8 +40,8 @@ impl Instance {
     }
 
     /// `None` if the server stops first.
-    async fn wait(&self, waiting: Waiting, activity: &Activity) -> Option<Turn> {
-        let _parked = activity.park();
+    async fn wait(&self, waiting: Waiting, busy: &Busy) -> Option<Turn> {
+        let _parked = busy.park();
         let mut is_dismissed = self.dismissal.subscribe();
         tokio::select! {
             biased;
@@ -56,8 +59,5 @@ impl Instance {
 }
 
 fn stopping() -> Response<Bytes> {
-    let mut response =
-        Problem::new(StatusCode::SERVICE_UNAVAILABLE, "The server is stopping.").whole();
-    response.headers_mut().insert(header::RETRY_AFTER, HeaderValue::from_static("1"));
-    response
+    Problem::new(StatusCode::SERVICE_UNAVAILABLE, "The server is stopping.").whole()
 }

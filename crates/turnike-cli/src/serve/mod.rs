@@ -31,6 +31,7 @@ use self::{
 };
 use crate::{
     admin,
+    bounds::{self, Bounds},
     error::{Context, Result},
     forward_auth::ForwardAuth,
     log,
@@ -48,7 +49,7 @@ const IDENTITY_ADVICE: &str = "callers are verified under [serve.api_keys] and [
 pub(crate) async fn run(args: &Args) -> Result {
     let (setup, watchers) = Watchers::first_setup(args)?;
     let serve = &setup.serve;
-    log::start(serve.log_format, serve.log_level);
+    let _log = log::start(serve.log_format, serve.log_level).context(|| "cannot start the log")?;
     let mut signals = Signals::new().context(|| "cannot listen for signals")?;
     let turnike = setup.builder().build()?;
     turnike.advise_on_unidentified(IDENTITY_ADVICE);
@@ -60,10 +61,11 @@ pub(crate) async fn run(args: &Args) -> Result {
     serve.refuse_loop(address)?;
     live.identity.start().await;
 
+    let bounds = Bounds::new(connection_capacity(serve), serve.max_buffered_bytes);
     let instance = Arc::new(Instance {
+        server: Server::new(bounds, turnike.clone()),
         turnike,
         live: ArcSwap::from_pointee(live),
-        server: Server::new(connection_capacity(serve)),
         address,
         awaiting_restart: Default::default(),
         bad_checks: Default::default(),
@@ -98,24 +100,21 @@ fn start(
     let _entered = runtime.enter();
     let listener = tokio::net::TcpListener::from_std(listener)?;
     let (server, instance) = (Arc::clone(&instance.server), Arc::clone(instance));
+    let terms = {
+        let instance = Arc::clone(&instance);
+        move || terms(&instance.live.load())
+    };
     if instance.live.load().upstream.is_none() {
-        return Ok(runtime.spawn(server.run(listener, workers, move |peer, _| {
-            (
-                terms(&instance.live.load()),
-                ForwardAuth { instance: Arc::clone(&instance), peer: peer.ip() },
-            )
-        })));
+        let open = |peer, _, _| ForwardAuth { instance, peer };
+        return Ok(runtime.spawn(server.run(listener, workers, terms, open)));
     }
-    Ok(runtime.spawn(server.run(listener, workers, move |peer, worker| {
-        let terms = terms(&instance.live.load());
-        let proxy = Proxy::new(&instance, peer, terms.tls.is_some(), worker);
-        (terms, proxy)
-    })))
+    let open = move |peer, is_tls, worker| Proxy::new(&instance, peer, is_tls, worker);
+    Ok(runtime.spawn(server.run(listener, workers, terms, open)))
 }
 
 fn terms(live: &Live) -> Terms {
-    let Serve { timeouts, max_header_bytes, .. } = live.serve;
-    Terms { timeouts, max_header_bytes, tls: live.tls.clone() }
+    let Serve { timeouts, max_header_bytes, proxy_protocol, .. } = live.serve;
+    Terms { timeouts, max_header_bytes, proxy_protocol, tls: live.tls.clone() }
 }
 
 /// Lets requests finish, until the time for that is up or a second signal comes.
@@ -128,9 +127,12 @@ async fn drain(
     let server = &instance.server;
     server.drain();
     tracing::info!(connections = server.connections(), "draining");
+    // The process is to be gone when the time is up, with its last answers and lines written.
+    let time = *instance.live.load().serve.timeouts.drain;
+    let time = time.saturating_sub(2 * (LAST_ANSWERS + log::LAST_LINES)).max(time / 2);
     let mut is_drained = tokio::select! {
         _ = &mut serving => true,
-        () = sleep(*instance.live.load().serve.timeouts.drain) => false,
+        () = sleep(time) => false,
         () = async { while signals.next().await != Signal::Stop {} } => false,
     };
     if !is_drained && instance.dismiss_waiters() {
@@ -155,9 +157,13 @@ fn local_address(listener: &TcpListener) -> Result<SocketAddr> {
 
 /// As many connections as asked for, if each can have a descriptor and another for the upstream.
 fn connection_capacity(serve: &Serve) -> u32 {
-    let reserve = 128 + 4 * u64::from(serve.workers());
+    // For files, name lookups and Redis.
+    const OTHERS: u32 = 112;
+    let reserve =
+        OTHERS + admin::MAX_CONNECTIONS + 3 * bounds::CLOSING + 4 * u32::from(serve.workers());
+    let reserve = u64::from(reserve);
     let wanted = 2 * u64::from(serve.max_connections) + reserve;
-    // HTTP/2 clients can take more than one upstream connection each, so ask for all there are.
+    // A Redis Cluster may need more than its part of the reserve, so ask for all there are.
     let open_files = rlimit::increase_nofile_limit(u64::MAX).unwrap_or(wanted);
     if open_files >= wanted {
         return serve.max_connections;

@@ -4,6 +4,7 @@
 //! and long for keep-alive, and it has none for a client that stops reading.
 
 use std::{
+    net::IpAddr,
     sync::{
         Arc,
         atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
@@ -14,10 +15,13 @@ use std::{
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use crate::settings::Timeouts;
+use crate::{
+    bounds::{Charge, Holding},
+    settings::Timeouts,
+};
 
-/// How long a connection may rest while the server is full or stopping. Closing it sooner would
-/// lose the request that a busy client has already sent.
+/// How long a connection may rest while the server is stopping. Closing it sooner would lose
+/// the request that a busy client has already sent.
 pub(super) const GRACE: Duration = Duration::from_secs(1);
 
 #[derive(Debug)]
@@ -25,6 +29,8 @@ pub(crate) struct Activity {
     state: Mutex<State>,
     /// Only the connection's own task writes and reads it.
     is_parked: AtomicBool,
+    /// Whether a waiter has sent more than was read ahead, so that a hang-up may have gone unseen.
+    pub(super) is_overrun: AtomicBool,
     /// Pieces of responses that HTTP/2 has taken and not yet sent.
     pub(super) unsent: AtomicUsize,
 }
@@ -35,6 +41,7 @@ struct State {
     is_http2: bool,
     /// When the head that is now arriving began.
     head_since: Option<Instant>,
+    head_bytes: usize,
     /// When the client stopped taking what is written.
     blocked_since: Option<Instant>,
     /// When a request last ended or a part of a response went out.
@@ -42,9 +49,15 @@ struct State {
     last_read: Instant,
 }
 
-/// Marks a connection as serving a request, until it is dropped.
+/// Marks a connection as serving a request, and counts the request's memory, until it is dropped.
 #[derive(Debug)]
-pub(crate) struct Busy(Arc<Activity>);
+pub(crate) struct Busy {
+    activity: Arc<Activity>,
+    pub(super) charge: Charge,
+    /// Whose share of the bounds the request takes.
+    pub(crate) client: IpAddr,
+    is_refused: AtomicBool,
+}
 
 /// Marks an HTTP/1 connection as waiting for its request's turn, until it is dropped.
 #[derive(Debug)]
@@ -57,24 +70,24 @@ impl Activity {
             requests: 0,
             is_http2: false,
             head_since: Some(now),
+            head_bytes: 0,
             blocked_since: None,
             quiet_since: now,
             last_read: now,
         });
-        Arc::new(Self { state, is_parked: AtomicBool::new(false), unsent: AtomicUsize::new(0) })
+        Arc::new(Self {
+            state,
+            is_parked: false.into(),
+            is_overrun: false.into(),
+            unsent: 0.into(),
+        })
     }
 
-    pub(crate) fn begin(self: &Arc<Self>) -> Busy {
+    pub(super) fn begin(self: &Arc<Self>, client: IpAddr, charge: Charge) -> Busy {
         let mut state = self.state.lock();
         state.requests += 1;
-        state.head_since = None;
-        Busy(Arc::clone(self))
-    }
-
-    /// Has the socket look out for a hang-up. On HTTP/2, hyper never stops reading, and sees it.
-    pub(crate) fn park(&self) -> Parked<'_> {
-        self.is_parked.store(!self.state.lock().is_http2, Relaxed);
-        Parked(self)
+        (state.head_since, state.head_bytes) = (None, 0);
+        Busy { activity: Arc::clone(self), charge, client, is_refused: false.into() }
     }
 
     pub(super) fn is_parked(&self) -> bool {
@@ -88,13 +101,24 @@ impl Activity {
         state.head_since = None;
     }
 
-    pub(super) fn note_read(&self) {
+    pub(super) fn is_reading_head(&self) -> bool {
+        self.state.lock().head_since.is_some()
+    }
+
+    pub(super) fn is_blocked(&self) -> bool {
+        self.state.lock().blocked_since.is_some()
+    }
+
+    /// Gives the size so far of the HTTP/1 head that is arriving, if one is.
+    pub(super) fn note_read(&self, bytes: usize) -> usize {
         let now = Instant::now();
         let mut state = self.state.lock();
         state.last_read = now;
         if state.requests == 0 && !state.is_http2 {
             state.head_since.get_or_insert(now);
+            state.head_bytes += bytes;
         }
+        state.head_bytes
     }
 
     pub(super) fn note_written(&self) {
@@ -144,8 +168,41 @@ impl Activity {
 }
 
 impl Busy {
-    pub(super) fn activity(&self) -> &Arc<Activity> {
-        &self.0
+    pub(crate) fn activity(&self) -> &Arc<Activity> {
+        &self.activity
+    }
+
+    pub(crate) fn holding(&self) -> &Arc<Holding> {
+        self.charge.holding()
+    }
+
+    /// Another for a part of the request that may outlast its response.
+    pub(crate) fn fork(&self) -> Self {
+        self.activity.begin(self.client, self.holding().charge(0))
+    }
+
+    pub(crate) fn set_weight(&mut self, bytes: usize) {
+        self.charge.set(bytes);
+    }
+
+    /// Has the socket look out for a hang-up. On HTTP/2, hyper never stops reading, and sees it.
+    pub(crate) fn park(&self) -> Parked<'_> {
+        self.activity.is_parked.store(!self.activity.state.lock().is_http2, Relaxed);
+        Parked(&self.activity)
+    }
+
+    /// Whether the client may have left unseen while the request waited.
+    pub(crate) fn may_have_left(&self) -> bool {
+        self.activity.is_overrun.swap(false, Relaxed)
+    }
+
+    /// Gives the client little time and memory for reading the answer.
+    pub(crate) fn note_refused(&self) {
+        self.is_refused.store(true, Relaxed);
+    }
+
+    pub(super) fn is_refused(&self) -> bool {
+        self.is_refused.load(Relaxed)
     }
 }
 
@@ -157,7 +214,7 @@ impl Drop for Parked<'_> {
 
 impl Drop for Busy {
     fn drop(&mut self) {
-        let mut state = self.0.state.lock();
+        let mut state = self.activity.state.lock();
         state.requests -= 1;
         state.quiet_since = Instant::now();
     }

@@ -1,7 +1,8 @@
 //! Serving one client's connection, over HTTP/1.1 or HTTP/2, with or without TLS.
 
-use std::{convert::Infallible, io, pin::Pin, sync::Arc, time::Duration};
+use std::{convert::Infallible, io, net::IpAddr, pin::Pin, sync::Arc, time::Duration};
 
+use futures_util::FutureExt;
 use http::{HeaderValue, Method, Request, StatusCode, header};
 use hyper::{
     body::Incoming,
@@ -9,21 +10,19 @@ use hyper::{
     service::service_fn,
 };
 use hyper_util::rt::TokioIo;
-use tokio::{
-    net::TcpStream,
-    sync::{OwnedSemaphorePermit, watch},
-    time::Instant,
-};
-use tokio_rustls::TlsAcceptor;
+use tokio::{net::TcpStream, sync::watch};
+use turnike::Turnike;
 
 use super::{
-    Activity, BUFFER_BYTES, Handler, Phase, STREAM_WINDOW, Terms,
+    Activity, BUFFER_BYTES, Busy, Handler, Phase, STREAM_WINDOW, Terms,
     activity::GRACE,
-    expiry,
-    response::{Streams, follow},
+    expiry, proxy_protocol,
+    response::follow,
     socket::Socket,
+    streams::{self, Streams},
 };
 use crate::{
+    bounds::{Holding, Place, weights},
     endpoint::{Protocol, Stream},
     settings::Timeouts,
 };
@@ -33,29 +32,63 @@ const MAX_STREAMS: u32 = 250;
 /// Room for many uploads that wait in a queue, beside the one that they wait for.
 const CONNECTION_WINDOW: u32 = 32 * STREAM_WINDOW;
 
-pub(super) async fn serve<H: Handler>(
-    stream: TcpStream,
-    place: OwnedSemaphorePermit,
-    Terms { timeouts, max_header_bytes, tls }: Terms,
+/// A connection that has been given a place.
+pub(super) struct Arrival {
+    pub(super) stream: TcpStream,
+    pub(super) peer: IpAddr,
+    pub(super) place: Place,
+}
+
+/// What a connection's requests share.
+struct Shared<H> {
     handler: H,
+    turnike: Turnike,
+    peer: IpAddr,
+    /// `None` if the peer is a trusted proxy, whose every request may be another client's.
+    client: Option<IpAddr>,
+    holding: Arc<Holding>,
+    activity: Arc<Activity>,
+    phase: watch::Receiver<Phase>,
+}
+
+/// `open` is given the peer, which the PROXY protocol may have replaced.
+pub(super) async fn serve<H: Handler>(
+    Arrival { stream, peer, place }: Arrival,
+    terms: Terms,
+    turnike: Turnike,
+    open: impl FnOnce(IpAddr) -> H,
     phase: watch::Receiver<Phase>,
 ) {
-    let activity = Activity::new();
-    let shared = Arc::new((handler, Arc::clone(&activity), phase.clone()));
-    let mut overseer = Overseer { activity: Arc::clone(&activity), timeouts, phase };
-    let Some(Ok((stream, protocol))) =
-        overseer.run(Box::pin(greet(stream, tls)).as_mut(), |_| ()).await
+    let Terms { timeouts, max_header_bytes, .. } = terms;
+    let (activity, holding) = (Activity::new(), Arc::clone(place.holding()));
+    let mut overseer = Overseer {
+        activity: Arc::clone(&activity),
+        holding: Arc::clone(&holding),
+        timeouts,
+        phase: phase.clone(),
+    };
+    let greeting = Box::pin(greet(stream, peer, &terms, &turnike, &holding));
+    let Some(Ok((stream, peer, protocol))) = overseer.run({ greeting }.as_mut(), |_| ()).await
     else {
         return;
     };
+    let shared = Arc::new(Shared {
+        handler: open(peer),
+        client: (!turnike.trusts(peer)).then(|| super::client_of(&turnike, peer)),
+        turnike,
+        peer,
+        holding: Arc::clone(&holding),
+        activity: Arc::clone(&activity),
+        phase,
+    });
 
     let service = service_fn(move |request: Request<Incoming>| {
         let shared = Arc::clone(&shared);
-        let busy = shared.1.begin();
+        let busy = shared.begin(&request, protocol);
         let is_head = request.method() == Method::HEAD;
         async move {
-            let (handler, activity, phase) = &*shared;
-            let mut response = handler.handle(request, activity).await;
+            let Shared { handler, phase, .. } = &*shared;
+            let mut response = handler.handle(request, &busy).await;
             // The first look takes no lock.
             let is_last = phase.has_changed().unwrap_or(true) && *phase.borrow() == Phase::Draining;
             if is_last
@@ -69,11 +102,11 @@ pub(super) async fn serve<H: Handler>(
             Ok::<_, Infallible>(follow(response, busy, protocol, is_head))
         }
     });
-    let socket = TokioIo::new(Socket::new(stream, Arc::clone(&activity), place));
+    let socket = TokioIo::new(Socket::new(stream, protocol, &terms, Arc::clone(&activity), place));
 
     if protocol == Protocol::Http2 {
         activity.note_http2();
-        let connection = http2::Builder::new(Streams { patience: *timeouts.client })
+        let connection = http2::Builder::new(Streams::new(*timeouts.client, holding))
             .max_header_list_size(u32::try_from(max_header_bytes).unwrap_or(u32::MAX))
             .max_concurrent_streams(MAX_STREAMS)
             .max_send_buf_size(BUFFER_BYTES)
@@ -103,53 +136,86 @@ pub(super) async fn serve<H: Handler>(
     }
 }
 
-/// Makes the TLS handshake, if any, and finds out which HTTP the client speaks.
-async fn greet(stream: TcpStream, tls: Option<TlsAcceptor>) -> io::Result<(Stream, Protocol)> {
+impl<H> Shared<H> {
+    /// Counts a request among its client's.
+    fn begin(&self, request: &Request<Incoming>, protocol: Protocol) -> Busy {
+        let weight = weights::request(request);
+        if let Some(client) = self.client {
+            return self.activity.begin(client, self.holding.charge(weight));
+        }
+        let client = self.turnike.client_address(self.peer, request.headers());
+        let charge = if protocol == Protocol::Http1 {
+            self.holding.assign(Some(client), false);
+            self.holding.charge(weight)
+        } else {
+            streams::hold_next(self.holding.stream(client)).charge(weight)
+        };
+        self.activity.begin(client, charge)
+    }
+}
+
+/// Reads the PROXY protocol's header and makes the TLS handshake, where they are due. Then finds out
+/// which HTTP the client speaks.
+async fn greet(
+    mut stream: TcpStream,
+    mut peer: IpAddr,
+    terms: &Terms,
+    turnike: &Turnike,
+    holding: &Holding,
+) -> io::Result<(Stream, IpAddr, Protocol)> {
     stream.set_nodelay(true)?;
-    let (is_http2, stream): (_, Stream) = if let Some(tls) = tls {
+    holding.grow(weights::CONNECTION);
+    if terms.proxy_protocol && turnike.trusts(peer) {
+        peer = proxy_protocol::read_source(&mut stream, peer).await?;
+        holding.assign(Some(super::client_of(turnike, peer)), false);
+    }
+    let mut start = [0; 4];
+    stream.peek(&mut start).await?;
+    let (is_http2, stream): (_, Stream) = if let Some(tls) = &terms.tls {
+        // It is not a use, for a client that dawdles here is among the first to give way.
+        holding.grow(weights::TLS + weights::TLS_BUFFER);
         let stream = tls.accept(stream).await?;
+        holding.shrink(weights::TLS_BUFFER);
         (stream.get_ref().1.alpn_protocol() == Some(b"h2"), Box::new(stream))
     } else {
-        let mut start = [0; 4];
-        stream.peek(&mut start).await?;
         (start == *b"PRI ", Box::new(stream))
     };
-    Ok((stream, if is_http2 { Protocol::Http2 } else { Protocol::Http1 }))
+    if is_http2 {
+        holding.grow(weights::HTTP2);
+    }
+    Ok((stream, peer, if is_http2 { Protocol::Http2 } else { Protocol::Http1 }))
 }
 
 /// Decides when a connection has lasted long enough.
 struct Overseer {
     activity: Arc<Activity>,
+    holding: Arc<Holding>,
     timeouts: Timeouts,
     phase: watch::Receiver<Phase>,
 }
 
 impl Overseer {
-    /// Runs `work` until the client is overdue, or rests while the server is full or stopping.
+    /// Runs `work` until the client is overdue, must give way, or rests while the server is stopping.
     async fn run<F: Future>(
         &mut self,
         mut work: Pin<&mut F>,
         say_goodbye: impl FnOnce(Pin<&mut F>),
     ) -> Option<F::Output> {
-        let Self { activity, timeouts, phase } = self;
+        let Self { activity, holding, timeouts, phase } = self;
         let shortest: Duration = (*timeouts.header).min(*timeouts.client).min(*timeouts.idle);
-        while *phase.borrow() == Phase::Serving {
-            tokio::select! {
-                biased;
-                output = &mut work => return Some(output),
-                () = expiry(shortest, || activity.deadline(timeouts, false)) => break,
-                changed = phase.changed() => {
-                    let deadline = activity.deadline(timeouts, true);
-                    if changed.is_err() || deadline.is_some_and(|it| it <= Instant::now()) {
-                        break;
-                    }
-                }
-            }
+        tokio::select! {
+            biased;
+            () = holding.evicted() => {}
+            output = &mut work => return Some(output),
+            () = expiry(shortest, || activity.deadline(timeouts, false)) => {}
+            _ = phase.wait_for(|phase| *phase == Phase::Draining) => {}
         }
         say_goodbye(work.as_mut());
         tokio::select! {
             biased;
-            output = work => Some(output),
+            // A client that is told can send its next request elsewhere.
+            () = holding.evicted() => (holding.uses() == 0).then(|| work.now_or_never()).flatten(),
+            output = &mut work => Some(output),
             () = expiry(shortest.min(GRACE), || activity.deadline(timeouts, true)) => None,
         }
     }

@@ -1,35 +1,36 @@
-//! An HTTP server that no client can hold up: listening, the cap on connections, and draining.
+//! An HTTP server that no client can hold up: listening, admitting connections, and draining.
 
 mod activity;
 mod connection;
+mod oversized;
+mod proxy_protocol;
 mod response;
 mod socket;
+mod streams;
 mod workers;
 
-use std::{
-    io::Write,
-    net::SocketAddr,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{io::Write, net::IpAddr, sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use http::{Request, Response};
+use http::{HeaderMap, Request, Response};
 use http_body::Body;
 use hyper::body::Incoming;
 use socket2::{Domain, SockRef, Socket, TcpKeepalive, Type};
 use tokio::{
     net::{TcpListener, TcpStream},
-    sync::{OwnedSemaphorePermit, Semaphore, watch},
-    time::{sleep, timeout},
+    sync::watch,
+    time::sleep,
 };
 use tokio_rustls::TlsAcceptor;
+use turnike::Turnike;
 
+use self::{activity::Activity, connection::Arrival};
 pub(crate) use self::{
-    activity::{Activity, Busy, expiry},
+    activity::{Busy, expiry},
     workers::{Stopper, Workers},
 };
 use crate::{
+    bounds::{Bound, Bounds, Side},
     error::{Context, Result},
     log::Seldom,
     settings::{Address, Timeouts},
@@ -40,6 +41,9 @@ pub(crate) const BUFFER_BYTES: usize = 128 * 1024;
 
 /// The most that a peer may send ahead on one HTTP/2 stream.
 pub(crate) const STREAM_WINDOW: u32 = 256 * 1024;
+
+/// The most connections that the kernel accepts ahead of the server.
+const BACKLOG: i32 = 4096;
 
 const FULL: &[u8] = b"HTTP/1.1 503 Service Unavailable\r\nretry-after: 1\r\ncontent-length: 0\r\nconnection: close\r\n\r\n";
 
@@ -52,7 +56,7 @@ pub(crate) trait Handler: Send + Sync + 'static {
     fn handle(
         &self,
         request: Request<Incoming>,
-        activity: &Arc<Activity>,
+        busy: &Busy,
     ) -> impl Future<Output = Response<Self::Body>> + Send;
 }
 
@@ -61,22 +65,22 @@ pub(crate) trait Handler: Send + Sync + 'static {
 pub(crate) struct Terms {
     pub(crate) timeouts: Timeouts,
     pub(crate) max_header_bytes: usize,
+    pub(crate) proxy_protocol: bool,
     pub(crate) tls: Option<TlsAcceptor>,
 }
 
 /// What the server tells its connections.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Phase {
-    /// Sent again whenever the server is full, for resting connections to make room.
     Serving,
     Draining,
 }
 
 /// The connections of one listener.
-#[derive(Debug)]
 pub(crate) struct Server {
-    places: Arc<Semaphore>,
-    capacity: u32,
+    pub(crate) bounds: Arc<Bounds>,
+    /// It knows the trusted proxies, and which addresses are one client.
+    turnike: Turnike,
     phase: watch::Sender<Phase>,
     troubles: Seldom,
 }
@@ -93,7 +97,7 @@ pub(crate) fn bind(address: &Address) -> Result<std::net::TcpListener> {
         limit_unsent(&socket);
         socket.set_nonblocking(true)?;
         socket.bind(&address.into())?;
-        socket.listen(4096)?;
+        socket.listen(BACKLOG)?;
         std::io::Result::Ok(socket.into())
     };
     open().context(|| format!("cannot listen on {address}"))
@@ -110,17 +114,17 @@ pub(crate) fn limit_unsent(socket: &Socket) {
 }
 
 impl Server {
-    pub(crate) fn new(capacity: u32) -> Arc<Self> {
+    pub(crate) fn new(bounds: Arc<Bounds>, turnike: Turnike) -> Arc<Self> {
         Arc::new(Self {
-            places: Arc::new(Semaphore::new(capacity as usize)),
-            capacity,
+            bounds,
+            turnike,
             phase: watch::Sender::new(Phase::Serving),
             troubles: Seldom::default(),
         })
     }
 
     pub(crate) fn connections(&self) -> usize {
-        self.capacity as usize - self.places.available_permits()
+        self.bounds.used(Bound::Connections)
     }
 
     pub(crate) fn is_draining(&self) -> bool {
@@ -132,28 +136,31 @@ impl Server {
         self.phase.send_replace(Phase::Draining);
     }
 
-    /// Serves `listener`. `open` is given each connection's peer and the number of its worker.
+    /// Serves `listener`. `open` is given each connection's peer, whether it has TLS, and the number
+    /// of its worker.
     pub(crate) async fn run<H: Handler>(
         self: Arc<Self>,
         listener: TcpListener,
         workers: Workers,
-        open: impl Fn(SocketAddr, usize) -> (Terms, H),
+        terms: impl Fn() -> Terms,
+        open: impl FnOnce(IpAddr, bool, usize) -> H + Clone + Send + 'static,
     ) {
         let start = |stream: std::net::TcpStream, peer, place| {
-            let worker = workers.least_busy();
-            let (terms, handler) = open(peer, worker);
-            let mut phase = self.phase.subscribe();
-            if self.is_draining() {
-                phase.mark_changed();
-            }
+            let terms = terms();
+            let is_tls = terms.tls.is_some();
+            let Some(place) = place else { return turn_away(stream, is_tls) };
+            let (worker, open) = (workers.least_busy(), open.clone());
+            let (turnike, phase) = (self.turnike.clone(), self.phase.subscribe());
             workers.spawn(worker, async move {
                 if let Ok(stream) = TcpStream::from_std(stream) {
-                    connection::serve(stream, place, terms, handler, phase).await;
+                    let open = move |peer| open(peer, is_tls, worker);
+                    connection::serve(Arrival { stream, peer, place }, terms, turnike, open, phase)
+                        .await;
                 }
             });
         };
+        let admit = |peer| self.bounds.admit(Side::Client, client_of(&self.turnike, peer));
         let mut phase = self.phase.subscribe();
-        let mut made_room = None;
         loop {
             let accepted = tokio::select! {
                 biased;
@@ -161,11 +168,8 @@ impl Server {
                 accepted = listener.accept() => accepted,
             };
             // Its worker's runtime registers it anew.
-            match accepted.and_then(|(stream, peer)| Ok((stream.into_std()?, peer))) {
-                Ok((stream, peer)) => match self.place(&mut made_room).await {
-                    Some(place) => start(stream, peer, place),
-                    None => self.turn_away(stream, open(peer, 0).0.tls.is_some()),
-                },
+            match accepted.and_then(|(stream, peer)| Ok((stream.into_std()?, peer.ip()))) {
+                Ok((stream, peer)) => start(stream, peer, admit(peer).await),
                 Err(error) if error.kind() == std::io::ErrorKind::ConnectionAborted => {}
                 Err(error) => {
                     if let Some(times) = self.troubles.count() {
@@ -176,47 +180,26 @@ impl Server {
             }
         }
         // Those that the kernel has accepted may have sent a request already.
-        let backlog = std::iter::from_fn(|| SockRef::from(&listener).accept().ok());
-        for (socket, peer) in backlog.take(self.capacity as usize) {
-            let place = Arc::clone(&self.places).try_acquire_owned();
-            if let (Ok(place), Some(peer), Ok(())) =
-                (place, peer.as_socket(), socket.set_nonblocking(true))
-            {
-                start(socket.into(), peer, place);
+        for _ in 0..BACKLOG {
+            let Ok((socket, peer)) = SockRef::from(&listener).accept() else { break };
+            if let (Some(peer), Ok(())) = (peer.as_socket(), socket.set_nonblocking(true)) {
+                start(socket.into(), peer.ip(), admit(peer.ip()).await);
             }
         }
         drop(listener);
-        let _ = self.places.acquire_many(self.capacity).await;
+        self.bounds.emptied().await;
     }
+}
 
-    /// A place for one more connection. A full server closes those that rest or dawdle over a
-    /// header, so that holding connections open keeps nobody else out.
-    async fn place(&self, made_room: &mut Option<Instant>) -> Option<OwnedSemaphorePermit> {
-        const INTERVAL: Duration = Duration::from_millis(250);
-        if let Ok(place) = Arc::clone(&self.places).try_acquire_owned() {
-            return Some(place);
-        }
-        if made_room.is_some_and(|then| then.elapsed() < INTERVAL) {
-            return None;
-        }
-        self.phase.send_modify(|_| ());
-        let place = timeout(INTERVAL / 5, Arc::clone(&self.places).acquire_owned()).await;
-        *made_room = Some(Instant::now());
-        place.ok()?.ok()
-    }
+/// The client that `peer` is, when it speaks for itself.
+fn client_of(turnike: &Turnike, peer: IpAddr) -> IpAddr {
+    turnike.client_address(peer, &HeaderMap::new())
+}
 
-    fn turn_away(&self, mut stream: std::net::TcpStream, is_tls: bool) {
-        if let Some(times) = self.troubles.count() {
-            tracing::warn!(
-                max_connections = self.capacity,
-                times,
-                "turned a connection away: the server is full"
-            );
-        }
-        if !is_tls {
-            // Unread bytes would turn the close into a reset.
-            let _ = std::io::Read::read(&mut stream, &mut [0; 8192]);
-            let _ = stream.write(FULL);
-        }
+fn turn_away(mut stream: std::net::TcpStream, is_tls: bool) {
+    if !is_tls {
+        // Unread bytes would turn the close into a reset.
+        let _ = std::io::Read::read(&mut stream, &mut [0; 8192]);
+        let _ = stream.write(FULL);
     }
 }

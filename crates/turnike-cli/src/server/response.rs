@@ -1,47 +1,21 @@
 //! Following a response to its end, also on one stream of an HTTP/2 connection.
 
 use std::{
-    cell::Cell,
     pin::Pin,
     sync::{Arc, atomic::Ordering::Relaxed},
     task::{Context, Poll},
-    time::Duration,
 };
 
 use bytes::{Buf, Bytes};
 use http::{Response, header};
 use http_body::{Body, Frame, SizeHint};
 use pin_project_lite::pin_project;
-use tokio::time::Instant;
 
-use super::{Activity, Busy, expiry};
-use crate::endpoint::Protocol;
-
-tokio::task_local! {
-    /// Since when this HTTP/2 stream's response has been waiting for the client to take it.
-    static UNREAD_SINCE: Cell<Option<Instant>>;
-}
-
-/// Runs HTTP/2 streams, and ends one whose client has stopped reading it. hyper would wait for its
-/// flow-control window for ever, and no write on the connection blocks meanwhile.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Streams {
-    pub(super) patience: Duration,
-}
-
-impl<F: Future + Send + 'static> hyper::rt::Executor<F> for Streams {
-    fn execute(&self, stream: F) {
-        let patience = self.patience;
-        let deadline = move || UNREAD_SINCE.with(Cell::get).map(|since| since + patience);
-        tokio::spawn(UNREAD_SINCE.scope(Cell::new(None), async move {
-            tokio::select! {
-                biased;
-                _ = stream => {}
-                () = expiry(patience, deadline) => {}
-            }
-        }));
-    }
-}
+use super::{Activity, Busy, streams};
+use crate::{
+    bounds::{Charge, weights},
+    endpoint::Protocol,
+};
 
 pin_project! {
     /// A response body, which keeps its connection busy.
@@ -55,10 +29,10 @@ pin_project! {
 }
 
 /// A piece of a response. HTTP/2 may go on sending it long after its body has been dropped, so
-/// there it reports its own progress.
+/// there it reports its own progress and weight.
 pub(super) struct Chunk {
     bytes: Bytes,
-    activity: Option<Arc<Activity>>,
+    unsent: Option<(Arc<Activity>, Charge)>,
 }
 
 /// hyper leaves out the body of an answer to `HEAD` only on HTTP/1.
@@ -68,17 +42,14 @@ pub(super) fn follow<B: Body>(
     protocol: Protocol,
     is_head: bool,
 ) -> Response<Followed<B>> {
-    note_unread(true);
+    if protocol == Protocol::Http2 {
+        streams::note_answered(busy.is_refused());
+    }
     let is_withheld = is_head && protocol == Protocol::Http2;
     if is_withheld && let Some(length @ 1..) = response.body().size_hint().exact() {
         response.headers_mut().entry(header::CONTENT_LENGTH).or_insert(length.into());
     }
     response.map(|body| Followed { body, busy, protocol, is_withheld })
-}
-
-fn note_unread(is_unread: bool) {
-    // HTTP/1 has no such task.
-    let _ = UNREAD_SINCE.try_with(|since| since.set(is_unread.then(Instant::now)));
 }
 
 impl<B: Body<Data = Bytes>> Body for Followed<B> {
@@ -93,10 +64,17 @@ impl<B: Body<Data = Bytes>> Body for Followed<B> {
         if *this.is_withheld {
             return Poll::Ready(None);
         }
+        if *this.protocol == Protocol::Http1 {
+            // hyper would queue more for a client that takes nothing. The socket wakes this task.
+            if this.busy.activity().is_blocked() {
+                return Poll::Pending;
+            }
+            let chunk = |bytes| Chunk { bytes, unsent: None };
+            return this.body.poll_frame(cx).map_ok(|frame| frame.map_data(chunk));
+        }
         let frame = this.body.poll_frame(cx);
-        note_unread(frame.is_ready());
-        let activity = (*this.protocol == Protocol::Http2).then(|| this.busy.activity());
-        frame.map_ok(|frame| frame.map_data(|bytes| Chunk::new(bytes, activity)))
+        streams::note_unread(frame.is_ready());
+        frame.map_ok(|frame| frame.map_data(|bytes| Chunk::unsent(bytes, this.busy)))
     }
 
     fn is_end_stream(&self) -> bool {
@@ -109,17 +87,17 @@ impl<B: Body<Data = Bytes>> Body for Followed<B> {
 }
 
 impl Chunk {
-    fn new(bytes: Bytes, activity: Option<&Arc<Activity>>) -> Self {
-        if let Some(activity) = activity {
-            activity.unsent.fetch_add(1, Relaxed);
-        }
-        Self { bytes, activity: activity.cloned() }
+    fn unsent(bytes: Bytes, busy: &Busy) -> Self {
+        busy.activity().unsent.fetch_add(1, Relaxed);
+        let least = if busy.is_refused() { weights::UNREAD_REFUSAL } else { 0 };
+        let charge = busy.holding().charge(weights::pieces(1, bytes.len()).max(least));
+        Self { bytes, unsent: Some((Arc::clone(busy.activity()), charge)) }
     }
 }
 
 impl Drop for Chunk {
     fn drop(&mut self) {
-        if let Some(activity) = &self.activity {
+        if let Some((activity, _)) = &self.unsent {
             activity.unsent.fetch_sub(1, Relaxed);
         }
     }
@@ -136,7 +114,7 @@ impl Buf for Chunk {
 
     fn advance(&mut self, count: usize) {
         self.bytes.advance(count);
-        if let Some(activity) = &self.activity {
+        if let Some((activity, _)) = &self.unsent {
             activity.note_progress();
         }
     }

@@ -4,7 +4,7 @@ use std::{
     io::{self, IoSlice},
     mem::MaybeUninit,
     pin::Pin,
-    sync::Arc,
+    sync::{Arc, atomic::Ordering::Relaxed},
     task::{Context, Poll, ready},
     time::Duration,
 };
@@ -13,16 +13,21 @@ use bytes::{Buf, BytesMut};
 use smallvec::SmallVec;
 use tokio::{
     io::{AsyncRead, AsyncWrite, ReadBuf},
-    sync::OwnedSemaphorePermit,
     time::{Instant, Sleep, sleep},
 };
 
-use super::{Activity, STREAM_WINDOW};
-use crate::endpoint::Stream;
+use super::{Activity, STREAM_WINDOW, Terms, oversized, streams};
+use crate::{
+    bounds::{Charge, Place, weights},
+    endpoint::{Protocol, Stream},
+};
 
 /// While closing, the longest wait for more of the client's bytes, and for all of them.
 const LINGER_SILENCE: Duration = Duration::from_secs(1);
 const LINGER_IN_ALL: Duration = Duration::from_secs(30);
+
+/// What each of those bytes earns, so that a client cannot stay by dripping them.
+const LINGER_PER_BYTE: Duration = Duration::from_millis(1);
 
 /// The most that is read for a request that waits: as much as on an HTTP/2 stream.
 const MAX_AHEAD: usize = STREAM_WINDOW as usize;
@@ -33,12 +38,17 @@ const MAX_GATHERED: usize = 2048;
 pub(super) struct Socket {
     stream: Stream,
     activity: Arc<Activity>,
+    protocol: Protocol,
+    is_tls: bool,
+    max_header_bytes: usize,
     /// What has been read and hyper has not asked for yet.
-    ahead: Option<BytesMut>,
+    ahead: Option<(BytesMut, Charge)>,
+    /// For what waits to be written while the client takes nothing.
+    blocked: Option<Charge>,
     is_flushing: bool,
     linger: Option<Linger>,
     /// Here, so that it lasts through an upgrade.
-    _place: OwnedSemaphorePermit,
+    place: Place,
 }
 
 struct Linger {
@@ -49,17 +59,37 @@ struct Linger {
 impl Socket {
     pub(super) fn new(
         stream: Stream,
+        protocol: Protocol,
+        terms: &Terms,
         activity: Arc<Activity>,
-        place: OwnedSemaphorePermit,
+        place: Place,
     ) -> Self {
-        Self { stream, activity, ahead: None, is_flushing: false, linger: None, _place: place }
+        Self {
+            stream,
+            activity,
+            protocol,
+            is_tls: terms.tls.is_some(),
+            max_header_bytes: terms.max_header_bytes,
+            ahead: None,
+            blocked: None,
+            is_flushing: false,
+            linger: None,
+            place,
+        }
     }
 
-    fn note<T>(&self, written: Poll<T>) -> Poll<T> {
+    /// Notes how writing `bytes` went.
+    fn note<T>(&mut self, written: Poll<T>, bytes: usize, cx: &Context<'_>) -> Poll<T> {
         if written.is_ready() {
-            self.activity.note_written()
-        } else {
-            self.activity.note_blocked()
+            self.activity.note_written();
+            if self.blocked.take().is_some() {
+                // The response's body waits for this.
+                cx.waker().wake_by_ref();
+            }
+        } else if self.blocked.is_none() {
+            self.activity.note_blocked();
+            let encrypted = if self.is_tls { weights::TLS_BUFFER } else { 0 };
+            self.blocked = Some(self.place.holding().charge(2 * bytes + encrypted));
         }
         written
     }
@@ -69,37 +99,47 @@ impl Socket {
     #[cold]
     fn read_ahead(&mut self, cx: &mut Context<'_>) -> io::Result<()> {
         let mut space = [MaybeUninit::uninit(); 16 * 1024];
-        while self.ahead.as_ref().is_none_or(|ahead| ahead.len() < MAX_AHEAD) {
+        let holding = self.place.holding();
+        let most = if holding.bounds().is_short_of_memory() { space.len() } else { MAX_AHEAD };
+        while self.ahead.as_ref().is_none_or(|(ahead, _)| ahead.len() < most) {
             let mut buffer = ReadBuf::uninit(&mut space);
             if Pin::new(&mut self.stream).poll_read(cx, &mut buffer)?.is_pending() {
-                break;
+                return Ok(());
             }
             if buffer.filled().is_empty() {
                 return Err(io::ErrorKind::UnexpectedEof.into());
             }
-            self.ahead.get_or_insert_default().extend_from_slice(buffer.filled());
+            let (ahead, charge) =
+                self.ahead.get_or_insert_with(|| (BytesMut::new(), holding.charge(0)));
+            ahead.extend_from_slice(buffer.filled());
+            charge.set(ahead.capacity());
             // hyper may be waiting for these bytes.
             cx.waker().wake_by_ref();
         }
+        self.activity.is_overrun.store(true, Relaxed);
         Ok(())
     }
 }
 
 impl AsyncRead for Socket {
     fn poll_read(
-        mut self: Pin<&mut Self>,
+        self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        if let Some(ahead) = &mut self.ahead {
-            let count = ahead.len().min(buffer.remaining());
-            buffer.put_slice(&ahead[..count]);
-            ahead.advance(count);
-            self.ahead.take_if(|ahead| ahead.is_empty());
-        } else {
-            ready!(Pin::new(&mut self.stream).poll_read(cx, buffer))?;
+        let Self { stream, activity, protocol, ahead, place, .. } = self.get_mut();
+        if *protocol == Protocol::Http2 {
+            ready!(streams::poll_room(cx));
         }
-        self.activity.note_read();
+        let count = if let Some((bytes, _)) = ahead {
+            let count = ready!(place.poll_read(&mut &bytes[..], cx, buffer))?;
+            bytes.advance(count);
+            ahead.take_if(|(bytes, _)| bytes.is_empty());
+            count
+        } else {
+            ready!(place.poll_read(stream, cx, buffer))?
+        };
+        place.note_read(activity.note_read(count));
         Poll::Ready(Ok(()))
     }
 }
@@ -110,8 +150,12 @@ impl AsyncWrite for Socket {
         cx: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
+        if oversized::is_refusal(bytes) && self.activity.is_reading_head() {
+            let explained = oversized::explain(bytes, self.max_header_bytes);
+            return Pin::new(&mut self.stream).poll_write(cx, &explained).map_ok(|_| bytes.len());
+        }
         let written = Pin::new(&mut self.stream).poll_write(cx, bytes);
-        self.note(written)
+        self.note(written, bytes.len(), cx)
     }
 
     fn poll_write_vectored(
@@ -122,13 +166,14 @@ impl AsyncWrite for Socket {
         if let [piece] = pieces {
             return self.poll_write(cx, piece);
         }
-        if pieces.iter().map(|piece| piece.len()).sum::<usize>() <= MAX_GATHERED {
+        let bytes = pieces.iter().map(|piece| piece.len()).sum();
+        if bytes <= MAX_GATHERED {
             let mut gathered = SmallVec::<[u8; MAX_GATHERED]>::new();
             pieces.iter().for_each(|piece| gathered.extend_from_slice(piece));
             return self.poll_write(cx, &gathered);
         }
         let written = Pin::new(&mut self.stream).poll_write_vectored(cx, pieces);
-        self.note(written)
+        self.note(written, bytes, cx)
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
@@ -138,13 +183,8 @@ impl AsyncWrite for Socket {
         }
         let flushed = Pin::new(&mut self.stream).poll_flush(cx);
         // TLS holds back what the client has no room for.
-        if flushed.is_pending() {
-            self.activity.note_blocked();
-        } else if self.is_flushing {
-            self.activity.note_written();
-        }
-        self.is_flushing = flushed.is_pending();
-        flushed
+        let was_flushing = std::mem::replace(&mut self.is_flushing, flushed.is_pending());
+        if was_flushing || flushed.is_pending() { self.note(flushed, 0, cx) } else { flushed }
     }
 
     /// Closing with bytes unread resets the connection, and a client that is still sending a large
@@ -164,7 +204,8 @@ impl AsyncWrite for Socket {
             match Pin::new(&mut *stream).poll_read(cx, &mut scrap) {
                 Poll::Pending => return timer.as_mut().poll(cx).map(Ok),
                 Poll::Ready(Ok(())) if !scrap.filled().is_empty() && Instant::now() < *end => {
-                    timer.as_mut().reset(Instant::now() + LINGER_SILENCE);
+                    let earned = timer.deadline() + LINGER_PER_BYTE * scrap.filled().len() as u32;
+                    timer.as_mut().reset(earned.min(Instant::now() + LINGER_SILENCE));
                 }
                 Poll::Ready(_) => return Poll::Ready(Ok(())),
             }

@@ -39,8 +39,10 @@ pub(crate) struct Serve {
     pub(crate) admin_token_env: Option<Variable>,
     /// The threads that serve. Default: one for each core.
     pub(crate) workers: Option<u16>,
-    /// The most client connections at once.
+    /// The most client connections at once, and as many to the upstream.
     pub(crate) max_connections: u32,
+    /// The most memory for connections, requests and bodies on their way.
+    pub(crate) max_buffered_bytes: usize,
     /// The largest request line and headers, together.
     pub(crate) max_header_bytes: usize,
     /// Whether connections from trusted_proxies start with a PROXY protocol header, v1 or v2.
@@ -131,6 +133,7 @@ impl Default for Serve {
             admin_token_env: None,
             workers: None,
             max_connections: 10_000,
+            max_buffered_bytes: 320 * 1024 * 1024,
             max_header_bytes: 32 * 1024,
             proxy_protocol: false,
             upstream_protocol: UpstreamProtocol::Auto,
@@ -235,6 +238,11 @@ impl Serve {
             keep("serve.admin", &mut self.admin, &running.admin),
             keep("serve.workers", &mut self.workers, &running.workers),
             keep("serve.max_connections", &mut self.max_connections, &running.max_connections),
+            keep(
+                "serve.max_buffered_bytes",
+                &mut self.max_buffered_bytes,
+                &running.max_buffered_bytes,
+            ),
             keep("serve.proxy_protocol", &mut self.proxy_protocol, &running.proxy_protocol),
             keep("serve.log_format", &mut self.log_format, &running.log_format),
             keep("serve.log_level", &mut self.log_level, &running.log_level),

@@ -110,6 +110,12 @@ impl Setup {
                 "give from 1 to 1000000",
             ),
             (
+                serve.max_buffered_bytes < 1 << 24,
+                "max_buffered_bytes",
+                "out of range",
+                "give at least 16777216, which is 16 MiB",
+            ),
+            (
                 !(1024..=1 << 20).contains(&serve.max_header_bytes),
                 "max_header_bytes",
                 "out of range",

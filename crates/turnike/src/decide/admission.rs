@@ -32,6 +32,7 @@ struct Extras {
     receipts: Option<Arc<Receipts>>,
     holds_permits: bool,
     gives_back: bool,
+    may_refund: bool,
     decision: Option<Decision>,
     /// For inner layers.
     charged: Vec<Arc<str>>,
@@ -118,6 +119,16 @@ impl Admission {
         extras.receipts.clone().map(Hold)
     }
 
+    /// Forgoes the refunds that the response's status would earn. Use it when the client brought
+    /// that status about after the work had begun, as with a request body that breaks off.
+    #[must_use]
+    pub fn without_refunds(mut self) -> Self {
+        if let Some(extras) = &mut self.extras {
+            extras.may_refund = false;
+        }
+        self
+    }
+
     /// Adds the quota headers to the response and makes the refunds that its status earns. Keep
     /// what it returns until the response's body has ended.
     #[inline]
@@ -137,11 +148,11 @@ impl Admission {
 
     fn finish_extras(&mut self, status: StatusCode, headers: &mut HeaderMap) -> Option<Hold> {
         let hold = self.hold();
-        let Extras { ietf, receipts, .. } = *self.extras.take()?;
+        let Extras { ietf, receipts, may_refund, .. } = *self.extras.take()?;
         if let Some(ietf) = ietf.filter(|_| !status.is_redirection()) {
             ietf.append_to(headers);
         }
-        if let Some(receipts) = receipts {
+        if let Some(receipts) = receipts.filter(|_| may_refund) {
             receipts.settle(0, |limit| {
                 limit.refund_on.iter().any(|statuses| statuses.0.contains(&status.as_u16()))
             });
@@ -211,6 +222,7 @@ impl Extras {
             receipts,
             holds_permits,
             gives_back: case.scope.gives_back(),
+            may_refund: true,
             decision,
             charged,
         })

@@ -1,0 +1,226 @@
+//! What one client holds through one connection or stream.
+
+use std::{
+    mem,
+    net::IpAddr,
+    sync::{Arc, atomic::Ordering::Relaxed},
+};
+
+use parking_lot::Mutex;
+use tokio::{sync::SetOnce, time::Instant};
+
+use super::{Bound, Bounds, Side};
+
+/// How far the shared count may stay above the truth, so that a small request does not touch it.
+const SLACK: usize = 12 * 1024;
+
+/// A connection on either side, or one stream of a proxy that speaks for many clients. Whoever
+/// serves it waits for [`evicted`](Self::evicted), and then drops all of it.
+#[derive(Debug)]
+pub(crate) struct Holding {
+    bounds: Arc<Bounds>,
+    /// A stream's connection.
+    parent: Option<Arc<Holding>>,
+    state: Mutex<State>,
+    evicted: SetOnce<()>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct State {
+    /// `None` for an upstream connection that is in the pool, or carries many clients' streams.
+    pub(super) client: Option<IpAddr>,
+    /// The side whose bound counts it as a connection.
+    pub(super) side: Option<Side>,
+    bytes: usize,
+    /// What the bound on memory counts for it.
+    pub(super) counted: usize,
+    /// How many charges it has.
+    pub(super) uses: usize,
+    /// When it was opened or a use last ended.
+    pub(super) last_used: Instant,
+    /// Whether evicting it would free a concurrency permit.
+    pub(super) keeps_permit: bool,
+    /// Whether it has been evicted, or is a stream that has ended.
+    pub(super) is_over: bool,
+}
+
+/// One use of a holding, and the memory that it takes, until it is dropped.
+#[derive(Debug)]
+pub(crate) struct Charge {
+    holding: Arc<Holding>,
+    bytes: usize,
+}
+
+impl Holding {
+    /// `bounds` has counted it already.
+    pub(super) fn connection(bounds: &Arc<Bounds>, side: Side, client: IpAddr) -> Arc<Self> {
+        Self::new(bounds, None, Some(side), client)
+    }
+
+    /// One for a stream of this connection. Call [`end_stream`](Self::end_stream) on it later.
+    pub(crate) fn stream(self: &Arc<Self>, client: IpAddr) -> Arc<Self> {
+        Self::new(&self.bounds, Some(Arc::clone(self)), None, client)
+    }
+
+    fn new(
+        bounds: &Arc<Bounds>,
+        parent: Option<Arc<Self>>,
+        side: Option<Side>,
+        client: IpAddr,
+    ) -> Arc<Self> {
+        let state = Mutex::new(State {
+            client: Some(client),
+            side,
+            bytes: 0,
+            counted: 0,
+            uses: 0,
+            last_used: Instant::now(),
+            keeps_permit: false,
+            is_over: false,
+        });
+        let holding =
+            Arc::new(Self { bounds: Arc::clone(bounds), parent, state, evicted: SetOnce::new() });
+        bounds.register(&holding);
+        holding
+    }
+
+    pub(crate) fn bounds(&self) -> &Arc<Bounds> {
+        &self.bounds
+    }
+
+    pub(super) fn state(&self) -> State {
+        *self.state.lock()
+    }
+
+    pub(crate) fn uses(&self) -> usize {
+        self.state.lock().uses
+    }
+
+    pub(crate) fn keeps_permit(&self) -> bool {
+        let state = self.state.lock();
+        state.keeps_permit && !state.is_over
+    }
+
+    /// Counts it as `client`'s from now on.
+    pub(crate) fn assign(&self, client: Option<IpAddr>, keeps_permit: bool) {
+        let mut state = self.state.lock();
+        (state.client, state.keeps_permit) = (client, keeps_permit);
+    }
+
+    pub(crate) fn charge(self: &Arc<Self>, bytes: usize) -> Charge {
+        self.change(0, bytes, |state| state.uses += 1);
+        Charge { holding: Arc::clone(self), bytes }
+    }
+
+    /// Counts memory that stays taken while it is idle.
+    pub(crate) fn grow(&self, bytes: usize) {
+        self.change(0, bytes, |_| ());
+    }
+
+    pub(crate) fn shrink(&self, bytes: usize) {
+        self.change(bytes, 0, |_| ());
+    }
+
+    pub(crate) async fn evicted(&self) {
+        self.evicted.wait().await;
+    }
+
+    /// Runs `work`, unless it is evicted first.
+    pub(crate) async fn unless_evicted<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+        tokio::select! {
+            biased;
+            output = work => Some(output),
+            () = self.evicted() => None,
+        }
+    }
+
+    pub(crate) fn is_evicted(&self) -> bool {
+        self.evicted.initialized()
+    }
+
+    /// HTTP/2 may keep the last pieces of a response after its stream's task has ended. Only
+    /// closing the connection frees them, so they become the connection's.
+    pub(crate) fn end_stream(&self) {
+        self.write_off();
+    }
+
+    /// Tells whose it was.
+    pub(super) fn evict(&self) -> Option<IpAddr> {
+        let _ = self.evicted.set(());
+        self.write_off()
+    }
+
+    /// Stops counting it as a connection.
+    pub(super) fn vacate(&self) {
+        if let Some(side) = self.state.lock().side.take() {
+            self.bounds.gauge(side.bound()).used.fetch_sub(1, Relaxed);
+        }
+    }
+
+    /// Counts it as gone at once. Otherwise more would be evicted while its worker gets round to it.
+    fn write_off(&self) -> Option<IpAddr> {
+        self.vacate();
+        let mut state = self.state.lock();
+        state.is_over = true;
+        self.bounds.gauge(Bound::Memory).used.fetch_sub(mem::take(&mut state.counted), Relaxed);
+        let (client, bytes) = (state.client, mem::take(&mut state.bytes));
+        drop(state);
+        if let Some(heir) = self.heir() {
+            heir.grow(bytes);
+        }
+        client
+    }
+
+    /// Who answers for the charges that outlast it.
+    fn heir(&self) -> Option<&Self> {
+        self.parent.as_deref().filter(|_| !self.is_evicted())
+    }
+
+    fn change(&self, old: usize, new: usize, also: fn(&mut State)) {
+        let mut state = self.state.lock();
+        also(&mut state);
+        if state.is_over {
+            drop(state);
+            return self.heir().map_or((), |heir| heir.change(old, new, |_| ()));
+        }
+        state.bytes = (state.bytes + new).saturating_sub(old);
+        let (bytes, counted) = (state.bytes, state.counted);
+        let used = &self.bounds.gauge(Bound::Memory).used;
+        if bytes > counted {
+            state.counted = bytes;
+            used.fetch_add(bytes - counted, Relaxed);
+            drop(state);
+            self.bounds.relieve_memory();
+        } else if counted - bytes > SLACK {
+            state.counted = bytes;
+            used.fetch_sub(counted - bytes, Relaxed);
+        }
+    }
+}
+
+impl Drop for Holding {
+    fn drop(&mut self) {
+        self.bounds.gauge(Bound::Memory).used.fetch_sub(self.state.get_mut().counted, Relaxed);
+    }
+}
+
+impl Charge {
+    pub(crate) fn holding(&self) -> &Arc<Holding> {
+        &self.holding
+    }
+
+    pub(crate) fn set(&mut self, bytes: usize) {
+        if bytes != self.bytes {
+            self.holding.change(mem::replace(&mut self.bytes, bytes), bytes, |_| ());
+        }
+    }
+}
+
+impl Drop for Charge {
+    fn drop(&mut self) {
+        self.holding.change(self.bytes, 0, |state| {
+            state.uses -= 1;
+            state.last_used = Instant::now();
+        });
+    }
+}

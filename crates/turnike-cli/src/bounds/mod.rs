@@ -1,0 +1,195 @@
+//! The bounds on connections and memory, which clients share.
+//!
+//! Below a bound nobody is capped, since one address may be an office. At a bound, what is idle
+//! gives way, and then the client that holds most.
+
+mod census;
+mod holding;
+mod place;
+#[cfg(test)]
+mod tests;
+pub(crate) mod weights;
+
+use std::{
+    net::IpAddr,
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed},
+    },
+};
+
+use parking_lot::Mutex;
+use tokio::sync::Semaphore;
+
+use self::census::Census;
+pub(crate) use self::{
+    holding::{Charge, Holding},
+    place::Place,
+};
+use crate::log::Seldom;
+
+/// The descriptors, on each side, for connections that have given way and are not closed yet.
+pub(crate) const CLOSING: u32 = 16;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Bound {
+    Connections,
+    UpstreamConnections,
+    Memory,
+}
+
+/// The side of the proxy that a connection is on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Side {
+    Client,
+    Upstream,
+}
+
+#[derive(Debug)]
+pub(crate) struct Bounds {
+    /// By [`Bound`].
+    gauges: [Gauge; 3],
+    /// By [`Side`].
+    descriptors: [Arc<Semaphore>; 2],
+    holdings: Mutex<Vec<Weak<Holding>>>,
+}
+
+#[derive(Debug, Default)]
+struct Gauge {
+    limit: usize,
+    used: AtomicUsize,
+    /// Taken when the bound is first reached, and again as it ages.
+    census: Mutex<Option<Census>>,
+    given_way: AtomicU64,
+    warnings: Seldom,
+}
+
+impl Bound {
+    pub(crate) const ALL: [Self; 3] = [Self::Connections, Self::UpstreamConnections, Self::Memory];
+
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Connections => "connections",
+            Self::UpstreamConnections => "upstream_connections",
+            Self::Memory => "memory",
+        }
+    }
+
+    fn setting(self) -> &'static str {
+        match self {
+            Self::Connections | Self::UpstreamConnections => "serve.max_connections",
+            Self::Memory => "serve.max_buffered_bytes",
+        }
+    }
+}
+
+impl Side {
+    fn bound(self) -> Bound {
+        match self {
+            Self::Client => Bound::Connections,
+            Self::Upstream => Bound::UpstreamConnections,
+        }
+    }
+}
+
+impl Bounds {
+    /// Allows `connections` on each side.
+    pub(crate) fn new(connections: u32, bytes: usize) -> Arc<Self> {
+        let gauge = |limit| Gauge { limit, ..Gauge::default() };
+        let count = connections as usize;
+        Arc::new(Self {
+            gauges: [gauge(count), gauge(count), gauge(bytes)],
+            descriptors: [(); 2].map(|()| Arc::new(Semaphore::new(count + CLOSING as usize))),
+            holdings: Mutex::default(),
+        })
+    }
+
+    pub(crate) fn limit(&self, bound: Bound) -> usize {
+        self.gauge(bound).limit
+    }
+
+    pub(crate) fn used(&self, bound: Bound) -> usize {
+        self.gauge(bound).used.load(Relaxed)
+    }
+
+    /// How many connections and streams this bound has closed or turned away.
+    pub(crate) fn given_way(&self, bound: Bound) -> u64 {
+        self.gauge(bound).given_way.load(Relaxed)
+    }
+
+    /// Whether buffers should stop growing, so that a busy server slows down before it evicts.
+    pub(crate) fn is_short_of_memory(&self) -> bool {
+        self.used(Bound::Memory) > self.limit(Bound::Memory) / 3 * 2
+    }
+
+    /// A place for one more connection, or `None` if `client` is the one to give way.
+    pub(crate) async fn admit(self: &Arc<Self>, side: Side, client: IpAddr) -> Option<Place> {
+        let descriptor = Arc::clone(&self.descriptors[side as usize]).acquire_owned().await.ok()?;
+        let bound = side.bound();
+        let Gauge { used, limit, .. } = self.gauge(bound);
+        if used.fetch_add(1, Relaxed) >= *limit && !self.make_room(bound, Some(client)) {
+            used.fetch_sub(1, Relaxed);
+            self.note_given_way(bound, Some(client));
+            return None;
+        }
+        Some(Place::new(Holding::connection(self, side, client), descriptor))
+    }
+
+    /// Returns when no client has a connection.
+    pub(crate) async fn emptied(&self) {
+        let all = u32::try_from(self.limit(Bound::Connections)).unwrap_or(u32::MAX);
+        let _ =
+            self.descriptors[Side::Client as usize].acquire_many(all.saturating_add(CLOSING)).await;
+    }
+
+    fn gauge(&self, bound: Bound) -> &Gauge {
+        &self.gauges[bound as usize]
+    }
+
+    fn register(&self, holding: &Arc<Holding>) {
+        let mut holdings = self.holdings.lock();
+        // Sweeping only when the list is full costs each entry a constant.
+        if holdings.len() == holdings.capacity() {
+            holdings.retain(|holding| holding.strong_count() > 0);
+            let live = holdings.len();
+            holdings.reserve(live);
+        }
+        holdings.push(Arc::downgrade(holding));
+    }
+
+    /// The caller holds no holding's lock.
+    fn relieve_memory(&self) {
+        while self.used(Bound::Memory) > self.limit(Bound::Memory)
+            && self.make_room(Bound::Memory, None)
+        {}
+    }
+
+    /// Evicts one holding, unless that would take from a client who has no more than `newcomer`.
+    fn make_room(&self, bound: Bound, newcomer: Option<IpAddr>) -> bool {
+        let gauge = self.gauge(bound);
+        let mut census = gauge.census.lock();
+        census.take_if(|census| census.is_stale(gauge.limit));
+        let census = census.get_or_insert_with(|| Census::take(bound, &self.holdings));
+        let Some(victim) = census.next_victim(newcomer) else { return false };
+        // Closing a spare upstream connection costs no client anything.
+        if let client @ Some(_) = victim.evict() {
+            self.note_given_way(bound, client);
+        }
+        true
+    }
+
+    fn note_given_way(&self, bound: Bound, client: Option<IpAddr>) {
+        let gauge = self.gauge(bound);
+        gauge.given_way.fetch_add(1, Relaxed);
+        if let Some(times) = gauge.warnings.count() {
+            tracing::warn!(
+                bound = bound.name(),
+                limit = gauge.limit,
+                setting = bound.setting(),
+                client = client.map(tracing::field::display),
+                times,
+                "the server is full, and a client gave way"
+            );
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! The lines that wait for standard error. A thread of their own writes them, so that a reader
+//! that stalls holds up no request.
+
+use std::{
+    io::{self, Write},
+    mem,
+    time::Duration,
+};
+
+use parking_lot::{Condvar, Mutex};
+
+/// Past this, lines are dropped. As much again may be on its way out.
+const MAX_BYTES: usize = 1024 * 1024;
+
+pub(super) struct Backlog {
+    state: Mutex<State>,
+    changed: Condvar,
+}
+
+struct State {
+    lines: Vec<u8>,
+    is_writing: bool,
+    dropped: u64,
+}
+
+impl Backlog {
+    pub(super) const fn new() -> Self {
+        let state = State { lines: Vec::new(), is_writing: false, dropped: 0 };
+        Self { state: Mutex::new(state), changed: Condvar::new() }
+    }
+
+    pub(super) fn dropped(&self) -> u64 {
+        self.state.lock().dropped
+    }
+
+    /// Waits for lines, and writes all that there are. Tells whether `output` took the last one.
+    pub(super) fn write_out(&self, mut output: impl Write) -> bool {
+        let mut state = self.state.lock();
+        self.changed.wait_while(&mut state, |state| state.lines.is_empty());
+        let lines = mem::take(&mut state.lines);
+        state.is_writing = true;
+        drop(state);
+
+        let (mut failures, mut is_open) = (0, true);
+        // One at a time, since a pipe that others write to as well keeps only short writes whole.
+        for line in lines.split_inclusive(|&byte| byte == b'\n') {
+            is_open = output.write_all(line).is_ok();
+            failures += u64::from(!is_open);
+        }
+        let mut state = self.state.lock();
+        state.dropped += failures;
+        state.is_writing = false;
+        self.changed.notify_all();
+        is_open
+    }
+
+    /// Returns when every line is out, or after `patience`.
+    pub(super) fn wait_until_empty(&self, patience: Duration) {
+        let has_lines = |state: &mut State| state.is_writing || !state.lines.is_empty();
+        self.changed.wait_while_for(&mut self.state.lock(), has_lines, patience);
+    }
+}
+
+/// Each write is one whole line.
+impl Write for &Backlog {
+    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        let mut state = self.state.lock();
+        if state.lines.len() + line.len() > MAX_BYTES {
+            state.dropped += 1;
+        } else {
+            state.lines.extend_from_slice(line);
+            self.changed.notify_all();
+        }
+        Ok(line.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn lines_past_the_bound_are_dropped_whole_and_counted() {
+        let backlog = Backlog::new();
+        let line = "x".repeat(1023) + "\n";
+        for _ in 0..1030 {
+            (&backlog).write_all(line.as_bytes()).unwrap();
+        }
+        let mut output = Vec::new();
+        assert!(backlog.write_out(&mut output));
+        assert_eq!(output, line.repeat(1024).as_bytes());
+        assert_eq!(backlog.dropped(), 6);
+    }
+
+    #[test]
+    fn lines_that_the_output_refuses_are_counted() {
+        let backlog = Backlog::new();
+        (&backlog).write_all(b"one\ntwo\n").unwrap();
+        assert!(!backlog.write_out(&mut [0; 4][..]));
+        assert_eq!(backlog.dropped(), 1);
+    }
+}

@@ -1,0 +1,39 @@
+//! Naming the limit that a request's head is over. hyper refuses such a head by itself, with an empty
+//! body and no way to give it one, so its answer is replaced as it is written.
+
+use http::StatusCode;
+
+use crate::problem::Problem;
+
+const TARGET: &[u8] = b"HTTP/1.1 414 ";
+const HEADERS: &[u8] = b"HTTP/1.1 431 ";
+
+/// These two are hyper's.
+const MAX_TARGET_BYTES: usize = 65_534;
+const MAX_HEADERS: usize = 100;
+
+/// Whether `written` has the form of hyper's refusal.
+pub(super) fn is_refusal(written: &[u8]) -> bool {
+    (written.starts_with(HEADERS) || written.starts_with(TARGET)) && written.ends_with(b"\r\n\r\n")
+}
+
+#[cold]
+pub(super) fn explain(refusal: &[u8], max_header_bytes: usize) -> Vec<u8> {
+    let problem = if refusal.starts_with(TARGET) {
+        let detail = format!("The request's target is over the limit of {MAX_TARGET_BYTES} bytes.");
+        Problem::new(StatusCode::URI_TOO_LONG, detail)
+    } else {
+        let detail = format!(
+            "The request's line and headers are over the limit of {max_header_bytes} bytes \
+             (max_header_bytes), or of {MAX_HEADERS} headers."
+        );
+        Problem::new(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE, detail)
+    };
+    let (head, body) = problem.whole().into_parts();
+    let head = format!(
+        "HTTP/1.1 {}\r\ncontent-type: application/problem+json\r\ncontent-length: {}\r\nconnection: close\r\n\r\n",
+        head.status,
+        body.len()
+    );
+    [head.as_bytes(), &body].concat()
+}

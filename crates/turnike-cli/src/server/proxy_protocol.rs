@@ -1,0 +1,107 @@
+//! The header in which a TCP balancer names its client: HAProxy's PROXY protocol, v1 and v2.
+
+use std::{io, net::IpAddr};
+
+use ppp::{v1, v2};
+use tokio::{io::AsyncReadExt, net::TcpStream};
+
+use crate::log::Seldom;
+
+/// The longest line that version 1 allows.
+const MAX_V1_BYTES: usize = 107;
+
+/// Version 2 allows 64 KiB, but balancers add no more than a few names and ids.
+const MAX_V2_BYTES: usize = 4096;
+
+static BAD_HEADERS: Seldom = Seldom::new();
+
+#[derive(Debug, thiserror::Error)]
+enum Error {
+    /// Health checks connect and close, so this is not logged.
+    #[error(transparent)]
+    Closed(#[from] io::Error),
+    #[error("the connection does not start with one")]
+    Missing,
+    #[error("it is over the limit of {0} bytes")]
+    TooLong(usize),
+    #[error(transparent)]
+    V1(#[from] v1::BinaryParseError),
+    #[error(transparent)]
+    V2(#[from] v2::ParseError),
+}
+
+/// Takes the header from `stream`, and no byte more. A balancer that speaks for itself, as in a
+/// health check, gives `peer`.
+///
+/// The header is required, as the protocol says: if it were optional, a client behind a balancer
+/// that sends none could send its own.
+pub(super) async fn read_source(stream: &mut TcpStream, peer: IpAddr) -> io::Result<IpAddr> {
+    match read(stream).await {
+        Ok(source) => Ok(source.unwrap_or(peer)),
+        Err(Error::Closed(error)) => Err(error),
+        Err(error) => {
+            if let Some(times) = BAD_HEADERS.count() {
+                tracing::error!(%peer, %error, times, "cannot read a trusted proxy's PROXY protocol header");
+            }
+            Err(io::ErrorKind::InvalidData.into())
+        }
+    }
+}
+
+async fn read(stream: &mut TcpStream) -> Result<Option<IpAddr>, Error> {
+    let mut header = vec![0; v1::PROTOCOL_PREFIX.len()];
+    stream.read_exact(&mut header).await?;
+    if header == v1::PROTOCOL_PREFIX.as_bytes() {
+        read_v1(stream, header).await
+    } else if v2::PROTOCOL_PREFIX.starts_with(&header) {
+        read_v2(stream, header).await
+    } else {
+        Err(Error::Missing)
+    }
+}
+
+async fn read_v1(stream: &mut TcpStream, mut header: Vec<u8>) -> Result<Option<IpAddr>, Error> {
+    while !header.ends_with(b"\n") {
+        let mut space = [0; MAX_V1_BYTES];
+        let space = &mut space[header.len()..];
+        if space.is_empty() {
+            return Err(Error::TooLong(MAX_V1_BYTES));
+        }
+        let seen = stream.peek(space).await?;
+        let count = memchr::memchr(b'\n', &space[..seen]).map_or(seen.max(1), |end| end + 1);
+        extend(stream, &mut header, count).await?;
+    }
+    Ok(match v1::Header::try_from(&header[..])?.addresses {
+        v1::Addresses::Tcp4(addresses) => Some(addresses.source_address.into()),
+        v1::Addresses::Tcp6(addresses) => Some(addresses.source_address.into()),
+        v1::Addresses::Unknown => None,
+    })
+}
+
+async fn read_v2(stream: &mut TcpStream, mut header: Vec<u8>) -> Result<Option<IpAddr>, Error> {
+    const FIXED_BYTES: usize = 16;
+    let rest = FIXED_BYTES - header.len();
+    extend(stream, &mut header, rest).await?;
+    if let Err(v2::ParseError::Partial(_, length)) = v2::Header::try_from(&header[..]) {
+        if FIXED_BYTES + length > MAX_V2_BYTES {
+            return Err(Error::TooLong(MAX_V2_BYTES));
+        }
+        extend(stream, &mut header, length).await?;
+    }
+    let header = v2::Header::try_from(&header[..])?;
+    Ok(match (header.command, header.addresses) {
+        (v2::Command::Proxy, v2::Addresses::IPv4(addresses)) => {
+            Some(addresses.source_address.into())
+        }
+        (v2::Command::Proxy, v2::Addresses::IPv6(addresses)) => {
+            Some(addresses.source_address.into())
+        }
+        _ => None,
+    })
+}
+
+async fn extend(stream: &mut TcpStream, header: &mut Vec<u8>, count: usize) -> io::Result<()> {
+    let start = header.len();
+    header.resize(start + count, 0);
+    stream.read_exact(&mut header[start..]).await.map(drop)
+}
