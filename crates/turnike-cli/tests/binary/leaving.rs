@@ -59,25 +59,92 @@ async fn a_shadow_limit_keeps_no_abandoned_request_open() {
 }
 
 #[tokio::test]
-async fn a_cancelled_grpc_call_frees_its_permit() {
+async fn claiming_grpc_frees_no_permit() {
     let (server, upstream) = proxied(ONE_AT_ONCE).await;
     abandon(Client::http2(server.address).await, &GRPC, &upstream).await;
+    assert_still_held(&server).await;
+    upstream.release(1);
     freed(&server).await;
 }
 
 #[tokio::test]
-async fn a_body_that_never_comes_frees_no_permit_while_the_upstream_works() {
+async fn over_http2_only_a_response_that_is_a_stream_is_cancelled() {
+    let (server, upstream) =
+        proxied(&format!("upstream_protocol = \"http2\"\n{ONE_AT_ONCE}")).await;
+    let mut client = Client::http2(server.address).await;
+    drop(client.start("GET /halting", &GRPC, whole("")).await.unwrap());
+    assert_still_held(&server).await;
+    upstream.release(1);
+    freed(&server).await;
+
+    assert_eq!(client.start("GET /events", &[], whole("")).await.unwrap().status(), 200);
+    freed(&server).await;
+}
+
+#[tokio::test]
+async fn a_response_that_has_begun_keeps_its_permit_until_the_upstream_closes_or_sends_again() {
+    for (leaves_first, closes) in [(false, false), (false, true), (true, true)] {
+        let (listener, url) = bare_upstream().await;
+        let server = Site::new().proxy(&url, ONE_AT_ONCE).await;
+        let mut client = Some(opened_with(server.address, HELD).await);
+        let mut working = next_request(&listener).await;
+        drop(listener);
+        if client.take_if(|_| leaves_first).is_some() {
+            assert_still_held(&server).await;
+        }
+        working.write_all(b"HTTP/1.1 200 OK\r\ncontent-length: 99\r\n\r\nstart").await.unwrap();
+        if let Some(mut client) = client {
+            read_up_to(&mut client, b"start").await;
+        }
+        assert_eq!(rest(&mut working).await, "");
+        assert_still_held(&server).await;
+        let _ = if closes { working.shutdown().await } else { working.write_all(b"more").await };
+        eventually(async || server.get("/", &[]).await.status == 502).await;
+    }
+}
+
+#[tokio::test]
+async fn an_incomplete_body_is_ended_and_keeps_its_permit_for_a_while() {
     let (listener, url) = bare_upstream().await;
     let server = Site::new().proxy(&url, ONE_AT_ONCE).await;
     let unfinished = "POST / HTTP/1.1\r\nhost: a\r\ncontent-length: 9\r\n\r\n";
     let client = opened_with(server.address, unfinished).await;
-    let mut working = next_request(&listener).await;
+    let working = next_request(&listener).await;
     drop((client, listener));
+    // As Node does, this closes at once and may work on.
+    assert_eq!(rest(working).await, "");
     assert_still_held(&server).await;
-    // Node would take a half-close for a reason to close, and leave its handler running.
-    assert_eq!(working.try_read(&mut [0]).unwrap_err().kind(), std::io::ErrorKind::WouldBlock);
-    working.write_all(b"HTTP/1.1 204 No Content\r\n\r\n").await.unwrap();
     eventually(async || server.get("/", &[]).await.status == 502).await;
+}
+
+#[tokio::test]
+async fn a_waiter_that_left_behind_a_long_body_is_not_forwarded() {
+    let (server, upstream) = proxied(QUEUE).await;
+    for (round, length) in [400_000, 5_000_000].into_iter().enumerate() {
+        let _holder = opened_with(server.address, HELD).await;
+        upstream.has_seen(2 * round + 1).await;
+        let head = format!("POST / HTTP/1.1\r\nhost: a\r\ncontent-length: {length}\r\n\r\n");
+        let waiter = opened_with(server.address, &(head + &"x".repeat(400_000))).await;
+        server.has_waiting(1).await;
+        drop(waiter);
+        upstream.release(1);
+        freed(&server).await;
+        assert_eq!(upstream.requests(), 2 * round + 2);
+    }
+}
+
+#[tokio::test]
+async fn a_waiter_that_stays_has_all_of_a_long_body_forwarded() {
+    let (server, upstream) = proxied(QUEUE).await;
+    for mut client in Client::both(server.address).await {
+        let (seen, _holder) = (upstream.requests(), opened_with(server.address, HELD).await);
+        upstream.has_seen(seen + 1).await;
+        let (reply, ()) = tokio::join!(client.send("POST /", &[], mebibytes(20)), async {
+            server.has_waiting(1).await;
+            upstream.release(1);
+        });
+        assert_eq!(reply.json()["length"], 20 << 20);
+    }
 }
 
 #[tokio::test]

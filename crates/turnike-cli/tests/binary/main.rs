@@ -4,6 +4,7 @@
 
 mod admin;
 mod audit;
+mod balancers;
 mod commands;
 mod dodging;
 mod explain;
@@ -15,8 +16,12 @@ mod lifecycle;
 mod manual;
 mod proxying;
 mod redis;
+// Elsewhere, loopback has only one address.
+#[cfg(target_os = "linux")]
+mod sharing;
 mod slow;
 mod streaming;
 mod support;
 mod tls;
 mod tokens;
+mod upstreams;

@@ -293,3 +293,19 @@ async fn own_answers_to_head_have_a_length_and_no_body() {
         assert!(reply.header("content-length").parse::<u32>().unwrap() > 0);
     }
 }
+
+#[tokio::test]
+async fn a_head_past_a_limit_is_told_the_limit() {
+    let (server, upstream) = proxied(&format!("max_header_bytes = 80000\n{ROOMY}")).await;
+    for (path, headers, status, limit) in [
+        ("", format!("x: {}", "a".repeat(90_000)), "431", "80000 bytes (max_header_bytes)"),
+        ("", ["x: a"; 101].join("\r\n"), "431", "100 headers"),
+        (&"a".repeat(70_000), "x: a".into(), "414", "65534 bytes"),
+    ] {
+        let reply =
+            raw(server.address, &format!("GET /{path} HTTP/1.1\r\nhost: a\r\n{headers}")).await;
+        assert!(reply.starts_with(&format!("HTTP/1.1 {status}")), "{reply}");
+        assert_has(&reply, limit);
+    }
+    assert_eq!(upstream.requests(), 0);
+}

@@ -143,16 +143,6 @@ async fn connections_that_only_hold_a_place_make_room() {
     .await;
 }
 
-/// The client's preface, with `settings` for its first frame.
-fn http2_preface(settings: &[u8]) -> Vec<u8> {
-    [b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n", &frame(4, 0, 0, settings)[..]].concat()
-}
-
-fn frame(kind: u8, flags: u8, stream: u32, payload: &[u8]) -> Vec<u8> {
-    let length = (payload.len() as u32).to_be_bytes();
-    [&length[1..], &[kind, flags], &stream.to_be_bytes(), payload].concat()
-}
-
 /// An HTTP/2 connection that only pings. The task ends when the server closes it.
 async fn pinger(server: &Server) -> tokio::task::JoinHandle<()> {
     let mut stream = connect(server.address).await;
@@ -220,13 +210,6 @@ async fn a_grpc_stream_that_is_not_read_is_reset_while_its_request_is_open() {
     stream.write_all(&start.concat()).await.unwrap();
     let reset = frame(3, 0, 1, &[0; 4]);
     read_up_to(&mut stream, &reset[..9]).await;
-}
-
-async fn read_up_to(stream: &mut tokio::net::TcpStream, end: &[u8]) {
-    let mut bytes = Vec::new();
-    while !bytes.ends_with(end) {
-        bytes.push(soon(stream.read_u8()).await.unwrap());
-    }
 }
 
 /// Reads 400 kB a second for two seconds, and then as fast as it can.

@@ -68,7 +68,7 @@ impl<T: schemars::JsonSchema> schemars::JsonSchema for List<T> {
 pub(super) struct File {
     /// How a client's address is found, and who is never limited.
     pub(super) clients: Clients,
-    /// Each policy's limits, by name. `global` applies to every request, and `preflight` to CORS preflights in its place.
+    /// Each policy's limits, by name. `global` applies to every request, and `preflight` to CORS preflights in place of its rate limits.
     pub(super) policies: BTreeMap<String, List<Limit>>,
     /// Patterns such as "GET /orders/{id}" or "/api/{*rest}", and what applies there. The most specific one wins.
     pub(super) routes: BTreeMap<String, Route>,

@@ -158,6 +158,13 @@ pub(crate) async fn connect(address: SocketAddr) -> TcpStream {
     stream
 }
 
+#[cfg(target_os = "linux")]
+pub(crate) async fn connect_from(source: [u8; 4], address: SocketAddr) -> TcpStream {
+    let socket = tokio::net::TcpSocket::new_v4().unwrap();
+    socket.bind((source, 0).into()).unwrap();
+    socket.connect(address).await.unwrap()
+}
+
 pub(crate) async fn get(address: SocketAddr, target: &str, headers: &[(&str, &str)]) -> Reply {
     Client::http1(address).await.get(target, headers).await
 }
@@ -167,6 +174,13 @@ pub(crate) async fn opened_with(address: SocketAddr, text: &str) -> TcpStream {
     let mut stream = connect(address).await;
     stream.write_all(text.as_bytes()).await.unwrap();
     stream
+}
+
+pub(crate) async fn read_up_to(stream: &mut TcpStream, end: &[u8]) {
+    let mut bytes = Vec::new();
+    while !bytes.ends_with(end) {
+        bytes.push(soon(stream.read_u8()).await.unwrap());
+    }
 }
 
 /// All that arrives until the server closes.

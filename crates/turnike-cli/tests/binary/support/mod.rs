@@ -1,10 +1,11 @@
 mod client;
+mod frames;
 mod process;
 mod upstream;
 
 use std::time::Duration;
 
-pub(crate) use self::{client::*, process::*, upstream::*};
+pub(crate) use self::{client::*, frames::*, process::*, upstream::*};
 
 /// Longer than anything that a test waits for takes on a loaded machine.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(30);

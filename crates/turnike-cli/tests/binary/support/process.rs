@@ -140,6 +140,31 @@ impl Server {
         eventually(async || statistics().await["limits"][0]["waiting"] == count).await;
     }
 
+    /// The value of `api_rate_limit_SERIES`.
+    #[cfg(target_os = "linux")]
+    pub(crate) async fn metric(&self, series: &str) -> u64 {
+        let (text, start) =
+            (get(self.admin(), "/metrics", &[]).await.text, format!("api_rate_limit_{series} "));
+        let value = text.lines().find_map(|line| line.strip_prefix(&start));
+        value.unwrap_or_else(|| panic!("{text}")).parse().unwrap()
+    }
+
+    /// Stops reading the log for good, and fills its pipe.
+    #[cfg(target_os = "linux")]
+    pub(crate) fn stall_log(&mut self) {
+        use std::{io::Write, os::unix::fs::OpenOptionsExt};
+        // The reader keeps the lock on the old text, and waits for it at its next line.
+        std::mem::forget(self.log.lock());
+        self.log = Arc::default();
+        let flags = rustix::fs::OFlags::NONBLOCK.bits() as i32;
+        let path = format!("/proc/{}/fd/2", self.child.id());
+        let mut pipe = fs::File::options().write(true).custom_flags(flags).open(path).unwrap();
+        for _ in 0..3 {
+            while pipe.write(b"\n").is_ok() {}
+            thread::sleep(std::time::Duration::from_millis(50));
+        }
+    }
+
     pub(crate) fn log(&self) -> String {
         self.log.lock().clone()
     }

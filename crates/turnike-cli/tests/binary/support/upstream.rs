@@ -28,7 +28,7 @@ use tokio_tungstenite::{
     tungstenite::{handshake::derive_accept_key, protocol::Role},
 };
 
-use super::{Body, eventually, length, mebibytes, pause, piped, soon, whole};
+use super::{Body, eventually, length, mebibytes, pause, piped, read_up_to, soon, whole};
 
 /// An API that speaks HTTP/1.1 and HTTP/2. A path that it does not know describes the request.
 pub(crate) struct Upstream {
@@ -220,10 +220,8 @@ pub(crate) async fn bare_upstream() -> (TcpListener, String) {
 
 /// The next connection, once a request's head has come on it.
 pub(crate) async fn next_request(listener: &TcpListener) -> TcpStream {
-    let (mut stream, mut head) = (soon(listener.accept()).await.unwrap().0, Vec::new());
-    while !head.ends_with(b"\r\n\r\n") {
-        head.push(soon(stream.read_u8()).await.unwrap());
-    }
+    let mut stream = soon(listener.accept()).await.unwrap().0;
+    read_up_to(&mut stream, b"\r\n\r\n").await;
     stream
 }
 
