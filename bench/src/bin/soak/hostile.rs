@@ -37,6 +37,8 @@ pub enum Attack {
     WaitingStreams,
     /// Resets HTTP/2 streams as soon as it has opened them.
     ResetStreams,
+    /// Opens HTTP/2 streams faster than they can be answered.
+    StreamFlood,
     /// Hangs up at any point of a request or its response, with and without a permit.
     HangUps,
     /// Stalls in bodies on the admin listener.
@@ -80,7 +82,7 @@ async fn connect(port: u16) -> io::Result<TcpStream> {
 }
 
 impl Attack {
-    pub const ALL: [Self; 10] = [
+    pub const ALL: [Self; 11] = [
         Self::SlowHeads,
         Self::SlowBodies,
         Self::Unread,
@@ -89,6 +91,7 @@ impl Attack {
         Self::UnreadStreams,
         Self::WaitingStreams,
         Self::ResetStreams,
+        Self::StreamFlood,
         Self::HangUps,
         Self::Admin,
     ];
@@ -99,14 +102,14 @@ impl Attack {
             Self::Waiters => MANY / 3,
             Self::OpenStreams | Self::UnreadStreams | Self::Admin => 600,
             Self::WaitingStreams | Self::HangUps => 200,
-            Self::ResetStreams => 20,
+            Self::ResetStreams | Self::StreamFlood => 20,
         }
     }
 
     /// The longest wait before a connection is opened again.
     fn pause(self) -> Duration {
         match self {
-            Self::HangUps | Self::ResetStreams => Duration::from_millis(100),
+            Self::HangUps | Self::ResetStreams | Self::StreamFlood => Duration::from_millis(100),
             _ => Duration::from_secs(4),
         }
     }
@@ -175,6 +178,17 @@ impl Attack {
                     stream.write_all(&headers(id, GET, path)).await?;
                     sleep(Duration::from_millis(random.u64(..10))).await;
                     stream.write_all(&frame(3, 0, id, &8_u32.to_be_bytes())).await?;
+                }
+                Ok(())
+            }
+            Self::StreamFlood => {
+                let (path, window) = (any(&["/open/small", "/refused"]), 1_u32 << 30);
+                stream
+                    .write_all(&[preface(window), frame(8, 0, 0, &window.to_be_bytes())].concat())
+                    .await?;
+                for first in (0..1 << 20).step_by(2 * STREAMS as usize) {
+                    stream.write_all(&each_stream(|id| headers(first + id, GET, path))).await?;
+                    let _ = timeout(Duration::from_millis(20), copy(stream, &mut sink())).await;
                 }
                 Ok(())
             }

@@ -32,6 +32,8 @@ pub(super) struct Census {
     /// What goes before any client's requests. The first to go is the last in the list.
     idle: Vec<Weak<Holding>>,
     shares: HashMap<IpAddr, Share>,
+    /// The client that has just given way for holding most.
+    pub(super) last_heaviest: Option<IpAddr>,
     /// An entry whose amount is no longer its client's is skipped.
     heaviest: BinaryHeap<(usize, IpAddr)>,
 }
@@ -87,6 +89,7 @@ impl Census {
         Self {
             bound,
             evicted: 0,
+            last_heaviest: None,
             idle: states.into_iter().map(|(_, holding)| holding).collect(),
             heaviest: shares.iter().map(|(client, share)| (share.amount, *client)).collect(),
             shares,
@@ -139,6 +142,7 @@ impl Census {
             share.holdings.pop();
             self.recount(Some(client), its_amount, 0);
             if let Some((_, holding)) = next {
+                self.last_heaviest = Some(client);
                 return Some(holding);
             }
         }

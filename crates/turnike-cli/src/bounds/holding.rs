@@ -12,7 +12,7 @@ use tokio::{sync::SetOnce, time::Instant};
 use super::{Bound, Bounds, Side};
 
 /// How far the shared count may stay above the truth, so that a small request does not touch it.
-const SLACK: usize = 12 * 1024;
+const SLACK: usize = 16 * 1024;
 
 /// A connection on either side, or one stream of a proxy that speaks for many clients. Whoever
 /// serves it waits for [`evicted`](Self::evicted), and then drops all of it.

@@ -16,10 +16,11 @@ use std::{
         Arc, Weak,
         atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed},
     },
+    time::Duration,
 };
 
 use parking_lot::Mutex;
-use tokio::sync::Semaphore;
+use tokio::{sync::Semaphore, time::Instant};
 
 use self::census::Census;
 pub(crate) use self::{
@@ -30,6 +31,10 @@ use crate::log::Seldom;
 
 /// The descriptors, on each side, for connections that have given way and are not closed yet.
 pub(crate) const CLOSING: u32 = 16;
+
+/// How long a client that has given way for memory gets no new connection, while little is left.
+/// Refusing one costs far less than letting it fill and closing it.
+const HELD_BACK: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Bound {
@@ -52,6 +57,8 @@ pub(crate) struct Bounds {
     /// By [`Side`].
     descriptors: [Arc<Semaphore>; 2],
     holdings: Mutex<Vec<Weak<Holding>>>,
+    /// Who, and until when.
+    held_back: Mutex<Option<(IpAddr, Instant)>>,
 }
 
 #[derive(Debug, Default)]
@@ -101,6 +108,7 @@ impl Bounds {
             gauges: [gauge(count), gauge(count), gauge(bytes)],
             descriptors: [(); 2].map(|()| Arc::new(Semaphore::new(count + CLOSING as usize))),
             holdings: Mutex::default(),
+            held_back: Mutex::default(),
         })
     }
 
@@ -124,6 +132,10 @@ impl Bounds {
 
     /// A place for one more connection, or `None` if `client` is the one to give way.
     pub(crate) async fn admit(self: &Arc<Self>, side: Side, client: IpAddr) -> Option<Place> {
+        if self.is_held_back(client) {
+            self.note_given_way(Bound::Memory, Some(client));
+            return None;
+        }
         let descriptor = Arc::clone(&self.descriptors[side as usize]).acquire_owned().await.ok()?;
         let bound = side.bound();
         let Gauge { used, limit, .. } = self.gauge(bound);
@@ -144,6 +156,11 @@ impl Bounds {
 
     fn gauge(&self, bound: Bound) -> &Gauge {
         &self.gauges[bound as usize]
+    }
+
+    fn is_held_back(&self, client: IpAddr) -> bool {
+        self.used(Bound::Memory) > self.limit(Bound::Memory) / 8 * 7
+            && self.held_back.lock().is_some_and(|(it, end)| it == client && Instant::now() < end)
     }
 
     fn register(&self, holding: &Arc<Holding>) {
@@ -171,6 +188,9 @@ impl Bounds {
         census.take_if(|census| census.is_stale(gauge.limit));
         let census = census.get_or_insert_with(|| Census::take(bound, &self.holdings));
         let Some(victim) = census.next_victim(newcomer) else { return false };
+        if let (Bound::Memory, Some(client)) = (bound, census.last_heaviest.take()) {
+            *self.held_back.lock() = Some((client, Instant::now() + HELD_BACK));
+        }
         // Closing a spare upstream connection costs no client anything.
         if let client @ Some(_) = victim.evict() {
             self.note_given_way(bound, client);

@@ -1,5 +1,3 @@
-use std::time::Duration;
-
 use tokio::time::advance;
 
 use super::*;
@@ -103,4 +101,15 @@ async fn a_stream_gives_way_alone_and_leaves_its_remains_to_its_connection() {
     assert_eq!((bounds.used(Bound::Memory), place.holding().state().counted), (3 * MIB, 3 * MIB));
     drop(tail);
     assert_eq!(bounds.used(Bound::Memory), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_client_that_gave_way_for_memory_waits_a_second_for_a_new_connection() {
+    let bounds = Bounds::new(20, 10 * MIB);
+    let mut all = all_busy(&bounds, Side::Client, &[1; 11]).await;
+    all.iter_mut().for_each(|(_, charge)| charge.set(MIB));
+    assert!(busy(&bounds, Side::Upstream, 1).await.is_none());
+    assert!(busy(&bounds, Side::Upstream, 2).await.is_some());
+    advance(HELD_BACK).await;
+    assert!(busy(&bounds, Side::Upstream, 1).await.is_some());
 }

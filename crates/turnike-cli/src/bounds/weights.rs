@@ -9,14 +9,14 @@ use crate::server::STREAM_WINDOW;
 const KIB: usize = 1024;
 
 /// A client's connection over HTTP/1, before its buffers have grown.
-pub(crate) const CONNECTION: usize = 16 * KIB;
+pub(crate) const CONNECTION: usize = 24 * KIB;
 
 /// The same for one to the upstream.
-pub(crate) const UPSTREAM_CONNECTION: usize = 16 * KIB;
+pub(crate) const UPSTREAM_CONNECTION: usize = 28 * KIB;
 
 /// What TLS and HTTP/2 add to a connection.
-pub(crate) const TLS: usize = 24 * KIB;
-pub(crate) const HTTP2: usize = 48 * KIB;
+pub(crate) const TLS: usize = 20 * KIB;
+pub(crate) const HTTP2: usize = 32 * KIB;
 
 /// rustls buffers a handshake message of up to 64 KiB, and as much of what it cannot send yet.
 pub(crate) const TLS_BUFFER: usize = 64 * KIB;
@@ -36,7 +36,7 @@ pub(crate) const UNREAD_REFUSAL: usize = 32 * KIB;
 
 /// A request under way, without its body.
 pub(crate) fn request<B>(request: &Request<B>) -> usize {
-    const TASKS: usize = 4 * KIB;
+    const TASKS: usize = 8 * KIB;
     const ENTRY: usize = 128;
     let target = request.uri().path_and_query().map_or(0, |target| target.as_str().len());
     let fields = request.headers().iter();

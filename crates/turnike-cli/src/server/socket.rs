@@ -101,7 +101,7 @@ impl Socket {
         let mut space = [MaybeUninit::uninit(); 16 * 1024];
         let holding = self.place.holding();
         let most = if holding.bounds().is_short_of_memory() { space.len() } else { MAX_AHEAD };
-        while self.ahead.as_ref().is_none_or(|(ahead, _)| ahead.len() < most) {
+        while self.ahead.as_ref().is_none_or(|(ahead, _)| ahead.len() + space.len() <= most) {
             let mut buffer = ReadBuf::uninit(&mut space);
             if Pin::new(&mut self.stream).poll_read(cx, &mut buffer)?.is_pending() {
                 return Ok(());
@@ -127,7 +127,8 @@ impl AsyncRead for Socket {
         cx: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        let Self { stream, activity, protocol, ahead, place, .. } = self.get_mut();
+        let Self { stream, activity, protocol, max_header_bytes, ahead, place, .. } =
+            self.get_mut();
         if *protocol == Protocol::Http2 {
             ready!(streams::poll_room(cx));
         }
@@ -139,7 +140,8 @@ impl AsyncRead for Socket {
         } else {
             ready!(place.poll_read(stream, cx, buffer))?
         };
-        place.note_read(activity.note_read(count));
+        // While a head is incomplete, hyper keeps all of it and makes room for twice as much again.
+        place.note_read(2 * activity.note_read(count).min(*max_header_bytes));
         Poll::Ready(Ok(()))
     }
 }
