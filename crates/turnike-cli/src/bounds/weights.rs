@@ -55,5 +55,6 @@ pub(crate) fn pieces(count: usize, bytes: usize) -> usize {
 pub(crate) fn unread(body: &impl Body) -> usize {
     let window = u64::from(STREAM_WINDOW);
     let left = body.size_hint().upper().map_or(window, |left| left.min(window));
-    if body.is_end_stream() { 0 } else { pieces(0, left as usize) }
+    // Its frames share their read buffers with other streams', and keep them alive.
+    if body.is_end_stream() { 0 } else { 2 * left as usize }
 }
