@@ -117,8 +117,9 @@ impl Holding {
         self.change(0, bytes, |_| ());
     }
 
-    pub(crate) fn shrink(&self, bytes: usize) {
-        self.change(bytes, 0, |_| ());
+    /// Counts `new` in place of `old`, which it has grown by.
+    pub(crate) fn resize(&self, old: usize, new: usize) {
+        self.change(old, new, |_| ());
     }
 
     pub(crate) async fn evicted(&self) {

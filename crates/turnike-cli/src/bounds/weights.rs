@@ -30,6 +30,9 @@ pub(crate) const TUNNEL: usize = 16 * KIB;
 /// What an HTTP/2 connection keeps for each stream that it has had at once: its tables never shrink.
 pub(crate) const STREAM_SLOT: usize = 1400;
 
+/// The read buffer that a small piece of an unread HTTP/2 body may keep alive.
+pub(crate) const FRAGMENT: usize = 16 * KIB;
+
 /// A refusal that its client does not read counts for far more than it takes, so that refusals are
 /// the first to give way and never fill the memory.
 pub(crate) const UNREAD_REFUSAL: usize = 32 * KIB;
@@ -55,6 +58,6 @@ pub(crate) fn pieces(count: usize, bytes: usize) -> usize {
 pub(crate) fn unread(body: &impl Body) -> usize {
     let window = u64::from(STREAM_WINDOW);
     let left = body.size_hint().upper().map_or(window, |left| left.min(window));
-    // Its frames share their read buffers with other streams', and keep them alive.
-    if body.is_end_stream() { 0 } else { 2 * left as usize }
+    // A piece of 8 KiB may keep alive a read buffer of 20. Smaller ones are counted as fragments.
+    if body.is_end_stream() { 0 } else { left as usize * 5 / 2 }
 }

@@ -243,7 +243,7 @@ impl Flow {
         };
         let next = ready!(Pin::new(body).poll_frame(cx)).map(|next| next.map_err(Into::into));
         self.note_read(next.as_ref());
-        next.into_iter().flatten().for_each(|frame| self.ahead.push(frame));
+        next.into_iter().flatten().for_each(|frame| self.ahead.push(detached(&frame)));
         self.weigh(true, 0);
         Poll::Ready(self.body.is_some())
     }
@@ -277,6 +277,9 @@ impl Flow {
 
     /// Lets go of the client's body once it has ended or failed.
     fn note_read(&mut self, next: Option<&Result<Frame<Bytes>, BoxError>>) {
+        if let (true, Some(busy), Some(Ok(frame))) = (self.is_http2, &self.busy, next) {
+            busy.note_piece(frame.data_ref().map_or(0, Bytes::len));
+        }
         match next {
             Some(Ok(frame))
                 if frame.is_data() && !self.body.as_ref().is_none_or(Body::is_end_stream) =>
@@ -292,10 +295,7 @@ impl Flow {
 
     fn keep(&mut self, frame: &Frame<Bytes>) {
         let Some(sent) = &mut self.sent else { return };
-        let data = frame.data_ref().cloned().map(Frame::data);
-        data.or_else(|| frame.trailers_ref().cloned().map(Frame::trailers))
-            .into_iter()
-            .for_each(|it| sent.push(it));
+        sent.push(detached(frame));
         if sent.bytes > BUFFER_BYTES || sent.weight() > 2 * BUFFER_BYTES {
             self.sent = None;
         }
@@ -308,8 +308,17 @@ impl Flow {
             self.body.as_ref().filter(|_| self.is_http2 && !is_waiting).map_or(0, weights::unread);
         let kept = self.ahead.weight() + self.sent.as_ref().map_or(0, Frames::weight);
         if let Some(busy) = &mut self.busy {
+            busy.set_stalled(unread > 0);
             busy.set_weight(unread + kept + sending);
         }
+    }
+}
+
+/// A copy for keeping. The original keeps alive all of the read buffer that it was cut from.
+fn detached(frame: &Frame<Bytes>) -> Frame<Bytes> {
+    match frame.data_ref() {
+        Some(data) => Frame::data(Bytes::copy_from_slice(data)),
+        None => Frame::trailers(frame.trailers_ref().cloned().unwrap_or_default()),
     }
 }
 

@@ -15,6 +15,7 @@ use std::{
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
+use super::fragments::{self, Fragments};
 use crate::{
     bounds::{Charge, Holding},
     settings::Timeouts,
@@ -33,6 +34,7 @@ pub(crate) struct Activity {
     pub(super) is_overrun: AtomicBool,
     /// Pieces of responses that HTTP/2 has taken and not yet sent.
     pub(super) unsent: AtomicUsize,
+    fragments: Mutex<Fragments>,
 }
 
 #[derive(Debug)]
@@ -57,6 +59,7 @@ pub(crate) struct Busy {
     /// Whose share of the bounds the request takes.
     pub(crate) client: IpAddr,
     is_refused: AtomicBool,
+    is_stalled: bool,
 }
 
 /// Marks an HTTP/1 connection as waiting for its request's turn, until it is dropped.
@@ -80,6 +83,7 @@ impl Activity {
             is_parked: false.into(),
             is_overrun: false.into(),
             unsent: 0.into(),
+            fragments: Mutex::default(),
         })
     }
 
@@ -87,7 +91,13 @@ impl Activity {
         let mut state = self.state.lock();
         state.requests += 1;
         (state.head_since, state.head_bytes) = (None, 0);
-        Busy { activity: Arc::clone(self), charge, client, is_refused: false.into() }
+        Busy {
+            activity: Arc::clone(self),
+            charge,
+            client,
+            is_refused: false.into(),
+            is_stalled: false,
+        }
     }
 
     pub(super) fn is_parked(&self) -> bool {
@@ -119,6 +129,13 @@ impl Activity {
             state.head_bytes += bytes;
         }
         state.head_bytes
+    }
+
+    pub(super) fn change_fragments(&self, holding: &Holding, change: impl FnOnce(&mut Fragments)) {
+        let (before, after) = self.fragments.lock().reweigh(change);
+        if before != after {
+            holding.resize(before, after);
+        }
     }
 
     pub(super) fn note_written(&self) {
@@ -185,6 +202,23 @@ impl Busy {
         self.charge.set(bytes);
     }
 
+    /// Notes whether an HTTP/2 body may pile up, because nobody is reading it.
+    pub(crate) fn set_stalled(&mut self, is_stalled: bool) {
+        if std::mem::replace(&mut self.is_stalled, is_stalled) != is_stalled {
+            let change =
+                |it: &mut Fragments| if is_stalled { it.stalled += 1 } else { it.stalled -= 1 };
+            self.activity.change_fragments(self.holding(), change);
+        }
+    }
+
+    /// Notes that a piece of an HTTP/2 body has been read.
+    pub(crate) fn note_piece(&self, bytes: usize) {
+        if (1..fragments::SMALL).contains(&bytes) {
+            self.activity
+                .change_fragments(self.holding(), |it| it.unread = it.unread.saturating_sub(1));
+        }
+    }
+
     /// Has the socket look out for a hang-up. On HTTP/2, hyper never stops reading, and sees it.
     pub(crate) fn park(&self) -> Parked<'_> {
         self.activity.is_parked.store(!self.activity.state.lock().is_http2, Relaxed);
@@ -214,6 +248,7 @@ impl Drop for Parked<'_> {
 
 impl Drop for Busy {
     fn drop(&mut self) {
+        self.set_stalled(false);
         let mut state = self.activity.state.lock();
         state.requests -= 1;
         state.quiet_since = Instant::now();

@@ -16,7 +16,9 @@ use turnike::Turnike;
 use super::{
     Activity, BUFFER_BYTES, Busy, Handler, Phase, STREAM_WINDOW, Terms,
     activity::GRACE,
-    expiry, proxy_protocol,
+    expiry,
+    fragments::Scanner,
+    proxy_protocol,
     response::follow,
     socket::Socket,
     streams::{self, Streams},
@@ -72,9 +74,10 @@ pub(super) async fn serve<H: Handler>(
     else {
         return;
     };
+    let is_trusted = turnike.trusts(peer);
     let shared = Arc::new(Shared {
         handler: open(peer),
-        client: (!turnike.trusts(peer)).then(|| super::client_of(&turnike, peer)),
+        client: (!is_trusted).then(|| super::client_of(&turnike, peer)),
         turnike,
         peer,
         holding: Arc::clone(&holding),
@@ -102,7 +105,12 @@ pub(super) async fn serve<H: Handler>(
             Ok::<_, Infallible>(follow(response, busy, protocol, is_head))
         }
     });
-    let socket = TokioIo::new(Socket::new(stream, protocol, &terms, Arc::clone(&activity), place));
+    let mut socket = Socket::new(stream, protocol, &terms, Arc::clone(&activity), place);
+    // A proxy's connection must not give way for what one of its clients sends.
+    if protocol == Protocol::Http2 && !is_trusted {
+        socket.scanner = Some(Scanner::new());
+    }
+    let socket = TokioIo::new(socket);
 
     if protocol == Protocol::Http2 {
         activity.note_http2();
@@ -175,7 +183,7 @@ async fn greet(
         // It is not a use, for a client that dawdles here is among the first to give way.
         holding.grow(weights::TLS + weights::TLS_BUFFER);
         let stream = tls.accept(stream).await?;
-        holding.shrink(weights::TLS_BUFFER);
+        holding.resize(weights::TLS_BUFFER, 0);
         (stream.get_ref().1.alpn_protocol() == Some(b"h2"), Box::new(stream))
     } else {
         (start == *b"PRI ", Box::new(stream))

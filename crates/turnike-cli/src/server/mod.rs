@@ -2,6 +2,7 @@
 
 mod activity;
 mod connection;
+mod fragments;
 mod oversized;
 mod proxy_protocol;
 mod response;

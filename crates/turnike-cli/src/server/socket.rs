@@ -16,7 +16,7 @@ use tokio::{
     time::{Instant, Sleep, sleep},
 };
 
-use super::{Activity, STREAM_WINDOW, Terms, oversized, streams};
+use super::{Activity, STREAM_WINDOW, Terms, fragments::Scanner, oversized, streams};
 use crate::{
     bounds::{Charge, Place, weights},
     endpoint::{Protocol, Stream},
@@ -39,6 +39,7 @@ pub(super) struct Socket {
     stream: Stream,
     activity: Arc<Activity>,
     protocol: Protocol,
+    pub(super) scanner: Option<Scanner>,
     is_tls: bool,
     max_header_bytes: usize,
     /// What has been read and hyper has not asked for yet.
@@ -68,6 +69,7 @@ impl Socket {
             stream,
             activity,
             protocol,
+            scanner: None,
             is_tls: terms.tls.is_some(),
             max_header_bytes: terms.max_header_bytes,
             ahead: None,
@@ -127,7 +129,7 @@ impl AsyncRead for Socket {
         cx: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        let Self { stream, activity, protocol, max_header_bytes, ahead, place, .. } =
+        let Self { stream, activity, protocol, scanner, max_header_bytes, ahead, place, .. } =
             self.get_mut();
         if *protocol == Protocol::Http2 {
             ready!(streams::poll_room(cx));
@@ -140,6 +142,10 @@ impl AsyncRead for Socket {
         } else {
             ready!(place.poll_read(stream, cx, buffer))?
         };
+        let read = &buffer.filled()[buffer.filled().len() - count..];
+        if let Some(fragments @ 1..) = scanner.as_mut().map(|scanner| scanner.count(read)) {
+            activity.change_fragments(place.holding(), |it| it.unread += fragments);
+        }
         // While a head is incomplete, hyper keeps all of it and makes room for twice as much again.
         place.note_read(2 * activity.note_read(count).min(*max_header_bytes));
         Poll::Ready(Ok(()))

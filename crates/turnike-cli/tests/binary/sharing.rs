@@ -112,6 +112,24 @@ async fn refusals_that_are_never_read_give_way() {
 }
 
 #[tokio::test]
+async fn a_waiting_body_that_is_spread_among_other_frames_counts_for_what_it_keeps_alive() {
+    let queue = "[policies]\nglobal = { concurrency = 1, queue = 1 }";
+    let (server, upstream) = proxied(&format!("{ADMIN}{queue}")).await;
+    let _holder = opened_with(server.address, "GET /held HTTP/1.1\r\nhost: a\r\n\r\n").await;
+    upstream.has_seen(1).await;
+    // POST http://a/, whose 50 kB of body lie among 3 MB of a type of frame that is ignored.
+    let mut start = [http2_preface(&[]), frame(1, 4, 1, b"\x83\x86\x84\x01\x01a")].concat();
+    start.extend([frame(0, 0, 1, &[0; 256]), frame(99, 0, 0, &[0; 16_000])].concat().repeat(200));
+    let mut waiter = connect(server.address).await;
+    waiter.write_all(&start).await.unwrap();
+
+    let used = async || server.metric("bound_used{bound=\"memory\"}").await;
+    eventually(async || used().await > 2 << 20).await;
+    waiter.write_all(&frame(3, 0, 1, &[0, 0, 0, 8])).await.unwrap();
+    eventually(async || used().await < 1 << 20).await;
+}
+
+#[tokio::test]
 async fn a_refused_body_that_never_comes_keeps_no_connection() {
     let (server, _upstream) = proxied(&format!("{PATIENT}{ONE_AN_HOUR}")).await;
     assert_eq!(server.get("/", &[]).await.status, 200);
