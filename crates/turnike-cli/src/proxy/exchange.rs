@@ -22,7 +22,8 @@ use turnike::decide::Hold;
 use super::{
     download::Download,
     failure::Failure,
-    pool::{Connection, Pool, Stream},
+    multiplexer::Stream,
+    pool::{Connection, Pool},
     upload::{RequestBody, Turn, Upload},
     upstream::Call,
 };

@@ -1,11 +1,13 @@
 //! The reverse proxy. A request is screened, identified, decided and forwarded.
 
+mod dialer;
 mod download;
 mod exchange;
 mod failure;
 mod headers;
 mod link;
 mod login;
+mod multiplexer;
 mod patience;
 mod pool;
 mod tunnel;

@@ -3,18 +3,12 @@
 use std::{
     collections::VecDeque,
     net::IpAddr,
-    sync::{
-        Arc, Once,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
+    sync::{Arc, Once},
     time::Duration,
 };
 
-use hyper::{
-    client::conn::{http1, http2},
-    rt::Executor,
-};
-use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper::{client::conn::http1, rt::Executor};
+use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 use tokio::{
     sync::oneshot,
@@ -22,20 +16,19 @@ use tokio::{
 };
 
 use super::{
+    dialer::{Dialer, Tasks},
     failure::Failure,
     link::{Link, Wire},
+    multiplexer::Multiplexer,
     upload::RequestBody,
 };
 use crate::{
-    bounds::{Bounds, Charge, Holding, Side, weights},
-    endpoint::{Endpoint, Protocol},
-    server::{BUFFER_BYTES, STREAM_WINDOW},
+    bounds::{Charge, Holding},
+    endpoint::Protocol,
+    server::BUFFER_BYTES,
 };
 
 pub(super) const MAX_IDLE: Duration = Duration::from_secs(30);
-
-/// The fewest that servers are advised to allow on one connection.
-const MAX_STREAMS: u32 = 100;
 
 /// In a response. Their bytes are limited to [`BUFFER_BYTES`].
 const MAX_HEADERS: usize = 1000;
@@ -45,8 +38,7 @@ pub(super) struct Pool {
     pub(super) owner: Option<IpAddr>,
     /// The longest idle first.
     idle: Mutex<VecDeque<(Connection, Instant)>>,
-    /// Locked while connecting, so that a burst shares one new connection.
-    multiplexed: tokio::sync::Mutex<Vec<Multiplexed>>,
+    pub(super) multiplexer: Multiplexer,
     sweeper: Once,
 }
 
@@ -59,35 +51,6 @@ pub(super) struct Connection {
     /// Keeps it from being closed as idle, while it is out of the pool.
     in_use: Option<Charge>,
 }
-
-#[derive(Clone)]
-struct Multiplexed {
-    sender: http2::SendRequest<RequestBody>,
-    /// Each stream is one use of it.
-    holding: Arc<Holding>,
-    /// Whether nothing has arrived since a request was given up, so that it may be dead.
-    is_suspect: Arc<AtomicBool>,
-}
-
-/// The right to one stream of an HTTP/2 connection.
-pub(super) struct Stream {
-    connection: Multiplexed,
-    pub(super) is_answered: bool,
-    _in_use: Charge,
-}
-
-/// Opens a connection for a client, within the bounds.
-#[derive(Clone, Copy)]
-pub(super) struct Dialer<'a> {
-    pub(super) endpoint: &'a Endpoint,
-    pub(super) patience: Duration,
-    pub(super) bounds: &'a Arc<Bounds>,
-    pub(super) client: IpAddr,
-}
-
-/// Runs a connection's tasks, until it is evicted.
-#[derive(Clone)]
-struct Tasks(Arc<Holding>);
 
 impl Pool {
     pub(super) fn shared() -> Arc<Self> {
@@ -102,7 +65,7 @@ impl Pool {
         Arc::new(Self {
             owner,
             idle: Mutex::default(),
-            multiplexed: Default::default(),
+            multiplexer: Multiplexer::new(owner),
             sweeper: Once::new(),
         })
     }
@@ -159,40 +122,6 @@ impl Pool {
         Ok(Connection { sender, holding, remains, in_use: Some(in_use) })
     }
 
-    /// A stream on an HTTP/2 connection that has room for one.
-    pub(super) async fn stream(&self, dialer: Dialer<'_>) -> Result<Stream, Failure> {
-        let mut connections = self.multiplexed.lock().await;
-        connections.retain(Multiplexed::is_worth_keeping);
-        if let Some(found) = connections.iter().find(|it| it.has_room()) {
-            return Ok(found.stream());
-        }
-        let (wire, in_use) = dialer.dial(Protocol::Http2).await?;
-        let (holding, is_suspect) = (Arc::clone(in_use.holding()), Arc::default());
-        let tasks = Tasks(Arc::clone(&holding));
-        let (sender, connection) = http2::Builder::new(tasks.clone())
-            .timer(TokioTimer::new())
-            // gRPC servers hang up on a client that pings more often.
-            .keep_alive_interval(Duration::from_secs(6 * 60))
-            .max_send_buf_size(BUFFER_BYTES)
-            .max_header_list_size(BUFFER_BYTES as u32)
-            .initial_stream_window_size(STREAM_WINDOW)
-            // A client that stops reading must not use up the window of the others.
-            .initial_connection_window_size((MAX_STREAMS + 1) * STREAM_WINDOW)
-            .handshake(TokioIo::new(Link::http2(wire, Arc::clone(&is_suspect))))
-            .await?;
-        tasks.execute(connection);
-        holding.grow(weights::HTTP2);
-        holding.assign(self.owner, false);
-        let connection = Multiplexed { sender, holding, is_suspect };
-        connections.push(connection.clone());
-        Ok(connection.stream())
-    }
-
-    /// Gives an HTTP/2 connection no more requests. It closes after those that it has.
-    pub(super) async fn retire(&self, connection: &Arc<Holding>) {
-        self.multiplexed.lock().await.retain(|it| !Arc::ptr_eq(&it.holding, connection));
-    }
-
     fn sweep(self: &Arc<Self>) {
         let pool = Arc::downgrade(self);
         tokio::spawn(async move {
@@ -202,64 +131,5 @@ impl Pool {
                 pool.idle.lock().retain(|(_, since)| since.elapsed() < MAX_IDLE);
             }
         });
-    }
-}
-
-impl Multiplexed {
-    fn is_worth_keeping(&self) -> bool {
-        let is_forsaken = self.is_suspect.load(Relaxed) && self.holding.uses() == 0;
-        !(self.sender.is_closed() || self.holding.is_evicted() || is_forsaken)
-    }
-
-    fn has_room(&self) -> bool {
-        !self.is_suspect.load(Relaxed) && self.holding.uses() < MAX_STREAMS as usize
-    }
-
-    fn stream(&self) -> Stream {
-        Stream {
-            connection: self.clone(),
-            is_answered: false,
-            _in_use: self.holding.charge(weights::UPSTREAM_STREAM),
-        }
-    }
-}
-
-impl Stream {
-    pub(super) fn sender(&mut self) -> &mut http2::SendRequest<RequestBody> {
-        &mut self.connection.sender
-    }
-
-    pub(super) fn holding(&self) -> &Arc<Holding> {
-        &self.connection.holding
-    }
-}
-
-impl Drop for Stream {
-    fn drop(&mut self) {
-        if !self.is_answered {
-            self.connection.is_suspect.store(true, Relaxed);
-        }
-    }
-}
-
-impl Dialer<'_> {
-    async fn dial(self, protocol: Protocol) -> Result<(Wire, Charge), Failure> {
-        let place = self.bounds.admit(Side::Upstream, self.client).await.ok_or(Failure::Full)?;
-        let holding = place.holding();
-        let in_use = holding.charge(0);
-        holding.grow(
-            weights::UPSTREAM_CONNECTION
-                + if self.endpoint.url.is_https() { weights::TLS } else { 0 },
-        );
-        let connected =
-            holding.unless_evicted(self.endpoint.connect(protocol, self.patience)).await;
-        Ok((Wire { stream: connected.ok_or(Failure::Full)??, place }, in_use))
-    }
-}
-
-impl<F: Future<Output: Send> + Send + 'static> Executor<F> for Tasks {
-    fn execute(&self, task: F) {
-        let (holding, task) = (Arc::clone(&self.0), Box::pin(task));
-        tokio::spawn(async move { drop(holding.unless_evicted(task).await) });
     }
 }

@@ -7,11 +7,12 @@ use tokio::time::timeout;
 use turnike::decide::Hold;
 
 use super::{
+    dialer::Dialer,
     download::Download,
     exchange::{Exchange, Lease},
     failure::Failure,
     login::{self, Login},
-    pool::{Dialer, MAX_IDLE, Pool},
+    pool::{MAX_IDLE, Pool},
     upload::{RequestBody, Upload},
 };
 use crate::{
@@ -133,16 +134,21 @@ impl Upstream {
         let mut spare = Some(head.clone());
         call.upload.inspect(|upload| upload.keep_for_replay());
         loop {
-            let stream = self.connecting(pool.stream(self.dialer(call))).await?;
+            let stream = self.connecting(pool.multiplexer.stream(self.dialer(call))).await?;
             let connection = Arc::clone(stream.holding());
             let result = self.exchange(call, Lease::Multiplexed(stream), head).await;
-            let may_repeat = match &result {
-                Err(Failure::Unsent(..)) => true,
-                Err(Failure::Unanswered(error)) => is_repeatable || is_unprocessed(error),
+            let (is_unprocessed, is_streams_own) = match &result {
+                Err(Failure::Unsent(..)) => (true, false),
+                Err(Failure::Unanswered(error)) => {
+                    let error = causes(error).find_map(|cause| cause.downcast_ref::<h2::Error>());
+                    (error.is_some_and(is_unprocessed), error.is_some_and(h2::Error::is_reset))
+                }
                 _ => return result,
             };
-            // It may be on its way out.
-            pool.retire(&connection).await;
+            if is_unprocessed || !is_streams_own {
+                pool.multiplexer.retire(&connection, call.client).await;
+            }
+            let may_repeat = is_unprocessed || is_repeatable;
             match spare.take().filter(|_| may_repeat && call.upload.is_none_or(Upload::rewind)) {
                 Some(spare) => head = spare,
                 None => return result,
@@ -201,11 +207,8 @@ impl Upstream {
 }
 
 /// Whether the stream was refused, or lies past the last one of a GOAWAY (RFC 9113, section 8.7).
-fn is_unprocessed(error: &hyper::Error) -> bool {
-    causes(error).filter_map(|cause| cause.downcast_ref::<h2::Error>()).any(|error| {
-        error.is_remote()
-            && (error.is_go_away() || error.reason() == Some(h2::Reason::REFUSED_STREAM))
-    })
+fn is_unprocessed(error: &h2::Error) -> bool {
+    error.is_remote() && (error.is_go_away() || error.reason() == Some(h2::Reason::REFUSED_STREAM))
 }
 
 fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {

@@ -156,7 +156,7 @@ impl<H> Shared<H> {
             self.holding.assign(Some(client), false);
             self.holding.charge(weight)
         } else {
-            streams::hold_next(self.holding.stream(client)).charge(weight)
+            streams::hold_next(&self.holding, client).charge(weight)
         };
         self.activity.begin(client, charge)
     }

@@ -3,6 +3,7 @@
 use std::{
     cell::Cell,
     future::pending,
+    net::IpAddr,
     sync::{
         Arc,
         atomic::{AtomicUsize, Ordering::Relaxed},
@@ -14,7 +15,7 @@ use std::{
 use tokio::time::Instant;
 
 use super::expiry;
-use crate::bounds::{Holding, weights};
+use crate::bounds::{Charge, Holding, weights};
 
 /// How long a refusal may wait for its client to take it.
 const REFUSAL_PATIENCE: Duration = Duration::from_secs(5);
@@ -53,11 +54,15 @@ struct Connection {
 }
 
 /// That of a stream which can give way without its connection.
-struct OwnHolding(Arc<Holding>);
+struct OwnHolding {
+    holding: Arc<Holding>,
+    /// Keeps the connection from being closed as idle.
+    _in_use: Charge,
+}
 
 impl Drop for OwnHolding {
     fn drop(&mut self) {
-        self.0.end_stream();
+        self.holding.end_stream();
     }
 }
 
@@ -83,7 +88,7 @@ impl<F: Future + Send + 'static> hyper::rt::Executor<F> for Streams {
             let deadline = || RESPONSE.with(|it| Some(it.since.get()? + it.patience.get()));
             let evicted = async {
                 match &own {
-                    Some(holding) => holding.0.evicted().await,
+                    Some(own) => own.holding.evicted().await,
                     None => pending().await,
                 }
             };
@@ -97,9 +102,11 @@ impl<F: Future + Send + 'static> hyper::rt::Executor<F> for Streams {
     }
 }
 
-/// Makes `holding` that of the stream which the service has just been called for.
-pub(super) fn hold_next(holding: Arc<Holding>) -> Arc<Holding> {
-    NEXT_HOLDING.set(Some(OwnHolding(Arc::clone(&holding))));
+/// A holding of `client`'s for the stream of `connection` that the service has just been called for.
+pub(super) fn hold_next(connection: &Arc<Holding>, client: IpAddr) -> Arc<Holding> {
+    let holding = connection.stream(client);
+    NEXT_HOLDING
+        .set(Some(OwnHolding { holding: Arc::clone(&holding), _in_use: connection.charge(0) }));
     holding
 }
 

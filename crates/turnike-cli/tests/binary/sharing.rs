@@ -56,6 +56,38 @@ async fn the_client_with_most_upstream_connections_gives_way() {
 }
 
 #[tokio::test]
+async fn cancelled_calls_open_only_a_few_upstream_connections() {
+    let (server, upstream) =
+        proxied(&format!("workers = 1\nupstream_protocol = \"http2\"\n{ROOMY}")).await;
+    let Client::Http2(sender) = Client::http2(server.address).await else { unreachable!() };
+    for count in 1..=20 {
+        let mut client = Client::Http2(sender.clone());
+        let call = tokio::spawn(async move { client.get("/held", &[]).await });
+        upstream.has_seen(count).await;
+        if count % 2 == 0 {
+            call.abort();
+            pause(20).await;
+        }
+    }
+    assert!(upstream.connections() <= 3, "{}", upstream.connections());
+}
+
+#[tokio::test]
+async fn a_proxys_http2_connection_is_not_idle_while_its_clients_are_served() {
+    let (server, upstream) = proxied(&format!("max_connections = 1\n{TRUSTING}{ROOMY}")).await;
+    let mut proxy = Client::http2(server.address).await;
+    let (reply, ()) =
+        tokio::join!(proxy.get("/held", &[("x-forwarded-for", "192.0.2.1")]), async {
+            // Longer than a connection must rest.
+            pause(1200).await;
+            let newcomer = connect_from([127, 0, 0, 2], server.address).await;
+            assert!(rest(newcomer).await.starts_with("HTTP/1.1 503"));
+            upstream.release(1);
+        });
+    assert_eq!(reply.status, 200);
+}
+
+#[tokio::test]
 async fn the_admin_listener_is_shared_too() {
     let (server, _upstream) = proxied(&format!("{ADMIN}{ROOMY}")).await;
     let stalled = "POST /api/reset HTTP/1.1\r\nhost: 127.0.0.1\r\ncontent-type: application/json\r\ncontent-length: 9\r\n\r\n";
