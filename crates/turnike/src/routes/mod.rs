@@ -9,6 +9,7 @@ mod readings;
 mod tree;
 
 use http::Method;
+use memchr::memchr;
 use smallvec::SmallVec;
 
 pub(crate) use self::pattern::Pattern;
@@ -96,7 +97,7 @@ impl RouteTable {
         if !readings::is_plain(path)
             || method.as_str().bytes().any(|it| it.is_ascii_lowercase())
             || readings::without_front_controller(path).is_some()
-            || (self.has_methods && overrides::any(head))
+            || overrides::any(head, self.has_methods)
         {
             return None;
         }
@@ -109,11 +110,11 @@ impl RouteTable {
     }
 
     fn each_odd_match(&self, head: &RequestHead<'_>, visit: Visit<'_>) {
-        let path = head.path().as_bytes();
         let mut methods = Methods::from_elem(head.method().clone(), 1);
         if self.has_methods {
             overrides::add_to(&mut methods, head);
         }
+        let path = head.path().as_bytes();
         each_distinct(&methods, visit, |method, visit| {
             let leaf = self.as_sent.find(path, method.into());
             visit(Match { is_decoded: false, ..Match::decoded(leaf, path, method) });
@@ -122,8 +123,14 @@ impl RouteTable {
         if let Some(method) = overrides::method(head.method().as_str().bytes()) {
             methods[0] = method;
         }
+        for path in [path].into_iter().chain(overrides::paths(head)) {
+            self.each_decoded(path, &methods, visit);
+        }
+    }
+
+    fn each_decoded(&self, path: &[u8], methods: &[Method], visit: Visit<'_>) {
         let mut read = |path: &[u8]| {
-            each_distinct(&methods, visit, |method, visit| self.each_route(path, method, visit));
+            each_distinct(methods, visit, |method, visit| self.each_route(path, method, visit));
         };
         let decoded = readings::decode(path);
         read(readings::without_trailing_slash(&decoded));
@@ -155,10 +162,13 @@ impl RouteTable {
     /// So a parameter never loses its own suffix.
     #[inline(always)]
     fn each_without_suffix(&self, whole: &Match<'_>, visit: Visit<'_>) {
-        if (whole.ending() < Ending::Text || whole.is_trial())
-            && let Some(suffixed) = Suffixed::of(whole.path)
+        if (whole.ending() < Ending::Text || whole.is_trial()) && memchr(b'.', whole.path).is_some()
         {
-            self.each_stem(whole, suffixed, visit);
+            for suffixed in
+                [Suffixed::of(whole.path), Suffixed::of_script(whole.path)].into_iter().flatten()
+            {
+                self.each_stem(whole, suffixed, visit);
+            }
         }
     }
 

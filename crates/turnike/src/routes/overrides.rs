@@ -1,7 +1,7 @@
-//! The methods that a request asks to be served as, in place of its own.
+//! The methods and paths that a request asks to be served as, in place of its own.
 
 use http::{HeaderMap, HeaderName, Method};
-use memchr::{memchr, memchr2_iter};
+use memchr::{memchr, memchr_iter, memchr2_iter};
 use percent_encoding::percent_decode;
 use smallvec::SmallVec;
 
@@ -12,15 +12,40 @@ pub(super) type Methods = SmallVec<[Method; 2]>;
 
 type Name = SmallVec<[u8; 16]>;
 
-/// Whether the request may name another method.
+/// IIS names the path in these, and so older PHP frameworks route by them.
+const PATH_OVERRIDES: [&str; 2] = ["x-original-url", "x-rewrite-url"];
+
+/// Whether the request may name another path or, if `method_matters`, another method.
 #[inline]
-pub(super) fn any(head: &RequestHead<'_>) -> bool {
-    has_header(head.headers()) || head.query().is_some_and(|it| in_query(it).next().is_some())
+pub(super) fn any(head: &RequestHead<'_>, method_matters: bool) -> bool {
+    let overrides = |name| is_among(name, &PATH_OVERRIDES) || (method_matters && is_override(name));
+    head.headers().keys().any(overrides)
+        || (method_matters && head.query().is_some_and(|it| in_query(it).next().is_some()))
 }
 
 #[inline]
 pub(crate) fn has_header(headers: &HeaderMap) -> bool {
     headers.keys().any(is_override)
+}
+
+/// The paths that the request names in headers. Each may become a key, so only those count that a
+/// server would read: the first and the last line, of a name with hyphens or underscores.
+pub(super) fn paths<'a>(head: &RequestHead<'a>) -> impl Iterator<Item = &'a [u8]> {
+    let headers = head.headers();
+    let is_read = |name: &&HeaderName| {
+        is_among(name, &PATH_OVERRIDES)
+            && name.as_str().bytes().all(|it| it.is_ascii_alphabetic() || matches!(it, b'-' | b'_'))
+    };
+    let lines = headers.keys().filter(is_read).flat_map(|name| {
+        let mut lines = headers.get_all(name).into_iter();
+        lines.next().into_iter().chain(lines.next_back())
+    });
+    lines.filter_map(|line| {
+        let target = line.as_bytes().split(|&byte| byte == b'?').next()?;
+        // In a whole URL, the path starts at the third slash.
+        let start = memchr_iter(b'/', target).nth(if target.starts_with(b"/") { 0 } else { 2 })?;
+        Some(&target[start..])
+    })
 }
 
 /// Adds the methods that the request names. Servers differ on which of several they take, so all
@@ -47,13 +72,18 @@ pub(super) fn method(name: impl Iterator<Item = u8>) -> Option<Method> {
     Method::from_bytes(name.trim_ascii()).ok()
 }
 
-/// CGI, PHP, Rack and WSGI read `x_http_method` as `x-http-method`.
 #[inline]
 fn is_override(name: &HeaderName) -> bool {
+    is_among(name, &RequestHead::METHOD_OVERRIDES)
+}
+
+/// CGI, PHP, Rack and WSGI read `x_http_method` as `x-http-method`.
+#[inline]
+fn is_among(name: &HeaderName, known: &[&str]) -> bool {
     let name = name.as_str();
     let folded = || name.bytes().map(|it| if it.is_ascii_alphanumeric() { it } else { b'-' });
     let is_alike = |known: &&str| known.len() == name.len() && folded().eq(known.bytes());
-    name.starts_with('x') && RequestHead::METHOD_OVERRIDES.iter().any(is_alike)
+    name.starts_with('x') && known.iter().any(is_alike)
 }
 
 /// The values of `_method`, still encoded. Older parsers also split a query at `;`.

@@ -2,7 +2,7 @@
 //!
 //! Readings are bytes. They are valid UTF-8 but for [`ENCODED_SLASH`], so no client can imitate it.
 
-use memchr::{memchr_iter, memrchr, memrchr2};
+use memchr::{memchr_iter, memmem, memrchr, memrchr2};
 use percent_encoding::percent_decode;
 use smallvec::SmallVec;
 
@@ -85,7 +85,7 @@ pub(super) fn without_front_controller(path: &[u8]) -> Option<&[u8]> {
     }
 }
 
-/// A decoded path, split at the last dot of its last segment.
+/// A decoded path, split before an ending that servers do not route by.
 #[derive(Clone, Copy)]
 pub(super) struct Suffixed<'a> {
     stem: &'a [u8],
@@ -93,10 +93,17 @@ pub(super) struct Suffixed<'a> {
 }
 
 impl<'a> Suffixed<'a> {
+    /// At the last dot of its last segment.
     #[inline]
     pub(super) fn of(path: &'a [u8]) -> Option<Self> {
         let dot = memrchr2(b'.', b'/', path).filter(|&at| path[at] == b'.')?;
         Some(Self { stem: &path[..dot], suffix: &path[dot + 1..] })
+    }
+
+    /// After a PHP script, which runs whatever follows it.
+    pub(super) fn of_script(path: &'a [u8]) -> Option<Self> {
+        let (stem, suffix) = path.split_at(memmem::find(path, b".php/")? + ".php".len());
+        (stem != FRONT_CONTROLLER).then_some(Self { stem, suffix })
     }
 
     pub(super) fn is_asset(self) -> bool {

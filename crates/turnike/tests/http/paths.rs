@@ -184,6 +184,28 @@ fn a_method_that_a_request_names_pays_its_rule() {
 }
 
 #[test]
+fn a_path_that_a_request_names_pays_its_rule_and_borrows_no_exemption() {
+    let app = app(once_a_minute("/login").exempt("/health"));
+    assert_eq!(app.post("/login").status(), 200);
+    for (path, name, value, status) in [
+        ("/health", "X-Original-URL", "/login?next=/", 429),
+        ("/", "x_rewrite_url", "https://example.com/a/../Login", 429),
+        ("/login", "x-original-url", "/health", 429),
+        ("/", "x-original-url", "/other", 200),
+    ] {
+        assert_eq!(app.post(path).header(name, value).status(), status, "{value}");
+    }
+}
+
+#[test]
+fn a_php_script_pays_its_rule_whatever_follows_it() {
+    for path in ["/login.php/x", "/login.php/a/b.css"] {
+        assert_eq!(paid(per_minute(9), &["/login.php"], path), ["/login.php", "global"]);
+    }
+    assert_eq!(paid(per_minute(9), &["/a.php", "/a.php/b"], "/a.php/b"), ["/a.php/b", "global"]);
+}
+
+#[test]
 fn naming_a_method_lifts_no_limit_and_borrows_no_exemption() {
     let rules = || per_minute(3).policy("once", Limit::fixed(1, MINUTE)).route("POST /a", "once");
     for (method, target, expected) in [
