@@ -5,6 +5,7 @@ use std::{
     time::Duration,
 };
 
+use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use bytes::Bytes;
 use http::Request;
 use http_body_util::LengthLimitError;
@@ -153,17 +154,36 @@ fn usable_keys(document: &[u8], settings: &Jwt) -> Result<Vec<Key>, BoxError> {
         (true, Some((_, why))) => {
             Err(format!("no key in the set is usable; of the first, {why}").into())
         }
-        (false, Some((kid, why))) => {
-            let skipped = skipped.len();
-            tracing::warn!(?kid, skipped, "a published JWT key can verify nothing: {why}");
+        (false, _) => {
+            const MAX_LINES: usize = 10;
+            for (kid, why) in skipped.iter().take(MAX_LINES) {
+                tracing::warn!(
+                    ?kid,
+                    skipped = skipped.len(),
+                    "a published JWT key can verify nothing: {why}"
+                );
+            }
             Ok(keys)
         }
-        (false, None) => Ok(keys),
     }
 }
 
+/// Some issuers pad their numbers' Base64, and those on Java may put a sign byte before them.
+fn tidied(published: &Value) -> Value {
+    let mut key = published.clone();
+    for name in ["n", "e", "x", "y"] {
+        let text = published[name].as_str().map(|text| text.trim_end_matches('='));
+        if let Some(Ok(number)) = text.map(|text| URL_SAFE_NO_PAD.decode(text)) {
+            // A point's coordinates have a fixed length.
+            let zeros = number.iter().take_while(|&&byte| byte == 0 && matches!(name, "n" | "e"));
+            key[name] = URL_SAFE_NO_PAD.encode(&number[zeros.count()..]).into();
+        }
+    }
+    key
+}
+
 fn usable_key(published: &Value, settings: &Jwt) -> Result<Key, Unusable> {
-    let jwk = Jwk::deserialize(published).map_err(|_| Unusable::Unreadable)?;
+    let jwk = Jwk::deserialize(tidied(published)).map_err(|_| Unusable::Unreadable)?;
     // A published shared secret is no secret.
     let key = DecodingKey::from_jwk(&jwk).ok().filter(|key| key.family() != AlgorithmFamily::Hmac);
     let own = jwk.common.key_algorithm.map(Algorithm::try_from).transpose();

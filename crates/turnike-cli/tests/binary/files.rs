@@ -185,3 +185,15 @@ async fn many_keys_take_little_more_memory_than_their_file() {
     let growth = server.peak_memory_bytes() - before;
     assert!(growth < 8 * keys.len() as u64, "{growth} bytes for a file of {}", keys.len());
 }
+
+#[test]
+fn a_key_that_is_written_as_a_name_is_not_shown() {
+    for secret in ["sk_live_51Habc123", "sk_live_abcdefghijklmnopqrstuvwx"] {
+        let config = format!("[serve.api_keys]\nfile = \"keys.toml\"\n{ROOMY}");
+        let ran = Site::with(&config)
+            .file("keys.toml", &format!("{secret} = \"alice\"\n"))
+            .run(&["check"]);
+        assert_has(&ran.err, "unknown key");
+        assert!(!ran.err.contains(secret), "{}", ran.err);
+    }
+}

@@ -273,3 +273,22 @@ async fn published_keys_are_explained_and_may_change_under_one_name() {
     issuer.publish(&json!({ "keys": [], "padding": "x".repeat(1 << 20) }));
     assert_has(&explain(new).await.1, "over the limit of 1 MiB");
 }
+
+#[tokio::test]
+async fn a_published_modulus_may_have_a_sign_byte_and_padding() {
+    let (upstream, issuer) = (Upstream::start().await, Upstream::start().await);
+    let private =
+        pem("PRIVATE KEY", RsaPair::generate(KeySize::Rsa2048).unwrap().as_der().unwrap().as_ref());
+    let signer = EncodingKey::from_rsa_pem(private.as_bytes()).unwrap();
+    let mut key =
+        json!(jsonwebtoken::jwk::Jwk::from_encoding_key(&signer, Algorithm::RS256).unwrap());
+    let modulus = URL_SAFE_NO_PAD.decode(key["n"].as_str().unwrap()).unwrap();
+    key["n"] = (URL_SAFE_NO_PAD.encode([&[0], &modulus[..]].concat()) + "=").into();
+    issuer.publish(&json!({ "keys": [key] }));
+    let config = format!("[serve.jwt]\njwks_url = \"{}/document\"\n{TIERS}", issuer.url);
+    let server = Site::new().proxy(&upstream.url, &config).await;
+    assert_eq!(
+        tier_of(&server, &bearer(&Header::new(Algorithm::RS256), &signer, &json!({}))).await,
+        "user"
+    );
+}

@@ -23,6 +23,11 @@ fn is_variable_name(text: &str) -> bool {
     text.chars().all(|c| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_')
 }
 
+/// Tells a mistyped setting from a secret that someone wrote as a key, to name its holder.
+fn is_setting_name(key: &str) -> bool {
+    key.len() < 12 || (key.len() <= 24 && !key.contains(|c: char| c.is_ascii_digit()))
+}
+
 /// Where the part of a URL that may hold a password starts.
 fn credentials(text: &str) -> Option<usize> {
     text.find("://").map(|start| start + 3).filter(|start| text[*start..].contains(['@', '?']))
@@ -58,8 +63,14 @@ pub(super) fn withhold(problem: &mut Problem, node: &Node) -> bool {
         }
         is_secret = true;
     }
-    // Nothing is known of the value of an unknown key.
-    is_secret || (!is_rule && (is_named_so || problem.message == "unknown key"))
+    // Nothing is known of an unknown key, or of its value.
+    let is_unknown = !is_rule && problem.message == "unknown key";
+    if let (true, Some(Step::Key(key))) = (is_unknown, problem.at.0.last_mut())
+        && !is_setting_name(key)
+    {
+        *key = "…".into();
+    }
+    is_secret || is_unknown || (!is_rule && is_named_so)
 }
 
 /// Whether the table that is open at the end of `text` is one that holds no secrets.
@@ -97,7 +108,8 @@ fn key_alone(line: &str) -> Option<&str> {
         Some(header) => (header.trim_matches(['[', ']']), line.len()),
         None => line.find('=').map(|end| (line[..end].trim(), end + 1))?,
     };
-    key.chars().all(|c| c.is_ascii_alphabetic() || "_-.".contains(c)).then(|| &line[..end])
+    let is_plain = key.chars().all(|c| c.is_ascii_alphabetic() || "_-.".contains(c));
+    (is_plain && key.split('.').all(is_setting_name)).then(|| &line[..end])
 }
 
 /// The offset of the first value that may be a secret, or the line's length.

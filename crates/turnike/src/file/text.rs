@@ -8,6 +8,8 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
+use memchr::memchr_iter;
+
 use crate::error::{At, ConfigError, Location, Problem};
 
 /// The contents of the file at `path`. Past `max_bytes`, the error names the limit, and no more than
@@ -41,8 +43,8 @@ pub(super) struct Text {
     pub(super) path: PathBuf,
     name: Arc<str>,
     pub(super) content: String,
-    /// Made when a place is first asked for.
-    line_starts: OnceLock<Vec<usize>>,
+    /// How many lines end before each block. Made when a place is first asked for.
+    lines_before: OnceLock<Vec<usize>>,
 }
 
 impl Text {
@@ -59,18 +61,22 @@ impl Text {
         })?;
         content.drain(..content.len() - content.trim_start_matches('\u{feff}').len());
         let name = path.to_string_lossy().into();
-        Ok(Self { path: path.to_owned(), name, content, line_starts: OnceLock::new() })
-    }
-
-    fn line_starts(&self) -> &[usize] {
-        self.line_starts.get_or_init(|| {
-            let later = self.content.match_indices('\n').map(|(offset, _)| offset + 1);
-            [0].into_iter().chain(later).collect()
-        })
+        Ok(Self { path: path.to_owned(), name, content, lines_before: OnceLock::new() })
     }
 
     pub(super) fn line_at(&self, offset: usize) -> usize {
-        self.line_starts().partition_point(|start| *start <= offset)
+        // An index of every line would be eight times the size of a file of empty ones.
+        const BLOCK: usize = 1024;
+        let (bytes, count) = (self.content.as_bytes(), |bytes| memchr_iter(b'\n', bytes).count());
+        let lines_before = self.lines_before.get_or_init(|| {
+            let sums = bytes.chunks(BLOCK).scan(0, |sum, block| {
+                *sum += count(block);
+                Some(*sum)
+            });
+            [0].into_iter().chain(sums).collect()
+        });
+        let offset = offset.min(bytes.len());
+        1 + lines_before[offset / BLOCK] + count(&bytes[offset / BLOCK * BLOCK..offset])
     }
 
     /// `quote` gets the line, and how many of its characters precede `offset`.
@@ -80,8 +86,9 @@ impl Text {
         quote: impl FnOnce(&str, usize) -> Option<(String, usize)>,
     ) -> Box<Location> {
         let (text, line) = (&self.content, self.line_at(offset));
-        let start = self.line_starts()[line - 1];
-        let before = text[start..text.floor_char_boundary(offset)].chars().count();
+        let offset = text.floor_char_boundary(offset);
+        let start = text[..offset].rfind('\n').map_or(0, |end| end + 1);
+        let before = text[start..offset].chars().count();
         let excerpt = quote(text[start..].lines().next().unwrap_or_default(), before);
         Box::new(Location { file: Arc::clone(&self.name), line, column: before + 1, excerpt })
     }

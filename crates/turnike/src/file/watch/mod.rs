@@ -30,6 +30,9 @@ const TICK: Duration = Duration::from_millis(200);
 /// The tick while files are rewritten without a rest, and are whole only for moments.
 const QUICK_TICK: Duration = Duration::from_millis(10);
 
+/// The tick once those moments have proved shorter still, for files that may revoke a credential.
+const QUICKEST_TICK: Duration = Duration::from_micros(100);
+
 /// Calls closures when files change, on a thread of its own. For the rules alone, use
 /// [`Turnike::watch_file`].
 ///
@@ -100,9 +103,10 @@ impl Watcher {
         }
     }
 
-    /// Also reads files that their writer keeps open, once they have not grown for three seconds
-    /// and are not empty. That suits a file whose change may revoke a credential. The price is that
-    /// a writer which stalls halfway has its first half read.
+    /// Also reads files that their writer keeps open: every three seconds if they have outgrown the
+    /// version that was read last, or else once they have not grown for that long and are not empty.
+    /// That suits a file whose change may revoke a credential. The price is that a slow writer may
+    /// have its first half read.
     pub fn read_open_files(&mut self) {
         self.reads_open_files = true;
     }
@@ -130,8 +134,18 @@ impl Watcher {
     }
 
     fn tick(&self) -> Duration {
-        let is_restless = self.pending.as_ref().is_some_and(|it| it.is_restless(Instant::now()));
-        if is_restless { QUICK_TICK } else { TICK }
+        let now = Instant::now();
+        match &self.pending {
+            Some(pending) if self.reads_open_files && pending.is_elusive(now) => QUICKEST_TICK,
+            Some(pending) if pending.is_restless(now) => QUICK_TICK,
+            _ => TICK,
+        }
+    }
+
+    /// That of the shortest file at the last look, where a missing one has 0.
+    fn length(&self) -> u64 {
+        let lengths = self.files.iter().map(|(_, stamp)| stamp.as_ref().map_or(0, |it| it.length));
+        lengths.min().unwrap_or(0)
     }
 
     fn step<T>(&mut self, now: Instant, read: impl FnOnce(&mut Self) -> T) -> Option<T> {
@@ -139,7 +153,7 @@ impl Watcher {
         let contents = read(self);
         let (readiness, look) = self.readiness(now);
         match readiness.filter(|_| !look.has_changed)? {
-            Readiness::Overdue => self.pending.as_mut()?.was_read(now),
+            Readiness::Overdue => self.pending.as_mut()?.was_read(now, look.length),
             Readiness::Settled => {
                 self.pending = None;
                 self.report(None);
@@ -150,7 +164,7 @@ impl Watcher {
 
     /// Looks at the files, and tells whether there is a change that is ready to be read.
     fn readiness(&mut self, now: Instant) -> (Option<Readiness>, Look) {
-        let mut has_changed = false;
+        let (mut has_changed, earlier_length) = (false, self.length());
         for (path, stamp) in &mut self.files {
             if mem::replace(stamp, Stamp::of(path)) != *stamp {
                 self.writers.follow(path);
@@ -159,14 +173,13 @@ impl Watcher {
             }
         }
         let Writing { has_written, unfinished } = self.writers.look();
-        let lengths = self.files.iter().map(|(_, stamp)| stamp.as_ref().map_or(0, |it| it.length));
         let look = Look {
             has_changed: has_changed || has_written,
             is_open: unfinished.is_some(),
-            length: lengths.min().unwrap_or(0),
+            length: self.length(),
         };
         if has_changed {
-            self.pending.get_or_insert_with(|| Pending::new(now));
+            self.pending.get_or_insert_with(|| Pending::new(now, earlier_length));
         }
         let Some(pending) = &mut self.pending else { return (None, look) };
         let readiness = pending.see(now, look, self.reads_open_files);
@@ -245,7 +258,7 @@ impl Turnike {
         watcher.report_to(self);
         // The file may have changed since it was read.
         if !ConfigFile::read(&path).is_ok_and(|file| self.runs_on(&file)) {
-            watcher.pending = Some(Pending::new(Instant::now()));
+            watcher.pending = Some(Pending::new(Instant::now(), watcher.length()));
         }
         let shared = Arc::downgrade(&self.0);
         let watched = path.clone();

@@ -37,6 +37,8 @@ pub(super) struct Pending {
     /// When the files were first seen closed, since they were last read.
     closed: Option<Instant>,
     peak: Peak,
+    /// When the files were last read, or first seen to change, and the length of the version in force.
+    in_force: (Instant, u64),
     /// Whether the files have been read as they are, although they are open.
     is_read: bool,
 }
@@ -50,9 +52,17 @@ struct Peak {
 }
 
 impl Pending {
-    pub(super) fn new(now: Instant) -> Self {
+    pub(super) fn new(now: Instant, length_in_force: u64) -> Self {
         let peak = Peak { length: 0, first_seen: now, last_seen: now };
-        Self { since: now, changed: now, busy: now, closed: None, peak, is_read: false }
+        Self {
+            since: now,
+            changed: now,
+            busy: now,
+            closed: None,
+            peak,
+            in_force: (now, length_in_force),
+            is_read: false,
+        }
     }
 
     pub(super) fn see(&mut self, now: Instant, look: Look, reads_open: bool) -> Option<Readiness> {
@@ -70,9 +80,10 @@ impl Pending {
             return Some(Readiness::Settled);
         }
         let whole_since = match look.is_open {
-            true => {
-                Some(self.peak.first_seen).filter(|_| reads_open && look.length == self.peak.length)
-            }
+            true if !reads_open || look.length != self.peak.length => None,
+            // A file that only ever grows would never be read otherwise.
+            true if look.length > self.in_force.1 => Some(self.in_force.0),
+            true => Some(self.peak.first_seen),
             false => self.closed,
         };
         // A file is empty from when its writer opens it, which may be before any event says so.
@@ -81,9 +92,14 @@ impl Pending {
     }
 
     /// Starts the longest wait anew, after the files were read before they had settled.
-    pub(super) fn was_read(&mut self, now: Instant) {
-        (self.closed, self.peak.first_seen) = (None, now);
+    pub(super) fn was_read(&mut self, now: Instant, length: u64) {
+        (self.closed, self.peak.first_seen, self.in_force) = (None, now, (now, length));
         self.is_read = now - self.changed >= SETTLE;
+    }
+
+    /// Whether a version should have been read by now, and none was whole at any look.
+    pub(super) fn is_elusive(&self, now: Instant) -> bool {
+        self.is_restless(now) && now - self.in_force.0 > LONGEST_WAIT
     }
 
     /// Whether the files have been changing for long, so that a whole version may be brief.

@@ -300,7 +300,7 @@ mod open_writers {
 
     #[test]
     fn an_open_file_may_be_read_once_it_has_content_and_stops_growing() {
-        let mut scene = Scene::new();
+        let mut scene = Scene::with(|path| fs::write(path, "a longer version").unwrap());
         scene.watcher.read_open_files();
         let mut writer = create(&scene.path);
         assert_eq!(scene.in_a_minute(), NOTHING);
@@ -310,6 +310,18 @@ mod open_writers {
         }
         assert_eq!(scene.during(3 * TICK), ["+++++"]);
         assert_eq!(scene.in_a_minute(), NOTHING);
+    }
+
+    #[test]
+    fn an_open_file_that_grows_without_end_may_be_read_once_it_outgrows_the_last_version() {
+        let mut scene = Scene::new();
+        scene.watcher.read_open_files();
+        let (mut writer, mut read) = (create(&scene.path), Vec::new());
+        for _ in 0..8 {
+            writer.write_all(b"+").unwrap();
+            read.extend(scene.during(SETTLE));
+        }
+        assert_eq!(read, ["++++", "+++++++"]);
     }
 
     #[test]
