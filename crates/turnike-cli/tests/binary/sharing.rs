@@ -119,7 +119,8 @@ async fn behind_a_proxy_only_the_heaviest_clients_streams_give_way() {
     let _heavy = [(); 80].map(|()| call("192.0.2.2", 20_000));
 
     assert_has(&server.logged("serve.max_buffered_bytes").await, "192.0.2.2");
-    assert!(server.metric("bound_used{bound=\"memory\"}").await <= 16 << 20);
+    // The count is over the bound from when memory is taken until a stream has given way for it.
+    eventually(async || server.metric("bound_used{bound=\"memory\"}").await <= 16 << 20).await;
     upstream.release(100);
     assert!(soon(light).await.unwrap());
 }
