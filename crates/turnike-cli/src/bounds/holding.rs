@@ -3,11 +3,11 @@
 use std::{
     mem,
     net::IpAddr,
-    sync::{Arc, atomic::Ordering::Relaxed},
+    sync::{Arc, OnceLock, atomic::Ordering::Relaxed},
 };
 
 use parking_lot::Mutex;
-use tokio::{sync::SetOnce, time::Instant};
+use tokio::{sync::SetOnce, task::AbortHandle, time::Instant};
 
 use super::{Bound, Bounds, Side};
 
@@ -23,6 +23,7 @@ pub(crate) struct Holding {
     parent: Option<Arc<Holding>>,
     state: Mutex<State>,
     evicted: SetOnce<()>,
+    task: OnceLock<AbortHandle>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -36,7 +37,7 @@ pub(super) struct State {
     pub(super) counted: usize,
     /// How many charges it has.
     pub(super) uses: usize,
-    /// When it was opened or a use last ended.
+    /// When it was opened, or its client's last use ended.
     pub(super) last_used: Instant,
     /// Whether evicting it would free a concurrency permit.
     pub(super) keeps_permit: bool,
@@ -78,8 +79,13 @@ impl Holding {
             keeps_permit: false,
             is_over: false,
         });
-        let holding =
-            Arc::new(Self { bounds: Arc::clone(bounds), parent, state, evicted: SetOnce::new() });
+        let holding = Arc::new(Self {
+            bounds: Arc::clone(bounds),
+            parent,
+            state,
+            evicted: SetOnce::new(),
+            task: OnceLock::new(),
+        });
         bounds.register(&holding);
         holding
     }
@@ -135,6 +141,13 @@ impl Holding {
         }
     }
 
+    /// The same for a connection's one task, which is polled too often to watch for that itself.
+    pub(crate) fn abort_on_eviction(&self, task: AbortHandle) {
+        // Under the lock, an eviction is seen either here or there.
+        let state = self.state.lock();
+        if state.is_over { task.abort() } else { drop(self.task.set(task)) }
+    }
+
     pub(crate) fn is_evicted(&self) -> bool {
         self.evicted.initialized()
     }
@@ -148,7 +161,9 @@ impl Holding {
     /// Tells whose it was.
     pub(super) fn evict(&self) -> Option<IpAddr> {
         let _ = self.evicted.set(());
-        self.write_off()
+        let client = self.write_off();
+        self.task.get().inspect(|task| task.abort());
+        client
     }
 
     /// Stops counting it as a connection.
@@ -221,7 +236,9 @@ impl Drop for Charge {
     fn drop(&mut self) {
         self.holding.change(self.bytes, 0, |state| {
             state.uses -= 1;
-            state.last_used = Instant::now();
+            if state.uses == 0 && state.client.is_some() {
+                state.last_used = Instant::now();
+            }
         });
     }
 }

@@ -14,8 +14,8 @@ use tokio::{
 
 use super::Holding;
 
-/// hyper doubles its read buffer whenever a read fills it. One of this size never does.
-const SMALL_READ: usize = 8000;
+/// The size that hyper's read buffer starts with. It doubles whenever a read fills it.
+const SMALL_READ: usize = 8192;
 
 /// Keep it beside the socket, for it stands for the descriptor.
 #[derive(Debug)]
@@ -44,8 +44,8 @@ impl Place {
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<usize>> {
         let before = buffer.filled().len();
-        if self.holding.bounds().is_short_of_memory() {
-            let room = self.largest_read.max(SMALL_READ).min(buffer.remaining());
+        let room = self.largest_read.max(SMALL_READ);
+        if buffer.remaining() > room && self.holding.bounds().is_short_of_memory() {
             let mut part = ReadBuf::new(buffer.initialize_unfilled_to(room));
             ready!(Pin::new(stream).poll_read(cx, &mut part))?;
             let count = part.filled().len();

@@ -1,12 +1,10 @@
-//! Opening a connection to the upstream within the bounds, and running it until it is evicted.
+//! Opening a connection to the upstream within the bounds.
 
 use std::{net::IpAddr, sync::Arc, time::Duration};
 
-use hyper::rt::Executor;
-
 use super::{failure::Failure, link::Wire};
 use crate::{
-    bounds::{Bounds, Charge, Holding, Side, weights},
+    bounds::{Bounds, Charge, Side, weights},
     endpoint::{Endpoint, Protocol},
 };
 
@@ -18,10 +16,6 @@ pub(super) struct Dialer<'a> {
     pub(super) bounds: &'a Arc<Bounds>,
     pub(super) client: IpAddr,
 }
-
-/// Runs a connection's tasks, until it is evicted.
-#[derive(Clone)]
-pub(super) struct Tasks(pub(super) Arc<Holding>);
 
 impl Dialer<'_> {
     /// The charge keeps it from being closed as idle.
@@ -36,12 +30,5 @@ impl Dialer<'_> {
         let connected =
             holding.unless_evicted(self.endpoint.connect(protocol, self.patience)).await;
         Ok((Wire { stream: connected.ok_or(Failure::Full)??, place }, in_use))
-    }
-}
-
-impl<F: Future<Output: Send> + Send + 'static> Executor<F> for Tasks {
-    fn execute(&self, task: F) {
-        let (holding, task) = (Arc::clone(&self.0), Box::pin(task));
-        tokio::spawn(async move { drop(holding.unless_evicted(task).await) });
     }
 }

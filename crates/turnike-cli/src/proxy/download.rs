@@ -8,13 +8,13 @@ use std::{
 };
 
 use bytes::Bytes;
-use http::Response;
+use http::{Response, header};
 use http_body::{Body, Frame, SizeHint};
 use hyper::body::Incoming;
 
 use super::{
     exchange::{Exchange, Lease},
-    headers::has_content_type,
+    headers::is_of_type,
     patience::{Next, Patience},
     pool::Pool,
 };
@@ -61,7 +61,8 @@ impl Download {
         for_stream: Duration,
     ) -> Response<Self> {
         // The response's type decides, since a client can claim any for its request.
-        let has_type = |essence| has_content_type(response.headers(), essence);
+        let content_type = response.headers().get(header::CONTENT_TYPE);
+        let has_type = |essence| is_of_type(content_type, essence);
         let heeds_reset = CANCELLABLE.into_iter().any(has_type);
         let is_stream = heeds_reset || OTHER_STREAMS.into_iter().any(has_type);
         let patience =

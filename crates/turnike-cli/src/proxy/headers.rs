@@ -175,10 +175,8 @@ pub(super) fn ask_for_websocket(headers: &mut HeaderMap) {
 }
 
 /// Whether the content's type is `essence`, with or without a suffix or parameters.
-pub(super) fn has_content_type(headers: &HeaderMap, essence: &str) -> bool {
-    let split = headers
-        .get(header::CONTENT_TYPE)
-        .and_then(|it| it.as_bytes().split_at_checked(essence.len()));
+pub(super) fn is_of_type(content_type: Option<&HeaderValue>, essence: &str) -> bool {
+    let split = content_type.and_then(|it| it.as_bytes().split_at_checked(essence.len()));
     split.is_some_and(|(start, rest)| {
         start.eq_ignore_ascii_case(essence.as_bytes())
             && matches!(rest, [] | [b'+' | b';' | b' ', ..])

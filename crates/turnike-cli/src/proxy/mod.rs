@@ -68,23 +68,19 @@ impl Handler for Proxy {
     async fn handle(&self, request: Request<Incoming>, busy: &Busy) -> Response<Self::Body> {
         let live = &*self.instance.live.load_full();
         let origin = AllowedOrigin::of(request.headers(), &live.serve.cors_origins);
-        let (head, body) = request.into_parts();
-        let is_http2 = head.version == Version::HTTP_2;
-        let upload = (!body.is_end_stream()).then(|| {
-            Upload::new(
-                body,
-                is_http2,
-                Patience::for_pace(*live.serve.timeouts.client),
-                busy.fork(),
-            )
+        let is_http2 = request.version() == Version::HTTP_2;
+        let mut upload = None;
+        let mut request = request.map(|body| {
+            let patience = || Patience::for_pace(*live.serve.timeouts.client);
+            upload = (!body.is_end_stream())
+                .then(|| Upload::new(body, is_http2, patience(), busy.fork()));
         });
-        let awaits_consent = upload.is_some() && head.headers.contains_key(header::EXPECT);
+        let awaits_consent = upload.is_some() && request.headers().contains_key(header::EXPECT);
 
         let passage = Passage { upload: upload.as_ref(), live, busy };
-        let limited = self.limit(Request::from_parts(head, ()), passage);
         let limited = match upload.as_ref().filter(|_| is_http2) {
-            Some(upload) => Box::pin(upload.reading_ahead(limited)).await,
-            None => limited.await,
+            Some(upload) => Box::pin(upload.reading_ahead(self.limit(&mut request, passage))).await,
+            None => self.limit(&mut request, passage).await,
         };
         let mut response = limited.unwrap_or_else(|problem| own(problem.whole()));
 
@@ -97,7 +93,7 @@ impl Handler for Proxy {
         }
         // hyper closes a connection whose request was left unread, without saying so. A load
         // balancer would then send somebody else's request into it.
-        if !is_http2 && upload.is_some_and(|upload| !upload.will_be_read(awaits_consent)) {
+        if !is_http2 && upload.as_ref().is_some_and(|upload| !upload.will_be_read(awaits_consent)) {
             response
                 .headers_mut()
                 .entry(header::CONNECTION)
@@ -119,7 +115,7 @@ impl Proxy {
 
     async fn limit(
         &self,
-        mut request: Request<()>,
+        request: &mut Request<()>,
         passage: Passage<'_>,
     ) -> Result<Response<Content>, Problem> {
         let Passage { upload, live, busy } = passage;
@@ -127,11 +123,11 @@ impl Proxy {
             .upstream
             .as_ref()
             .ok_or_else(|| Problem::new(StatusCode::BAD_GATEWAY, "There is no upstream."))?;
-        let wishes = headers::screen(&mut request, &live.deciding)?;
+        let wishes = headers::screen(request, &live.deciding)?;
         if let Some(caller) = live.identity.verify(request.headers()).await {
             request.extensions_mut().insert(caller);
         }
-        let head = RequestHead::of(&request, Some(self.peer.address)).with_body(upload.is_some());
+        let head = RequestHead::of(request, Some(self.peer.address)).with_body(upload.is_some());
         let admission = match self.instance.decide(&head, busy).await {
             Outcome::Admitted(admission) => admission,
             Outcome::Refused(rejection) => {
@@ -155,7 +151,7 @@ impl Proxy {
     async fn forward(
         &self,
         upstream: &Upstream,
-        request: Request<()>,
+        request: &mut Request<()>,
         wishes: Wishes,
         Passage { upload, live, busy }: Passage<'_>,
         hold: Option<Hold>,
@@ -167,17 +163,17 @@ impl Proxy {
             upload.check()?;
         }
         let timeouts = &live.serve.timeouts;
-        let (mut head, ()) = request.into_parts();
-        let upgrade = head.extensions.remove::<OnUpgrade>().filter(|_| wishes.websocket);
-        let is_http2 = std::mem::take(&mut head.version) == Version::HTTP_2;
-        let is_grpc = is_http2 && headers::has_content_type(&head.headers, "application/grpc");
+        let upgrade = request.extensions_mut().remove::<OnUpgrade>().filter(|_| wishes.websocket);
+        let is_http2 = std::mem::take(request.version_mut()) == Version::HTTP_2;
+        let is_grpc = is_http2
+            && headers::is_of_type(request.headers().get(header::CONTENT_TYPE), "application/grpc");
         let manner = match live.serve.upstream_protocol {
             UpstreamProtocol::Auto | UpstreamProtocol::Http2 if is_grpc => Manner::Grpc,
             UpstreamProtocol::Http2 if upgrade.is_none() => Manner::Http2,
             _ => Manner::Http1,
         };
 
-        let fields = &mut head.headers;
+        let fields = request.headers_mut();
         let is_trusted = self.instance.turnike.trusts(self.peer.address);
         headers::add_forwarded(fields, &self.peer, is_trusted, &live.deciding);
         if !upstream.preserves_host || !fields.contains_key(header::HOST) {
@@ -211,7 +207,7 @@ impl Proxy {
             bounds: busy.holding().bounds(),
             login: &self.login,
         };
-        let mut response = upstream.send(&call, Request::from_parts(head, ())).await?;
+        let mut response = upstream.send(&call, request).await?;
         let is_switching = response.status() == StatusCode::SWITCHING_PROTOCOLS;
         let upgrade = upgrade.filter(|_| is_switching && headers::is_websocket(response.headers()));
         *response.version_mut() = Version::HTTP_11;

@@ -15,12 +15,7 @@ use hyper::{client::conn::http2, rt::Executor};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::sync::Mutex;
 
-use super::{
-    dialer::{Dialer, Tasks},
-    failure::Failure,
-    link::Link,
-    upload::RequestBody,
-};
+use super::{dialer::Dialer, failure::Failure, link::Link, upload::RequestBody};
 use crate::{
     bounds::{Charge, Holding, weights},
     endpoint::Protocol,
@@ -58,6 +53,10 @@ pub(super) struct Stream {
     pub(super) is_answered: bool,
     _in_use: Charge,
 }
+
+/// Runs a connection's tasks, until it is evicted.
+#[derive(Clone)]
+struct Tasks(Arc<Holding>);
 
 impl Multiplexer {
     pub(super) fn new(owner: Option<IpAddr>) -> Self {
@@ -152,5 +151,12 @@ impl Drop for Stream {
         if !self.is_answered {
             self.connection.is_suspect.store(true, Relaxed);
         }
+    }
+}
+
+impl<F: Future<Output: Send> + Send + 'static> Executor<F> for Tasks {
+    fn execute(&self, task: F) {
+        let (holding, task) = (Arc::clone(&self.0), Box::pin(task));
+        tokio::spawn(async move { drop(holding.unless_evicted(task).await) });
     }
 }

@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use hyper::{client::conn::http1, rt::Executor};
+use hyper::client::conn::http1;
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 use tokio::{
@@ -16,7 +16,7 @@ use tokio::{
 };
 
 use super::{
-    dialer::{Dialer, Tasks},
+    dialer::Dialer,
     failure::Failure,
     link::{Link, Wire},
     multiplexer::Multiplexer,
@@ -118,7 +118,7 @@ impl Pool {
             .max_headers(MAX_HEADERS)
             .handshake(TokioIo::new(Link::http1(wire, heir)))
             .await?;
-        Tasks(Arc::clone(&holding)).execute(connection.with_upgrades());
+        holding.abort_on_eviction(tokio::spawn(connection.with_upgrades()).abort_handle());
         Ok(Connection { sender, holding, remains, in_use: Some(in_use) })
     }
 

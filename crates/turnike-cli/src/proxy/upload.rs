@@ -207,7 +207,7 @@ impl Upload {
     }
 
     /// Whether the body has been read to its end, or is small and is now read and dropped.
-    pub(super) fn will_be_read(self, awaits_consent: bool) -> bool {
+    pub(super) fn will_be_read(&self, awaits_consent: bool) -> bool {
         let flow = self.0.lock();
         let Some(body) = &flow.body else { return flow.has_ended() };
         let is_small = body.size_hint().exact().is_some_and(|size| size <= MAX_DISCARDED);
@@ -215,7 +215,7 @@ impl Upload {
             return false;
         }
         drop(flow);
-        let mut body = RequestBody::new(Some(&self));
+        let mut body = RequestBody::new(Some(self));
         tokio::spawn(timeout(DISCARD_PATIENCE, async move {
             while let Some(Ok(_)) = body.frame().await {}
         }));

@@ -1,6 +1,6 @@
 //! Sending a request to the upstream: on which connection, for how long, and when a second time.
 
-use std::{error::Error, net::IpAddr, sync::Arc, time::Duration};
+use std::{error::Error, mem, net::IpAddr, sync::Arc, time::Duration};
 
 use http::{HeaderValue, Request, Response, Uri, Version, header, uri::Authority};
 use tokio::time::timeout;
@@ -76,7 +76,7 @@ impl Upstream {
     pub(super) async fn send(
         &self,
         call: &Call<'_>,
-        head: Request<()>,
+        head: &mut Request<()>,
     ) -> Result<Response<Download>, Failure> {
         let url = &self.endpoint.url;
         let private = call.login.pool(url, call.client, login::is_attempt(head.headers()));
@@ -99,7 +99,7 @@ impl Upstream {
         &self,
         call: &Call<'_>,
         pool: &Arc<Pool>,
-        mut head: Request<()>,
+        head: &mut Request<()>,
     ) -> Result<Response<Download>, Failure> {
         let is_repeatable = call.upload.is_none() && head.method().is_idempotent();
         let mut kept = pool.take(if is_repeatable { MAX_IDLE } else { SURELY_OPEN });
@@ -109,16 +109,13 @@ impl Upstream {
                 Some(connection) => connection,
                 None => Box::pin(self.connecting(pool.connect(self.dialer(call)))).await?,
             };
-            let spare = (was_kept && is_repeatable).then(|| head.clone());
-            let lease = Lease::Alone(connection, Arc::downgrade(pool));
-            head = match self.exchange(call, lease, head).await {
-                Err(Failure::Unsent(head, _)) if was_kept => *head,
-                Err(Failure::Unanswered(error)) => match spare.filter(|_| !error.is_parse()) {
-                    Some(spare) => spare,
-                    None => return Err(Failure::Unanswered(error)),
-                },
+            let has_spare = was_kept && is_repeatable;
+            let sent = if has_spare { head.clone() } else { mem::take(head) };
+            match self.exchange(call, Lease::Alone(connection, Arc::downgrade(pool)), sent).await {
+                Err(Failure::Unsent(unsent, _)) if was_kept => *head = *unsent,
+                Err(Failure::Unanswered(error)) if has_spare && !error.is_parse() => {}
                 result => return result,
-            };
+            }
         }
     }
 
@@ -127,16 +124,16 @@ impl Upstream {
         &self,
         call: &Call<'_>,
         pool: &Pool,
-        mut head: Request<()>,
+        head: &mut Request<()>,
     ) -> Result<Response<Download>, Failure> {
-        self.address_for_http2(&mut head);
+        self.address_for_http2(head);
         let is_repeatable = call.upload.is_none() && head.method().is_idempotent();
-        let mut spare = Some(head.clone());
+        let mut is_first = true;
         call.upload.inspect(|upload| upload.keep_for_replay());
         loop {
             let stream = self.connecting(pool.multiplexer.stream(self.dialer(call))).await?;
             let connection = Arc::clone(stream.holding());
-            let result = self.exchange(call, Lease::Multiplexed(stream), head).await;
+            let result = self.exchange(call, Lease::Multiplexed(stream), head.clone()).await;
             let (is_unprocessed, is_streams_own) = match &result {
                 Err(Failure::Unsent(..)) => (true, false),
                 Err(Failure::Unanswered(error)) => {
@@ -149,9 +146,8 @@ impl Upstream {
                 pool.multiplexer.retire(&connection, call.client).await;
             }
             let may_repeat = is_unprocessed || is_repeatable;
-            match spare.take().filter(|_| may_repeat && call.upload.is_none_or(Upload::rewind)) {
-                Some(spare) => head = spare,
-                None => return result,
+            if !(mem::take(&mut is_first) && may_repeat && call.upload.is_none_or(Upload::rewind)) {
+                return result;
             }
         }
     }
@@ -178,7 +174,7 @@ impl Upstream {
         let url = &self.endpoint.url;
         let host = request.headers_mut().remove(header::HOST);
         let host = host.and_then(|host| Authority::try_from(host.as_bytes()).ok());
-        let mut parts = std::mem::take(request.uri_mut()).into_parts();
+        let mut parts = mem::take(request.uri_mut()).into_parts();
         parts.scheme = Some(url.scheme().clone());
         parts.authority = Some(host.unwrap_or_else(|| url.authority().clone()));
         *request.uri_mut() = Uri::from_parts(parts).unwrap_or_default();

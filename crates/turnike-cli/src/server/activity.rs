@@ -25,13 +25,16 @@ use crate::{
 /// the request that a busy client has already sent.
 pub(super) const GRACE: Duration = Duration::from_secs(1);
 
+/// A wait this short, as for Redis, is no reason to look for a hang-up before forwarding.
+const NO_WAIT: Duration = Duration::from_millis(10);
+
 #[derive(Debug)]
 pub(crate) struct Activity {
     state: Mutex<State>,
     /// Only the connection's own task writes and reads it.
     is_parked: AtomicBool,
-    /// Whether a waiter has sent more than was read ahead, so that a hang-up may have gone unseen.
-    pub(super) is_overrun: AtomicBool,
+    /// Whether a waiter has sent more than hyper takes in, so that a hang-up may be stuck behind it.
+    pub(super) has_read_ahead: AtomicBool,
     /// Pieces of responses that HTTP/2 has taken and not yet sent.
     pub(super) unsent: AtomicUsize,
     fragments: Mutex<Fragments>,
@@ -64,7 +67,7 @@ pub(crate) struct Busy {
 
 /// Marks an HTTP/1 connection as waiting for its request's turn, until it is dropped.
 #[derive(Debug)]
-pub(crate) struct Parked<'a>(&'a Activity);
+pub(crate) struct Parked<'a>(&'a Activity, Instant);
 
 impl Activity {
     pub(super) fn new() -> Arc<Self> {
@@ -81,7 +84,7 @@ impl Activity {
         Arc::new(Self {
             state,
             is_parked: false.into(),
-            is_overrun: false.into(),
+            has_read_ahead: false.into(),
             unsent: 0.into(),
             fragments: Mutex::default(),
         })
@@ -222,12 +225,12 @@ impl Busy {
     /// Has the socket look out for a hang-up. On HTTP/2, hyper never stops reading, and sees it.
     pub(crate) fn park(&self) -> Parked<'_> {
         self.activity.is_parked.store(!self.activity.state.lock().is_http2, Relaxed);
-        Parked(&self.activity)
+        Parked(&self.activity, Instant::now())
     }
 
     /// Whether the client may have left unseen while the request waited.
     pub(crate) fn may_have_left(&self) -> bool {
-        self.activity.is_overrun.swap(false, Relaxed)
+        self.activity.has_read_ahead.swap(false, Relaxed)
     }
 
     /// Gives the client little time and memory for reading the answer.
@@ -242,7 +245,11 @@ impl Busy {
 
 impl Drop for Parked<'_> {
     fn drop(&mut self) {
-        self.0.is_parked.store(false, Relaxed);
+        let Self(activity, since) = self;
+        activity.is_parked.store(false, Relaxed);
+        if activity.has_read_ahead.load(Relaxed) && since.elapsed() < NO_WAIT {
+            activity.has_read_ahead.store(false, Relaxed);
+        }
     }
 }
 

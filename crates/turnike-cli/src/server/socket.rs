@@ -115,10 +115,10 @@ impl Socket {
                 self.ahead.get_or_insert_with(|| (BytesMut::new(), holding.charge(0)));
             ahead.extend_from_slice(buffer.filled());
             charge.set(ahead.capacity());
+            self.activity.has_read_ahead.store(true, Relaxed);
             // hyper may be waiting for these bytes.
             cx.waker().wake_by_ref();
         }
-        self.activity.is_overrun.store(true, Relaxed);
         Ok(())
     }
 }

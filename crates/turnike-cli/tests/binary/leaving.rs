@@ -127,6 +127,8 @@ async fn a_waiter_that_left_behind_a_long_body_is_not_forwarded() {
         let waiter = opened_with(server.address, &(head + &"x".repeat(400_000))).await;
         server.has_waiting(1).await;
         drop(waiter);
+        // A turn that comes within moments is not told from an answer of Redis.
+        pause(20).await;
         upstream.release(1);
         freed(&server).await;
         assert_eq!(upstream.requests(), 2 * round + 2);
