@@ -37,7 +37,8 @@ pub enum Attack {
     WaitingStreams,
     /// Resets HTTP/2 streams as soon as it has opened them.
     ResetStreams,
-    /// Opens HTTP/2 streams faster than they can be answered.
+    /// Opens HTTP/2 streams faster than they can be answered. Its routes have limits: on an exempt one
+    /// it would slow the upstream itself, which no proxy can hide.
     StreamFlood,
     /// Hangs up at any point of a request or its response, with and without a permit.
     HangUps,
@@ -182,7 +183,7 @@ impl Attack {
                 Ok(())
             }
             Self::StreamFlood => {
-                let (path, window) = (any(&["/open/small", "/refused"]), 1_u32 << 30);
+                let (path, window) = (any(&["/", "/refused"]), 1_u32 << 30);
                 stream
                     .write_all(&[preface(window), frame(8, 0, 0, &window.to_be_bytes())].concat())
                     .await?;

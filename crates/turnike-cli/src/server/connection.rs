@@ -17,7 +17,7 @@ use super::{
     Activity, BUFFER_BYTES, Busy, Handler, Phase, STREAM_WINDOW, Terms,
     activity::GRACE,
     expiry,
-    fragments::Scanner,
+    pacer::Pacer,
     proxy_protocol,
     response::follow,
     socket::Socket,
@@ -106,9 +106,9 @@ pub(super) async fn serve<H: Handler>(
         }
     });
     let mut socket = Socket::new(stream, protocol, &terms, Arc::clone(&activity), place);
-    // A proxy's connection must not give way for what one of its clients sends.
+    // A proxy's connection must not wait or give way for what one of its clients sends.
     if protocol == Protocol::Http2 && !is_trusted {
-        socket.scanner = Some(Scanner::new());
+        socket.pacer = Some(Pacer::new());
     }
     let socket = TokioIo::new(socket);
 

@@ -4,6 +4,7 @@ mod activity;
 mod connection;
 mod fragments;
 mod oversized;
+mod pacer;
 mod proxy_protocol;
 mod response;
 mod socket;

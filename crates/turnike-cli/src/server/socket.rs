@@ -16,7 +16,7 @@ use tokio::{
     time::{Instant, Sleep, sleep},
 };
 
-use super::{Activity, STREAM_WINDOW, Terms, fragments::Scanner, oversized, streams};
+use super::{Activity, STREAM_WINDOW, Terms, oversized, pacer::Pacer, streams};
 use crate::{
     bounds::{Charge, Place, weights},
     endpoint::{Protocol, Stream},
@@ -39,7 +39,7 @@ pub(super) struct Socket {
     stream: Stream,
     activity: Arc<Activity>,
     protocol: Protocol,
-    pub(super) scanner: Option<Scanner>,
+    pub(super) pacer: Option<Pacer>,
     is_tls: bool,
     max_header_bytes: usize,
     /// What has been read and hyper has not asked for yet.
@@ -69,7 +69,7 @@ impl Socket {
             stream,
             activity,
             protocol,
-            scanner: None,
+            pacer: None,
             is_tls: terms.tls.is_some(),
             max_header_bytes: terms.max_header_bytes,
             ahead: None,
@@ -129,23 +129,35 @@ impl AsyncRead for Socket {
         cx: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        let Self { stream, activity, protocol, scanner, max_header_bytes, ahead, place, .. } =
+        let Self { stream, activity, protocol, pacer, max_header_bytes, ahead, place, .. } =
             self.get_mut();
         if *protocol == Protocol::Http2 {
+            ready!(pacer.as_mut().map_or(Poll::Ready(()), |pacer| pacer.poll_turn(cx)));
             ready!(streams::poll_room(cx));
         }
-        let count = if let Some((bytes, _)) = ahead {
-            let count = ready!(place.poll_read(&mut &bytes[..], cx, buffer))?;
-            bytes.advance(count);
-            ahead.take_if(|(bytes, _)| bytes.is_empty());
-            count
-        } else {
-            ready!(place.poll_read(stream, cx, buffer))?
+        let read = match ahead {
+            Some((bytes, _)) => place.poll_read(&mut &bytes[..], cx, buffer),
+            None => place.poll_read(stream, cx, buffer),
         };
-        let read = &buffer.filled()[buffer.filled().len() - count..];
-        if let Some(fragments @ 1..) = scanner.as_mut().map(|scanner| scanner.count(read)) {
-            activity.change_fragments(place.holding(), |it| it.unread += fragments);
+        let Poll::Ready(mut count) = read? else {
+            pacer.iter_mut().for_each(Pacer::note_pause);
+            return Poll::Pending;
+        };
+        if let Some(pacer) = pacer {
+            let start = buffer.filled().len() - count;
+            let taken = pacer.take(&buffer.filled()[start..]);
+            if ahead.is_none() && taken.bytes < count {
+                // All of it, since what was taken is dropped from there below.
+                *ahead = Some((buffer.filled()[start..].into(), place.holding().charge(count)));
+            }
+            buffer.set_filled(start + taken.bytes);
+            count = taken.bytes;
+            if taken.fragments > 0 {
+                activity.change_fragments(place.holding(), |it| it.unread += taken.fragments);
+            }
         }
+        ahead.iter_mut().for_each(|(bytes, _)| bytes.advance(count));
+        ahead.take_if(|(bytes, _)| bytes.is_empty());
         // While a head is incomplete, hyper keeps all of it and makes room for twice as much again.
         place.note_read(2 * activity.note_read(count).min(*max_header_bytes));
         Poll::Ready(Ok(()))

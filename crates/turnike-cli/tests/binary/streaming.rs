@@ -155,3 +155,16 @@ async fn a_queued_request_keeps_its_body() {
     });
     assert_eq!(queued.json()["length"], 4 << 20);
 }
+
+#[tokio::test]
+async fn every_request_of_a_burst_on_one_connection_arrives_whole() {
+    let (server, _upstream) = proxied(ROOMY).await;
+    let Client::Http2(sender) = Client::http2(server.address).await else { unreachable!() };
+    let calls = (0..240).map(async |size| {
+        let body = "x".repeat(size * 50);
+        let reply =
+            Client::Http2(sender.clone()).send("POST /mirror", &[], whole(body.clone())).await;
+        assert_eq!(reply.text, body);
+    });
+    futures_util::future::join_all(calls).await;
+}
