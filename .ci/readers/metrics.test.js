@@ -20,7 +20,9 @@ test("promtool has no complaint about any documented metric", async (t) => {
   for (const path of ["/", "/", '/çay/"/1']) await (await fetch(url + path)).text();
   const input = await (await fetch(`${url}/metrics`)).text();
 
-  const docs = readFileSync(new URL("../../docs/metrics.md", import.meta.url), "utf8");
+  const page = readFileSync(new URL("../../docs/metrics.md", import.meta.url), "utf8");
+  // This server is the library's, and has none of the binary's metrics.
+  const [docs] = page.split("[The binary](binary.md) adds its own");
   const names = (text, pattern) => [...text.matchAll(pattern)].map((match) => match[1]).sort();
   assert.deepEqual(names(input, /^# TYPE (\S+)/gm), names(docs, /^\| `(api_rate_limit_\w+)`/gm));
 

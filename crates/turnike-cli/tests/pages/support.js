@@ -103,6 +103,7 @@ export async function serve(t, rules, env = {}) {
   return {
     url: `http://${admin}/`,
     stop,
+    config: join(cwd, "turnike.toml"),
     rewrite: (text) => writeFileSync(join(cwd, "turnike.toml"), text),
     /** Sends `count` requests in turn, and gives their statuses. */
     async send(count, path = "/", init = {}) {
