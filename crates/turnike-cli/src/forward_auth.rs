@@ -7,7 +7,7 @@ use http::{
     HeaderMap, HeaderName, HeaderValue, Method, Request, Response, StatusCode, Uri, header,
 };
 use http_body::Body;
-use http_body_util::{BodyExt, Full};
+use http_body_util::Full;
 use hyper::body::Incoming;
 use turnike::RequestHead;
 
@@ -15,7 +15,7 @@ use crate::{
     cors::AllowedOrigin,
     problem::Problem,
     serve::{Instance, Live, Outcome},
-    server::{Busy, Handler},
+    server::{Busy, Handler, discard},
 };
 
 const METHOD: HeaderName = HeaderName::from_static("x-forwarded-method");
@@ -107,8 +107,7 @@ impl ForwardAuth {
         let has_body = !body.is_end_stream();
         if has_body && method == Method::OPTIONS {
             // Traefik answers 500 if the connection closes under the body that it is sending.
-            let discard = async { while let Some(Ok(_)) = body.frame().await {} };
-            let _ = tokio::time::timeout(*live.serve.timeouts.client, discard).await;
+            discard(&mut body, *live.serve.timeouts.client).await;
         }
         // The other proxy passes the request on as it is, so an ambiguous one must stop here.
         let imitation = request.headers.keys().find(|name| live.deciding.is_imitated_by(name));

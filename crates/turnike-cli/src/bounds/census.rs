@@ -8,17 +8,12 @@ use std::{
     collections::{BinaryHeap, HashMap},
     net::IpAddr,
     sync::{Arc, Weak},
-    time::Duration,
 };
 
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::{Bound, Holding, holding::State};
-
-/// How long a connection must have been idle to count as resting. Closing it sooner would lose
-/// the request that a busy client has already sent.
-const REST: Duration = Duration::from_secs(1);
+use super::{Bound, GRACE, Holding, holding::State};
 
 /// A census is used for this many times as long as it took.
 const LIFE: u32 = 20;
@@ -55,7 +50,7 @@ impl State {
 
     /// An upstream connection in the pool needs no rest: no client is sending on it.
     fn is_resting(&self, now: Instant) -> bool {
-        self.uses == 0 && (self.client.is_none() || self.last_used + REST <= now)
+        self.uses == 0 && (self.client.is_none() || self.last_used + GRACE <= now)
     }
 }
 

@@ -120,7 +120,7 @@ impl Holding {
 
     /// Counts memory that stays taken while it is idle.
     pub(crate) fn grow(&self, bytes: usize) {
-        self.change(0, bytes, |_| ());
+        self.resize(0, bytes);
     }
 
     /// Counts `new` in place of `old`, which it has grown by.
@@ -197,7 +197,7 @@ impl Holding {
         also(&mut state);
         if state.is_over {
             drop(state);
-            return self.heir().map_or((), |heir| heir.change(old, new, |_| ()));
+            return self.heir().map_or((), |heir| heir.resize(old, new));
         }
         state.bytes = (state.bytes + new).saturating_sub(old);
         let (bytes, counted) = (state.bytes, state.counted);
@@ -227,7 +227,7 @@ impl Charge {
 
     pub(crate) fn set(&mut self, bytes: usize) {
         if bytes != self.bytes {
-            self.holding.change(mem::replace(&mut self.bytes, bytes), bytes, |_| ());
+            self.holding.resize(mem::replace(&mut self.bytes, bytes), bytes);
         }
     }
 }

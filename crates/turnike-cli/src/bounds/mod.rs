@@ -32,6 +32,10 @@ use crate::log::Seldom;
 /// The descriptors, on each side, for connections that have given way and are not closed yet.
 pub(crate) const CLOSING: u32 = 16;
 
+/// How long a connection may rest while the server is full or stopping. Closing it sooner would lose
+/// the request that a busy client has already sent.
+pub(crate) const GRACE: Duration = Duration::from_secs(1);
+
 /// How long a client that has given way for memory gets no new connection, while little is left.
 /// Refusing one costs far less than letting it fill and closing it.
 const HELD_BACK: Duration = Duration::from_secs(1);

@@ -1,5 +1,5 @@
-//! The memory that each thing takes, in bytes. The figures are measured from the process's resident
-//! size with thousands of each, and rounded up.
+//! The memory that each thing takes, in bytes. The figures for connections and requests are measured
+//! from the process's resident size, and rounded up. The others follow from the sizes of buffers.
 
 use http::Request;
 use http_body::Body;

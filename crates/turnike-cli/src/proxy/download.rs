@@ -111,7 +111,9 @@ impl Drop for Download {
         let is_cancelled = heeds_reset && matches!(exchange.lease, Lease::Multiplexed(_));
         if state == State::Broken || is_cancelled {
             // HTTP/2 resets a stream only once its request has failed too.
-            exchange.upload.as_ref().map(|upload| upload.abandon());
+            if let Some(upload) = &exchange.upload {
+                upload.abandon();
+            }
         } else {
             exchange.wind_down(Some(body));
         }

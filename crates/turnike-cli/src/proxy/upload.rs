@@ -11,7 +11,6 @@ use std::{
 
 use bytes::Bytes;
 use http_body::{Body, Frame, SizeHint};
-use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout};
@@ -22,7 +21,7 @@ use super::{
 };
 use crate::{
     bounds::weights,
-    server::{BUFFER_BYTES, BoxError, Busy},
+    server::{BUFFER_BYTES, BoxError, Busy, discard},
 };
 
 /// The largest refused body that is read to keep its connection, and the longest wait for it.
@@ -215,10 +214,7 @@ impl Upload {
             return false;
         }
         drop(flow);
-        let mut body = RequestBody::new(Some(self));
-        tokio::spawn(timeout(DISCARD_PATIENCE, async move {
-            while let Some(Ok(_)) = body.frame().await {}
-        }));
+        tokio::spawn(discard(RequestBody::new(Some(self)), DISCARD_PATIENCE));
         true
     }
 }

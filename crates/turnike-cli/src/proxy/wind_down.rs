@@ -3,7 +3,6 @@
 
 use std::{io, time::Duration};
 
-use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt, copy, sink},
@@ -16,6 +15,7 @@ use super::{
     pool::Connection,
     upload::Upload,
 };
+use crate::server::discard;
 
 /// How long an incomplete request keeps its permits at least. Node closes such a connection at once,
 /// and its handler works on.
@@ -42,9 +42,8 @@ impl Exchange {
                     drop(response);
                     holding.unless_evicted(timeout(patience, outlast(connection, has_begun))).await;
                 }
-                (Lease::Multiplexed(_stream), Some(mut response)) if !is_incomplete => {
-                    let discard = async { while let Some(Ok(_)) = response.frame().await {} };
-                    let _ = timeout(patience, discard).await;
+                (Lease::Multiplexed(_stream), Some(response)) if !is_incomplete => {
+                    discard(response, patience).await;
                 }
                 // Dropping the stream resets it.
                 (Lease::Multiplexed(_), _) => {}

@@ -17,13 +17,9 @@ use tokio::time::Instant;
 
 use super::fragments::{self, Fragments};
 use crate::{
-    bounds::{Charge, Holding},
+    bounds::{Charge, GRACE, Holding},
     settings::Timeouts,
 };
-
-/// How long a connection may rest while the server is stopping. Closing it sooner would lose
-/// the request that a busy client has already sent.
-pub(super) const GRACE: Duration = Duration::from_secs(1);
 
 /// A wait this short, as for Redis, is no reason to look for a hang-up before forwarding.
 const NO_WAIT: Duration = Duration::from_millis(10);
@@ -58,7 +54,7 @@ struct State {
 #[derive(Debug)]
 pub(crate) struct Busy {
     activity: Arc<Activity>,
-    pub(super) charge: Charge,
+    charge: Charge,
     /// Whose share of the bounds the request takes.
     pub(crate) client: IpAddr,
     is_refused: AtomicBool,

@@ -14,9 +14,7 @@ use tokio::{net::TcpStream, sync::watch};
 use turnike::Turnike;
 
 use super::{
-    Activity, BUFFER_BYTES, Busy, Handler, Phase, STREAM_WINDOW, Terms,
-    activity::GRACE,
-    expiry,
+    Activity, BUFFER_BYTES, Busy, Handler, Phase, STREAM_WINDOW, Terms, expiry,
     pacer::Pacer,
     proxy_protocol,
     response::follow,
@@ -24,7 +22,7 @@ use super::{
     streams::{self, Streams},
 };
 use crate::{
-    bounds::{Holding, Place, weights},
+    bounds::{GRACE, Holding, Place, weights},
     endpoint::{Protocol, Stream},
     settings::Timeouts,
 };
@@ -177,6 +175,7 @@ async fn greet(
         peer = proxy_protocol::read_source(&mut stream, peer).await?;
         holding.assign(Some(super::client_of(turnike, peer)), false);
     }
+    // Under TLS too, so that a silent connection is not weighed as a handshake.
     let mut start = [0; 4];
     stream.peek(&mut start).await?;
     let (is_http2, stream): (_, Stream) = if let Some(tls) = &terms.tls {

@@ -4,13 +4,11 @@
 //! thinly among other frames can so take many times its flow-control window. hyper tells nothing of
 //! unread frames, so the socket counts them as they pass.
 
+use super::pacer::FRAMES_A_TURN;
 use crate::bounds::weights;
 
 /// A piece below this size is a fragment. The weight of an unread body covers larger ones.
 pub(super) const SMALL: usize = 8 * 1024;
-
-/// As many as can arrive in one turn of a connection, before its new streams have started.
-const BURST: usize = 256;
 
 /// Those of one connection.
 #[derive(Debug, Default)]
@@ -27,7 +25,8 @@ impl Fragments {
         let before = self.weight();
         change(self);
         if self.stalled == 0 {
-            self.unread = self.unread.min(BURST);
+            // This many can arrive before the connection's new streams have started.
+            self.unread = self.unread.min(FRAMES_A_TURN);
         }
         (before, self.weight())
     }

@@ -16,12 +16,13 @@ use std::{io::Write, net::IpAddr, sync::Arc, time::Duration};
 use bytes::Bytes;
 use http::{HeaderMap, Request, Response};
 use http_body::Body;
+use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use socket2::{Domain, SockRef, Socket, TcpKeepalive, Type};
 use tokio::{
     net::{TcpListener, TcpStream},
     sync::watch,
-    time::sleep,
+    time::{sleep, timeout},
 };
 use tokio_rustls::TlsAcceptor;
 use turnike::Turnike;
@@ -113,6 +114,11 @@ pub(crate) fn limit_unsent(socket: &Socket) {
     let _ = socket.set_tcp_notsent_lowat(BUFFER_BYTES as u32);
     #[cfg(not(target_os = "linux"))]
     let _ = socket;
+}
+
+/// Reads a body and drops it, until it ends or fails or `patience` runs out.
+pub(crate) async fn discard(mut body: impl Body + Unpin, patience: Duration) {
+    let _ = timeout(patience, async { while let Some(Ok(_)) = body.frame().await {} }).await;
 }
 
 impl Server {

@@ -18,7 +18,7 @@ use tokio::{
 use super::fragments::SMALL;
 
 /// The frames that one turn takes, where a request counts for many.
-const FRAMES_A_TURN: usize = 256;
+pub(super) const FRAMES_A_TURN: usize = 256;
 const FRAMES_A_REQUEST: usize = 16;
 
 /// The format is in RFC 9113, section 4.1.

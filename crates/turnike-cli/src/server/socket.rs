@@ -106,7 +106,7 @@ impl Socket {
         while self.ahead.as_ref().is_none_or(|(ahead, _)| ahead.len() + space.len() <= most) {
             let mut buffer = ReadBuf::uninit(&mut space);
             if Pin::new(&mut self.stream).poll_read(cx, &mut buffer)?.is_pending() {
-                return Ok(());
+                break;
             }
             if buffer.filled().is_empty() {
                 return Err(io::ErrorKind::UnexpectedEof.into());

@@ -223,7 +223,7 @@ impl fmt::Debug for Document {
 /// One problem for each line at fault: the rest on that line follow from the first.
 fn syntax_error<'a>(text: &Text, errors: impl Iterator<Item = (usize, &'a str)>) -> ConfigError {
     let mut errors = Vec::from_iter(errors);
-    errors.sort_by_key(|(offset, _)| text.line_at(*offset));
+    errors.sort_by_cached_key(|(offset, _)| text.line_at(*offset));
     errors.dedup_by_key(|(offset, _)| text.line_at(*offset));
     // After a string or a bracket that is left open, the parser faults sound lines too.
     let derails =
