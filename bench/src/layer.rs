@@ -18,7 +18,7 @@ use axum::{
 };
 use tower::{Layer, Service, ServiceExt, service_fn};
 use tower_governor::{GovernorLayer, governor::GovernorConfigBuilder};
-use turnike::{Builder, Caller, HOUR, Limit, MINUTE, Turnike};
+use turnike::{Builder, Caller, HOUR, Headers, Limit, MINUTE, Per, Turnike};
 use turnike_bench::{Contestant, Expect, Report, Result, Round, keys};
 
 const ROUNDS: usize = 31;
@@ -27,10 +27,14 @@ const CALLS: usize = 20_000;
 /// More than any cell sends.
 const AMPLE: u32 = 1_000_000_000;
 
+const TENANT: HeaderName = HeaderName::from_static("x-tenant");
+
 /// The requests of one cell, which every contestant gets in the same order.
 struct Traffic {
     clients: Vec<IpAddr>,
     paths: Vec<Uri>,
+    /// The values of `x-tenant`, if the requests have that header.
+    tenants: Vec<HeaderValue>,
 }
 
 #[derive(Clone, Copy)]
@@ -43,13 +47,16 @@ impl Traffic {
     fn new(clients: usize, paths: impl IntoIterator<Item = String>) -> Self {
         // Static text, as cheap to clone as a server's slice of its read buffer.
         let paths = paths.into_iter().map(|path| Uri::from_static(path.leak())).collect();
-        Self { clients: keys::addresses(clients), paths }
+        Self { clients: keys::addresses(clients), paths, tenants: Vec::new() }
     }
 
     fn request(&self, call: usize) -> Request<Body> {
         let mut request = Request::new(Body::empty());
         *request.uri_mut() = self.paths[call % self.paths.len()].clone();
         request.headers_mut().insert(header::HOST, HeaderValue::from_static("api.example"));
+        if let Some(index) = call.checked_rem(self.tenants.len()) {
+            request.headers_mut().insert(TENANT, self.tenants[index].clone());
+        }
         let peer = SocketAddr::new(self.clients[call % self.clients.len()], 443);
         request.extensions_mut().insert(ConnectInfo(peer));
         if call.is_multiple_of(4) {
@@ -135,6 +142,7 @@ fn global(limit: Limit) -> Builder {
 
 pub fn run(report: &mut Report) -> Result {
     beside_tower_governor(report)?;
+    everyday_options(report)?;
     beside_one_limit(report)
 }
 
@@ -185,6 +193,33 @@ fn beside_tower_governor(report: &mut Report) -> Result {
         }
     }
     Ok(())
+}
+
+/// Each option alone, beside the same limit without it.
+fn everyday_options(report: &mut Report) -> Result {
+    let mut traffic = Traffic::new(10_000, ["/api/products/42".to_owned()]);
+    let tenant = |name: String| HeaderValue::from_static(name.leak());
+    traffic.tenants = keys::strings(10_000).into_iter().map(tenant).collect();
+    let limit = || Limit::bucket(9000, HOUR);
+    let mut race = |option: &str, ours| {
+        let contestants = [ours, traffic.turnike("one limit", global(limit()))?];
+        report.race(&format!("layer with {option}"), Expect::Admitted, ROUNDS, contestants)
+    };
+    for (option, builder) in [
+        ("refund_on", global(limit().refund_on([500..=599]))),
+        ("a queue", global(limit().queue(10))),
+        ("a header key", global(limit().per(Per::header(TENANT.as_str())))),
+        ("IETF headers", global(limit()).headers([Headers::Ietf])),
+        ("expose_decision", global(limit()).expose_decision()),
+        ("a second limit", global(limit()).global(Limit::bucket(9000, MINUTE))),
+        ("a concurrency limit", global(limit()).global(Limit::concurrency(10))),
+        ("a shadow limit", global(limit()).global(Limit::bucket(9000, MINUTE).shadow())),
+    ] {
+        race(option, traffic.turnike("turnike", builder)?)?;
+    }
+    let turnike = global(limit()).policy("front", limit().per(Per::Ip)).build()?;
+    let stacked = turnike.policy_layer("front")?.layer(turnike.layer().layer(app()));
+    race("a second layer", traffic.overhead("turnike", app(), stacked))
 }
 
 fn beside_one_limit(report: &mut Report) -> Result {
