@@ -11,7 +11,7 @@ use std::sync::Mutex;
 use libfuzzer_sys::fuzz_target;
 use turnike::{
     DAY, Limit, Limiter, ManualClock, SECOND,
-    store::{Amendment, Answer, Charge, Question, Reply, Store, StoreError},
+    store::{Adjustment, Responder, Store, StoreCharge, StoreError, StoreRequest, StoreResponse},
 };
 
 const MICROSECOND: u64 = 1000;
@@ -21,16 +21,16 @@ const MICROSECOND: u64 = 1000;
 struct Scripted(Mutex<Vec<Vec<u8>>>);
 
 impl Store for Scripted {
-    fn answer_now(&self, question: &Question) -> Option<Answer> {
+    fn try_respond(&self, question: &StoreRequest) -> Option<StoreResponse> {
         let reply = self.0.lock().unwrap().pop().unwrap_or_default();
         let outcome =
             readings::Results::new(&reply).and_then(|(mut results, _)| results.next(question, 3));
         Some(outcome.map(|it| it.readings(question, 1)).ok_or_else(|| StoreError::new("garbled")))
     }
 
-    fn ask(&self, _: Question, _: Reply) {}
+    fn submit(&self, _: StoreRequest, _: Responder) {}
 
-    fn amend(&self, _: Charge, _: Amendment) {}
+    fn adjust(&self, _: StoreCharge, _: Adjustment) {}
 
     fn health(&self) -> Result<(), StoreError> {
         Ok(())

@@ -90,7 +90,7 @@ impl Cell {
             Algorithm::Fixed => Limit::fixed(self.capacity, MINUTE),
             Algorithm::Sliding => Limit::sliding(self.capacity, MINUTE),
             Algorithm::Bucket => Limit::bucket(REFILL, MINUTE).capacity(self.capacity),
-            Algorithm::Concurrency => Limit::concurrency(self.capacity),
+            _ => Limit::concurrency(self.capacity),
         }
     }
 }

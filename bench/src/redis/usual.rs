@@ -67,7 +67,7 @@ impl<C> Usual<C> {
         let source = match cell.algorithm {
             Algorithm::Fixed => FIXED.to_owned(),
             Algorithm::Bucket => format!("{NOW}{BUCKET}"),
-            Algorithm::Sliding | Algorithm::Concurrency => format!("{NOW}{LOG}"),
+            _ => format!("{NOW}{LOG}"),
         };
         Self { connection, script: Script::new(&source).into(), cell }
     }

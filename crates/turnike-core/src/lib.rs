@@ -14,11 +14,13 @@
 
 mod algorithm;
 pub mod clock;
+mod config;
 pub mod engine;
 pub mod key;
 mod limit;
 mod limiter;
 mod memory;
+mod memory_store;
 mod outcome;
 mod permit;
 mod queue;
@@ -26,11 +28,12 @@ mod scope;
 mod shares;
 mod stats;
 pub mod store;
-mod terms;
+mod store_api;
 
 use std::time::Duration;
 
 pub use clock::ManualClock;
+pub use config::LimitError;
 pub use key::AsKey;
 pub use limit::{Algorithm, Limit, Order};
 pub use limiter::{Limiter, LimiterBuilder, SharedLimiter};
@@ -39,7 +42,6 @@ pub use permit::{Permit, Reservation};
 pub use scope::{Per, Statuses};
 pub use stats::{Stats, WaitTimes};
 pub use store::OnError;
-pub use terms::LimitError;
 
 /// One second, for writing periods: `10 * SECOND`.
 pub const SECOND: Duration = Duration::from_secs(1);

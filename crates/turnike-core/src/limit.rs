@@ -6,6 +6,7 @@ use crate::{MINUTE, Per, Statuses};
 
 /// How a limit counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Algorithm {
     /// See [`Limit::fixed`].
     Fixed,
@@ -37,6 +38,7 @@ impl fmt::Display for Algorithm {
 
 /// Which waiter a queue serves next.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Order {
     /// Nobody passes a waiter, and a full queue refuses the newcomer.
     #[default]

@@ -2,7 +2,7 @@
 
 use std::{error::Error, fmt, time::Duration};
 
-use crate::{algorithm::Reading, clock::Nanos};
+use crate::{algorithm::LimitStatus, clock::Nanos};
 
 /// How much of a limit is left for one key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,7 +17,7 @@ impl Quota {
     pub(crate) const AMPLE: Self = Self { limit: u64::MAX, remaining: u64::MAX, reset_in: 0 };
 
     #[inline]
-    pub(crate) fn of(limit: u64, reading: &Reading) -> Self {
+    pub(crate) fn of(limit: u64, reading: &LimitStatus) -> Self {
         Self { limit, remaining: reading.remaining, reset_in: reading.reset_in }
     }
 

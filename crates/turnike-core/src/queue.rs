@@ -17,11 +17,11 @@ use hashbrown::HashMap;
 use crate::{
     Order,
     clock::Nanos,
+    config::LimitConfig,
     engine::{Counter, Place},
     key::Key,
     memory::Backlog,
     shares::Shares,
-    terms::Terms,
 };
 
 /// A request's number. Earlier arrivals have lower ones.
@@ -34,7 +34,7 @@ pub(crate) type LineId = (u64, Key);
 pub(crate) struct Seat {
     pub(crate) counter: Counter,
     pub(crate) key: Key,
-    pub(crate) terms: Terms,
+    pub(crate) terms: LimitConfig,
     pub(crate) permits: u64,
     /// When to try again; `None` waits for [`Queue::poke`].
     pub(crate) turn_at: Option<Nanos>,
@@ -369,7 +369,7 @@ impl<R> Queue<R> {
     }
 }
 
-impl Terms {
+impl LimitConfig {
     /// Whether a queue that holds `queued` permits takes a request for `permits` more.
     pub(crate) fn can_seat(&self, permits: u64, queued: u64) -> bool {
         let staying = if self.order == Order::OldestFirst { queued } else { 0 };

@@ -2,7 +2,7 @@
 
 use foldhash::{HashMap, HashMapExt};
 use redis::{Cmd, RedisResult, Value, aio::MultiplexedConnection};
-use turnike_core::store::{Amendment, Charge, Question, Reading};
+use turnike_core::store::{Adjustment, LimitStatus, StoreCharge, StoreRequest};
 
 use crate::{
     lane::{Lane, Load, Waiter, Work},
@@ -32,7 +32,7 @@ pub(crate) async fn carry(
 #[must_use]
 pub(crate) struct Answers {
     waiters: Vec<Option<Waiter>>,
-    readings: Vec<Vec<Reading>>,
+    readings: Vec<Vec<LimitStatus>>,
 }
 
 impl Answers {
@@ -52,12 +52,12 @@ impl Answers {
 /// An operation of the script.
 enum Operation<'a> {
     Ask(Asking<'a>),
-    Amend(&'a Charge, Amendment),
+    Amend(&'a StoreCharge, Adjustment),
 }
 
 /// Equal questions, which the script decides together.
 struct Asking<'a> {
-    question: &'a Question,
+    question: &'a StoreRequest,
     times: u16,
     version: Option<Version>,
 }
@@ -67,23 +67,23 @@ async fn exchange(
     lane: &Lane,
     load: &Load,
     connection: &mut MultiplexedConnection,
-) -> Result<Vec<Vec<Reading>>, Fault> {
+) -> Result<Vec<Vec<LimitStatus>>, Fault> {
     let asked_at = shared.refusals.now();
     let (operations, turns) = merge(shared, &load.works);
     let mut batch = Batch::new(shared.header(load.number), load.totals.len() + operations.len());
     let totals = |are_held| load.totals.iter().filter(move |total| (total.cost > 0) == are_held);
-    totals(true).for_each(|total| batch.amend(total, Amendment::Add));
+    totals(true).for_each(|total| batch.adjust(total, Adjustment::Add));
     for operation in &operations {
         match operation {
             Operation::Ask(asking) => batch.ask(asking.question, asking.times),
-            Operation::Amend(charge, amendment) => batch.amend(charge, *amendment),
+            Operation::Amend(charge, adjustment) => batch.adjust(charge, *adjustment),
         }
     }
 
     // Any step on a key drops the lease that it had.
     for total in totals(false) {
         if !batch.touches(total) {
-            batch.amend(total, Amendment::Add);
+            batch.adjust(total, Adjustment::Add);
         }
     }
 
@@ -101,7 +101,7 @@ async fn exchange(
     if corrupt > 0 {
         shared.log.found_corrupt(address, corrupt);
     }
-    let mut outcomes: Vec<Option<(&Question, Outcome)>> = Vec::with_capacity(operations.len());
+    let mut outcomes: Vec<Option<(&StoreRequest, Outcome)>> = Vec::with_capacity(operations.len());
     for operation in &operations {
         let &Operation::Ask(Asking { question, times, version }) = operation else {
             outcomes.push(None);
@@ -130,11 +130,11 @@ fn merge<'a>(shared: &Shared, works: &'a [Work]) -> (Vec<Operation<'a>>, Vec<(us
     for work in works {
         let question = match work {
             Work::Ask(question) => question,
-            Work::Amend(amendment) => {
+            Work::Amend(adjustment) => {
                 // A question that came after it must not join one that came before.
                 places.clear();
                 turns.push((operations.len(), 0));
-                operations.push(Operation::Amend(&amendment.0, amendment.1));
+                operations.push(Operation::Amend(&adjustment.0, adjustment.1));
                 continue;
             }
         };

@@ -15,7 +15,7 @@ use foldhash::fast::RandomState;
 use parking_lot::Mutex;
 use turnike_core::{
     clock::{Clock, Nanos},
-    store::{Charge, Question, Reading, Room},
+    store::{Availability, LimitStatus, StoreCharge, StoreRequest},
 };
 
 const MAX_AGE: Nanos = 500_000_000;
@@ -24,7 +24,7 @@ const MAX_AGE: Nanos = 500_000_000;
 const MEMORIES: usize = 16_384;
 const WORDS: usize = 4096;
 
-/// A key's word counts its amendments under way below this bit, and its changes from it up.
+/// A key's word counts its adjustments under way below this bit, and its changes from it up.
 const CHANGE: u64 = 1 << 24;
 
 pub(crate) struct Refusals {
@@ -37,8 +37,8 @@ pub(crate) struct Refusals {
 }
 
 struct Memory {
-    question: Question,
-    readings: Vec<Reading>,
+    question: StoreRequest,
+    readings: Vec<LimitStatus>,
     version: Version,
     heard_at: Nanos,
     until: Nanos,
@@ -48,7 +48,7 @@ struct Memory {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Version(u64);
 
-/// An amendment under way, during which its key's refusals are neither kept nor repeated.
+/// An adjustment under way, during which its key's refusals are neither kept nor repeated.
 pub(crate) struct Amending {
     words: Arc<[AtomicU64]>,
     slot: usize,
@@ -75,18 +75,18 @@ impl Refusals {
         self.clock.precise()
     }
 
-    fn slot(&self, charge: &Charge) -> usize {
+    fn slot(&self, charge: &StoreCharge) -> usize {
         self.hasher.hash_one(charge.key) as usize % WORDS
     }
 
     /// The question's place, and the word and the bit that say whether it is taken.
-    fn memory(&self, question: &Question) -> (&Mutex<Option<Box<Memory>>>, &AtomicU64, u64) {
+    fn memory(&self, question: &StoreRequest) -> (&Mutex<Option<Box<Memory>>>, &AtomicU64, u64) {
         let place = self.hasher.hash_one(question) as usize % MEMORIES;
         (&self.memories[place], &self.occupied[place / 64], 1 << (place % 64))
     }
 
     /// To be taken before a question is sent. `None` while one of its keys is being amended.
-    pub(crate) fn version(&self, question: &Question) -> Option<Version> {
+    pub(crate) fn version(&self, question: &StoreRequest) -> Option<Version> {
         let add = |sum: u64, charge| {
             let word = self.words[self.slot(charge)].load(SeqCst);
             word.is_multiple_of(CHANGE).then(|| sum.wrapping_add(word))
@@ -94,13 +94,13 @@ impl Refusals {
         question.charges.iter().try_fold(0, add).map(Version)
     }
 
-    pub(crate) fn amending(&self, charge: &Charge) -> Amending {
+    pub(crate) fn amending(&self, charge: &StoreCharge) -> Amending {
         let slot = self.slot(charge);
         self.words[slot].fetch_add(1, SeqCst);
         Amending { words: Arc::clone(&self.words), slot }
     }
 
-    pub(crate) fn note_charged(&self, question: &Question) {
+    pub(crate) fn note_charged(&self, question: &StoreRequest) {
         for charge in question.charges.iter().filter(|charge| charge.cost > 0) {
             self.words[self.slot(charge)].fetch_add(CHANGE, SeqCst);
         }
@@ -109,18 +109,18 @@ impl Refusals {
     /// Keeps the answer to a question sent at `asked_at`, if only time can change it.
     pub(crate) fn note(
         &self,
-        question: &Question,
-        readings: &[Reading],
+        question: &StoreRequest,
+        readings: &[LimitStatus],
         version: Version,
         asked_at: Nanos,
     ) {
         let (mut is_refused, mut lasts) = (false, MAX_AGE);
         for (charge, reading) in question.charges.iter().zip(readings) {
-            match reading.room {
-                Room::Now => continue,
-                Room::OnRelease => return,
-                Room::After(wait) => lasts = lasts.min(wait),
-                Room::Never => {}
+            match reading.availability {
+                Availability::Now => continue,
+                Availability::After(wait) => lasts = lasts.min(wait),
+                Availability::Never => {}
+                _ => return,
             }
             is_refused |= !charge.shadow && charge.cost > 0;
         }
@@ -137,7 +137,7 @@ impl Refusals {
         }
     }
 
-    pub(crate) fn recall(&self, question: &Question) -> Option<Vec<Reading>> {
+    pub(crate) fn recall(&self, question: &StoreRequest) -> Option<Vec<LimitStatus>> {
         let (place, occupied, bit) = self.memory(question);
         if occupied.load(SeqCst) & bit == 0 {
             return None;
@@ -151,13 +151,13 @@ impl Refusals {
         }
         let memory = place.as_ref().filter(|memory| memory.question == *question)?;
         let age = now.saturating_sub(memory.heard_at);
-        let aged = |reading: &Reading| Reading {
-            room: match reading.room {
-                Room::After(wait) => Room::After(wait.saturating_sub(age)),
-                room => room,
-            },
-            reset_in: reading.reset_in.saturating_sub(age),
-            ..*reading
+        let aged = |status: &LimitStatus| {
+            let mut status = *status;
+            if let Availability::After(wait) = &mut status.availability {
+                *wait = wait.saturating_sub(age);
+            }
+            status.reset_in = status.reset_in.saturating_sub(age);
+            status
         };
         Some(memory.readings.iter().map(aged).collect())
     }

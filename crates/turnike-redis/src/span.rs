@@ -6,7 +6,9 @@ use std::sync::Arc;
 use turnike_core::{
     clock::Nanos,
     key::Key,
-    store::{Amendment, Answer, Charge, Question, Reading, Reply, Room},
+    store::{
+        Adjustment, Availability, LimitStatus, Responder, StoreCharge, StoreRequest, StoreResponse,
+    },
 };
 
 use crate::{
@@ -21,11 +23,11 @@ type Part = Vec<usize>;
 
 pub(crate) struct Span {
     shared: Arc<Shared>,
-    question: Question,
+    question: StoreRequest,
     waiter: Waiter,
     /// Those yet to be asked, the next one last.
     parts: Vec<Part>,
-    readings: Vec<Reading>,
+    readings: Vec<LimitStatus>,
     charged: Vec<usize>,
     /// After a refusal the remaining parts only look, since they bear on the retry time.
     commits: bool,
@@ -34,16 +36,21 @@ pub(crate) struct Span {
 }
 
 impl Span {
-    fn new(shared: &Arc<Shared>, question: Question, waiter: Waiter, mut parts: Vec<Part>) -> Self {
+    fn new(
+        shared: &Arc<Shared>,
+        question: StoreRequest,
+        waiter: Waiter,
+        mut parts: Vec<Part>,
+    ) -> Self {
         // A client that its own limits refuse then never holds what belongs to everyone.
-        let rank = |charge: &Charge| (charge.shadow, charge.key == Key::EVERYONE);
+        let rank = |charge: &StoreCharge| (charge.shadow, charge.key == Key::EVERYONE);
         parts.sort_by_key(|part| part.iter().map(|&index| rank(&question.charges[index])).min());
         parts.reverse();
         Self {
             shared: Arc::clone(shared),
             waiter,
             parts,
-            readings: vec![Reading::default(); question.charges.len()],
+            readings: vec![LimitStatus::default(); question.charges.len()],
             charged: Vec::new(),
             commits: question.commit,
             version: shared.refusals.version(&question),
@@ -53,8 +60,8 @@ impl Span {
     }
 
     /// Asks a question whose keys are in several lanes, or too many for one call.
-    pub(crate) fn lane_by_lane(shared: &Arc<Shared>, question: Question, waiter: Waiter) {
-        let lane = |(index, charge): (usize, &Charge)| (shared.names.lane(charge.key), index);
+    pub(crate) fn lane_by_lane(shared: &Arc<Shared>, question: StoreRequest, waiter: Waiter) {
+        let lane = |(index, charge): (usize, &StoreCharge)| (shared.names.lane(charge.key), index);
         let mut places: Vec<_> = question.charges.iter().enumerate().map(lane).collect();
         places.sort_unstable();
         let parts = places.chunk_by(|a, b| a.0 == b.0).flat_map(|lane| lane.chunks(MAX_CHARGES));
@@ -72,24 +79,24 @@ impl Span {
     }
 
     /// The first step of asking about a question's keys one at a time. It takes no lock.
-    pub(crate) fn key_by_key(shared: &Arc<Shared>, question: Question, waiter: Waiter) -> Item {
+    pub(crate) fn key_by_key(shared: &Arc<Shared>, question: StoreRequest, waiter: Waiter) -> Item {
         let parts = (0..question.charges.len()).map(|index| vec![index]).collect();
         let mut span = Self::new(shared, question, waiter, parts);
         let first = span.parts.pop().unwrap_or_default();
         span.item(first)
     }
 
-    fn question_for(&self, part: &Part, commit: bool) -> Question {
-        Question {
-            charges: part.iter().map(|&index| self.question.charges[index].clone()).collect(),
+    fn question_for(&self, part: &Part, commit: bool) -> StoreRequest {
+        StoreRequest::new(
+            part.iter().map(|&index| self.question.charges[index].clone()).collect(),
             commit,
-        }
+        )
     }
 
     fn item(self, part: Part) -> Item {
         let (question, deadline) = (self.question_for(&part, self.commits), self.waiter.deadline);
         let work = Work::Ask(question.clone());
-        let reply = Reply::new(move |answer| self.receive(&part, &question, answer));
+        let reply = Responder::new(move |answer| self.receive(&part, &question, answer));
         Item { work, waiter: Some(Waiter { reply, deadline }) }
     }
 
@@ -105,7 +112,7 @@ impl Span {
         self.waiter.reply.send(Ok(self.readings));
     }
 
-    fn receive(mut self, part: &Part, question: &Question, answer: Answer) {
+    fn receive(mut self, part: &Part, question: &StoreRequest, answer: StoreResponse) {
         match answer {
             Ok(readings) => {
                 self.record(part, question, &readings);
@@ -129,11 +136,13 @@ impl Span {
         self.question.charges.iter().any(|charge| !charge.shadow)
     }
 
-    fn record(&mut self, part: &Part, question: &Question, readings: &[Reading]) {
+    fn record(&mut self, part: &Part, question: &StoreRequest, readings: &[LimitStatus]) {
         part.iter().zip(readings).for_each(|(&index, reading)| self.readings[index] = *reading);
         if is_granted(question, readings) {
-            self.charged
-                .extend(part.iter().filter(|&&index| self.readings[index].room == Room::Now));
+            self.charged.extend(
+                part.iter()
+                    .filter(|&&index| self.readings[index].availability == Availability::Now),
+            );
         } else {
             self.commits = false;
             self.give_back();
@@ -144,7 +153,7 @@ impl Span {
         for index in self.charged.drain(..) {
             let (charge, reading) = (&self.question.charges[index], &mut self.readings[index]);
             reading.remaining += charge.cost;
-            self.shared.amend(charge.clone(), Amendment::Refund { stamp: reading.stamp });
+            self.shared.adjust(charge.clone(), Adjustment::Refund { stamp: reading.stamp });
         }
     }
 }

@@ -19,7 +19,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use turnike_core::{
     ManualClock,
     clock::Clock,
-    store::{Amendment, Answer, Charge, Question, Reply, Store, StoreError},
+    store::{Adjustment, Responder, Store, StoreCharge, StoreError, StoreRequest, StoreResponse},
 };
 
 use crate::{
@@ -124,7 +124,7 @@ impl RedisStore {
 }
 
 impl Store for RedisStore {
-    fn answer_now(&self, question: &Question) -> Option<Answer> {
+    fn try_respond(&self, question: &StoreRequest) -> Option<StoreResponse> {
         let shared = &self.shared;
         let mut enforced = question.charges.iter().filter(|charge| !charge.shadow);
         if shared.lanes_down.load(SeqCst) > 0
@@ -135,14 +135,14 @@ impl Store for RedisStore {
         shared.refusals.recall(question).map(Ok)
     }
 
-    fn ask(&self, question: Question, reply: Reply) {
+    fn submit(&self, question: StoreRequest, reply: Responder) {
         let shared = &self.shared;
         let Some((first, others)) = question.charges.split_first() else {
             return reply.send(Ok(Vec::new()));
         };
         let waiter = Waiter { reply, deadline: Instant::now() + shared.settings.timeout };
         let lane = shared.lane_of(first);
-        let is_in_lane = |charge: &Charge| {
+        let is_in_lane = |charge: &StoreCharge| {
             charge.key == first.key || shared.names.lane(charge.key) == lane.index
         };
         if others.len() < MAX_CHARGES && others.iter().all(is_in_lane) {
@@ -152,8 +152,8 @@ impl Store for RedisStore {
         }
     }
 
-    fn amend(&self, charge: Charge, amendment: Amendment) {
-        self.shared.amend(charge, amendment);
+    fn adjust(&self, charge: StoreCharge, adjustment: Adjustment) {
+        self.shared.adjust(charge, adjustment);
     }
 
     fn health(&self) -> Result<(), StoreError> {
@@ -162,19 +162,19 @@ impl Store for RedisStore {
 }
 
 impl Shared {
-    pub(crate) fn lane_of(&self, charge: &Charge) -> &Lane {
+    pub(crate) fn lane_of(&self, charge: &StoreCharge) -> &Lane {
         &self.lanes[self.names.lane(charge.key)]
     }
 
-    pub(crate) fn amend(self: &Arc<Self>, charge: Charge, amendment: Amendment) {
+    pub(crate) fn adjust(self: &Arc<Self>, charge: StoreCharge, adjustment: Adjustment) {
         let lane = self.lane_of(&charge);
         if !is_leased(&charge) {
             let amending = self.refusals.amending(&charge);
             lane.push(
                 self,
-                Item { work: Work::Amend(Box::new((charge, amendment, amending))), waiter: None },
+                Item { work: Work::Amend(Box::new((charge, adjustment, amending))), waiter: None },
             );
-        } else if matches!(amendment, Amendment::Refund { .. }) && charge.cost > 0 {
+        } else if matches!(adjustment, Adjustment::Refund { .. }) && charge.cost > 0 {
             lane.release(&charge);
         }
     }

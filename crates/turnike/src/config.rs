@@ -122,6 +122,7 @@ impl<const N: usize> From<[&str; N]> for Route {
 
 /// A style of quota headers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Headers {
     /// `X-RateLimit-Limit`, `-Remaining` and `-Reset`.
     XRateLimit,

@@ -56,7 +56,7 @@ impl Peaks {
                 let capacity = refilled.min(MAX_COUNT.into()) as u64;
                 Some(Limit::bucket(limit.count, limit.period).capacity(capacity))
             }
-            Some(Algorithm::Concurrency) | None => None,
+            _ => None,
         };
         let build = |twin: Limit| {
             let room = twin.capacity.unwrap_or(twin.count);

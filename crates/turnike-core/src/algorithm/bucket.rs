@@ -5,7 +5,7 @@
 
 use std::hint::cold_path;
 
-use super::{MAX_DEBT, MAX_USED, Room, Rule, State};
+use super::{Availability, MAX_DEBT, MAX_USED, Rule, State};
 use crate::clock::{MICROSECOND, Nanos};
 
 /// The moment at which the bucket is full again, times `count`.
@@ -48,11 +48,11 @@ impl State for Bucket {
     }
 
     #[inline(always)]
-    fn room(&self, rule: &Rule, now: Nanos, allowed: u64) -> Room {
+    fn room(&self, rule: &Rule, now: Nanos, allowed: u64) -> Availability {
         let latest = product(now, rule.count) + product(allowed, rule.period);
         match self.full_at.checked_sub(latest) {
-            None | Some(0) => Room::Now,
-            Some(missing) => Room::After(quotient_up(missing, rule.count)),
+            None | Some(0) => Availability::Now,
+            Some(missing) => Availability::After(quotient_up(missing, rule.count)),
         }
     }
 

@@ -1,6 +1,6 @@
 //! The concurrency limit.
 
-use super::{Room, Rule, State, countable};
+use super::{Availability, Rule, State, countable};
 use crate::clock::Nanos;
 
 /// The permits that are out. A release is a refund.
@@ -33,8 +33,8 @@ impl State for Held {
     }
 
     #[inline]
-    fn room(&self, _: &Rule, _: Nanos, allowed: u64) -> Room {
-        if self.0 <= allowed { Room::Now } else { Room::OnRelease }
+    fn room(&self, _: &Rule, _: Nanos, allowed: u64) -> Availability {
+        if self.0 <= allowed { Availability::Now } else { Availability::OnRelease }
     }
 
     #[inline]

@@ -1,6 +1,6 @@
 //! The fixed window.
 
-use super::{Room, Rule, State, countable};
+use super::{Availability, Rule, State, countable};
 use crate::clock::Nanos;
 
 /// A window is open while anything is used.
@@ -33,8 +33,12 @@ impl State for Fixed {
     }
 
     #[inline]
-    fn room(&self, _: &Rule, now: Nanos, allowed: u64) -> Room {
-        if self.used <= allowed { Room::Now } else { Room::After(self.closes_at - now) }
+    fn room(&self, _: &Rule, now: Nanos, allowed: u64) -> Availability {
+        if self.used <= allowed {
+            Availability::Now
+        } else {
+            Availability::After(self.closes_at - now)
+        }
     }
 
     #[inline]

@@ -53,7 +53,8 @@ impl Rule {
 
 /// Whether a limit has room for a cost.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Room {
+#[non_exhaustive]
+pub enum Availability {
     /// It has.
     #[default]
     Now,
@@ -65,7 +66,7 @@ pub enum Room {
     Never,
 }
 
-impl Room {
+impl Availability {
     /// Whether a clock's `lag` may be all that is missing. A client that waited for its retry
     /// time must not be refused for that.
     #[inline(always)]
@@ -76,15 +77,39 @@ impl Room {
 
 /// One key's state under one limit, after the charge if there was one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Reading {
+#[non_exhaustive]
+pub struct LimitStatus {
     /// Whether the cost fitted. A cost of 0 fits if one permit is left.
-    pub room: Room,
+    pub availability: Availability,
     /// Whole permits left.
     pub remaining: u64,
     /// The time until the quota is whole again; zero for concurrency.
     pub reset_in: Nanos,
     /// Identifies what was charged to a later refund.
     pub stamp: Stamp,
+}
+
+impl LimitStatus {
+    /// A status with these fields.
+    pub fn new(availability: Availability, remaining: u64, reset_in: Nanos, stamp: Stamp) -> Self {
+        Self { availability, remaining, reset_in, stamp }
+    }
+}
+
+/// A change to a key's usage after the decision, by the cost of a charge.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Adjustment {
+    /// Gives permits back to the window or segment that was charged, while that lasts. For a
+    /// concurrency limit, this is the release.
+    Refund {
+        /// The stamp in the [`LimitStatus`] of the charge.
+        stamp: Stamp,
+    },
+    /// Charges more now, even past the limit.
+    Add,
+    /// Forgets the key's usage. It is never sent for a concurrency limit.
+    Reset,
 }
 
 /// Identifies a charge. Only the store that made it reads it.
@@ -112,7 +137,7 @@ pub(crate) trait State: Clone + Default {
     fn reset_in(&self, rule: &Rule, now: Nanos) -> Nanos;
 
     /// When at most `allowed` permits are in use.
-    fn room(&self, rule: &Rule, now: Nanos, allowed: u64) -> Room;
+    fn room(&self, rule: &Rule, now: Nanos, allowed: u64) -> Availability;
 
     /// Charges `cost`, which is not 0, with or without room for it.
     fn charge(&mut self, rule: &Rule, now: Nanos, cost: u64);
@@ -144,20 +169,20 @@ pub(crate) trait State: Clone + Default {
         now: Nanos,
         cost: u64,
         commit: impl FnOnce(bool) -> bool,
-    ) -> Reading {
+    ) -> LimitStatus {
         let room = self.room_for(rule, now, cost);
         self.decide_with(room, rule, now, cost, commit)
     }
 
     /// The first half of [`decide`](Self::decide).
     #[inline(always)]
-    fn room_for(&mut self, rule: &Rule, now: Nanos, cost: u64) -> Room {
+    fn room_for(&mut self, rule: &Rule, now: Nanos, cost: u64) -> Availability {
         self.expire(rule, now);
         match rule.capacity.checked_sub(cost.max(1)) {
             Some(allowed) => self.room(rule, now, allowed),
             None => {
                 std::hint::cold_path();
-                Room::Never
+                Availability::Never
             }
         }
     }
@@ -166,20 +191,20 @@ pub(crate) trait State: Clone + Default {
     #[inline(always)]
     fn decide_with(
         &mut self,
-        room: Room,
+        room: Availability,
         rule: &Rule,
         now: Nanos,
         cost: u64,
         commit: impl FnOnce(bool) -> bool,
-    ) -> Reading {
-        let fits = matches!(room, Room::Now);
+    ) -> LimitStatus {
+        let fits = matches!(room, Availability::Now);
         if commit(fits) && fits && cost > 0 {
             self.charge_within_room(rule, now, cost);
         }
         let reset_in = self.reset_in(rule, now);
         let remaining = rule.capacity.saturating_sub(self.used(rule, now));
         let stamp = Stamp { time: Self::stamp(now, reset_in), generation: 0 };
-        Reading { room, remaining, reset_in, stamp }
+        LimitStatus { availability: room, remaining, reset_in, stamp }
     }
 }
 
@@ -191,11 +216,11 @@ fn countable(cost: u64, used: u64) -> u64 {
 
 #[cfg(test)]
 mod tests {
-    use crate::{Limit, MINUTE, SECOND, terms::Terms};
+    use crate::{Limit, MINUTE, SECOND, config::LimitConfig};
 
     #[test]
     fn only_a_quota_that_turns_over_within_a_second_needs_the_fine_clock() {
-        let needs = |limit| Terms::of(&limit).unwrap().unwrap().rule.needs_fine_clock();
+        let needs = |limit| LimitConfig::of(&limit).unwrap().unwrap().rule.needs_fine_clock();
         let fine = [Limit::fixed(7, SECOND / 2), Limit::bucket(600, MINUTE).capacity(9)];
         let coarse = [
             Limit::fixed(7, SECOND),

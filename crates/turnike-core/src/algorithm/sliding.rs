@@ -6,7 +6,7 @@
 use smallvec::SmallVec;
 use thin_vec::ThinVec;
 
-use super::{Room, Rule, State, countable};
+use super::{Availability, Rule, State, countable};
 use crate::clock::Nanos;
 
 #[derive(Clone, Copy, Debug)]
@@ -151,20 +151,20 @@ impl State for Sliding {
     }
 
     #[inline(always)]
-    fn room(&self, _: &Rule, now: Nanos, allowed: u64) -> Room {
+    fn room(&self, _: &Rule, now: Nanos, allowed: u64) -> Availability {
         if self.used <= allowed {
-            return Room::Now;
+            return Availability::Now;
         }
         // The oldest segment has at least that one permit.
         if self.used - 1 == allowed {
-            return Room::After(self.first_return - now);
+            return Availability::After(self.first_return - now);
         }
         let mut still_used = self.used;
         let enough = self.older().find(|segment| {
             still_used -= segment.count;
             still_used <= allowed
         });
-        Room::After(enough.map_or(self.last_return, |segment| segment.returns_at) - now)
+        Availability::After(enough.map_or(self.last_return, |segment| segment.returns_at) - now)
     }
 
     #[inline(always)]
@@ -210,13 +210,13 @@ impl State for Sliding {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Limit, MINUTE, terms::Terms};
+    use crate::{Limit, MINUTE, config::LimitConfig};
 
     const SECOND: Nanos = 1_000_000_000;
 
     /// The second at which each permit returns, after reports of (second, used, seconds to reset).
     fn returns_after(reports: &[(u64, u64, u64)]) -> Vec<u64> {
-        let rule = Terms::of(&Limit::sliding(9, MINUTE)).unwrap().unwrap().rule;
+        let rule = LimitConfig::of(&Limit::sliding(9, MINUTE)).unwrap().unwrap().rule;
         let (mut state, mut now) = (Sliding::default(), 0);
         for &(second, used, reset_in) in reports {
             now = second * SECOND;
@@ -224,7 +224,7 @@ mod tests {
             state.adopt(&rule, now, used, reset_in * SECOND);
         }
         let return_of = |allowed| match state.room(&rule, now, allowed) {
-            Room::After(wait) => (now + wait) / SECOND,
+            Availability::After(wait) => (now + wait) / SECOND,
             other => panic!("{other:?}"),
         };
         (0..state.used).rev().map(return_of).collect()

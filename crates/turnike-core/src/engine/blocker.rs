@@ -5,7 +5,7 @@ use std::borrow::Borrow;
 use super::{Claim, Counter, Place};
 use crate::{
     Algorithm, Quota, Reason, Refusal,
-    algorithm::{Reading, Room, Rule},
+    algorithm::{Availability, LimitStatus, Rule},
     clock::Nanos,
     queue::{LineId, Seat},
 };
@@ -28,7 +28,9 @@ pub(super) fn may_wait<C: Borrow<Counter>>(claims: &[Claim<C>]) -> bool {
 }
 
 fn all_blockers_queue<C: Borrow<Counter>>(claims: &[Claim<C>]) -> bool {
-    let queues = |claim: &Claim<C>| claim.reading.room != Room::Never && claim.found.has_queue;
+    let queues = |claim: &Claim<C>| {
+        claim.reading.availability != Availability::Never && claim.found.has_queue
+    };
     claims.iter().filter(|claim| claim.is_blocking()).all(queues)
 }
 
@@ -49,17 +51,20 @@ pub(super) fn seat(
         longest(claims)?.0
     } else {
         let own = claims.iter().find(|it| line == Some((it.counter().id(), it.key)))?;
-        let outlasts = |other: &Claim| match (other.reading.room, own.reading.room) {
-            (Room::After(wait), Room::After(own)) => !other.found.has_queue && wait > own,
-            (room, _) => room == Room::Never,
+        let outlasts = |other: &Claim| match (other.reading.availability, own.reading.availability)
+        {
+            (Availability::After(wait), Availability::After(own)) => {
+                !other.found.has_queue && wait > own
+            }
+            (room, _) => room == Availability::Never,
         };
         let is_hopeless = claims.iter().any(|other| other.is_blocking() && outlasts(other));
         (own.is_blocking() && !is_hopeless).then_some(own)?
     };
-    let turn_in = match claim.reading.room {
-        Room::After(wait) => Some(wait),
-        Room::OnRelease => claim.found.is_shared.then_some(STORE_POLL),
-        Room::Now | Room::Never => Some(0),
+    let turn_in = match claim.reading.availability {
+        Availability::After(wait) => Some(wait),
+        Availability::OnRelease => claim.found.is_shared.then_some(STORE_POLL),
+        Availability::Now | Availability::Never => Some(0),
     };
     let blockers = claims.iter().filter(|claim| claim.is_blocking());
     let own_wait = blockers.map(|claim| own_wait(&claim.reading)).max()?;
@@ -77,7 +82,7 @@ pub(super) fn seat(
 #[inline]
 pub(super) fn refuse<C: Borrow<Counter>>(claims: &[Claim<C>], place: Place) -> Refusal {
     let Some((claim, retry_in)) = longest(claims) else { return UNAVAILABLE };
-    if claim.reading.room == Room::Never {
+    if claim.reading.availability == Availability::Never {
         return Refusal { reason: Reason::TooLarge, retry_in: 0, quota: claim.quota() };
     }
     for blocker in claims.iter().filter(|claim| claim.is_blocking()) {
@@ -107,24 +112,24 @@ pub(super) fn longest<C: Borrow<Counter>>(claims: &[Claim<C>]) -> Option<(&Claim
 
 #[inline]
 fn retry_in<C: Borrow<Counter>>(claim: &Claim<C>) -> Nanos {
-    match claim.reading.room {
-        Room::Never => Nanos::MAX,
+    match claim.reading.availability {
+        Availability::Never => Nanos::MAX,
         _ if claim.counter().is_concurrency() => SUGGESTED_RETRY,
-        Room::After(wait) if claim.found.queued == 0 => wait,
+        Availability::After(wait) if claim.found.queued == 0 => wait,
         _ => {
             estimate(&claim.counter().terms().rule, &claim.reading, claim.cost, claim.found.queued)
         }
     }
 }
 
-fn own_wait(reading: &Reading) -> Nanos {
-    if let Room::After(wait) = reading.room { wait } else { 0 }
+fn own_wait(reading: &LimitStatus) -> Nanos {
+    if let Availability::After(wait) = reading.availability { wait } else { 0 }
 }
 
 /// When `cost` permits are free after `queued` others have been served. It needs only the reading,
 /// so that stores need know nothing of queues.
 #[cold]
-fn estimate(rule: &Rule, reading: &Reading, cost: u64, queued: u64) -> Nanos {
+fn estimate(rule: &Rule, reading: &LimitStatus, cost: u64, queued: u64) -> Nanos {
     let scale = |span: Nanos, by: u64, over: u64| {
         let scaled = (u128::from(span) * u128::from(by)).div_ceil(over.max(1).into());
         Nanos::try_from(scaled).unwrap_or(Nanos::MAX)

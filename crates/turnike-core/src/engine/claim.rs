@@ -5,7 +5,7 @@ use std::{borrow::Borrow, time::Duration};
 use super::Counter;
 use crate::{
     Order, Quota, Usage,
-    algorithm::{Reading, Room, Stamp},
+    algorithm::{Availability, LimitStatus, Stamp},
     key::Key,
     memory::{Home, Shard},
     queue::Ticket,
@@ -51,7 +51,7 @@ pub struct Claim<C = Counter> {
     pub(super) cost: u64,
     pub(super) tag: usize,
     pub(super) is_refundable: bool,
-    pub(crate) reading: Reading,
+    pub(crate) reading: LimitStatus,
     pub(super) found: Found,
 }
 
@@ -98,7 +98,7 @@ impl<C: Borrow<Counter>> Claim<C> {
             cost,
             tag: 0,
             is_refundable: false,
-            reading: Reading::default(),
+            reading: LimitStatus::default(),
             found,
         }
     }
@@ -142,18 +142,19 @@ impl<C: Borrow<Counter>> Claim<C> {
     /// After a decision: whether this limit stood in the request's way.
     #[inline]
     pub fn is_blocking(&self) -> bool {
-        !self.found.is_shadow && (self.found.is_behind || !matches!(self.reading.room, Room::Now))
+        !self.found.is_shadow
+            && (self.found.is_behind || !matches!(self.reading.availability, Availability::Now))
     }
 
     /// After a decision: whether this is a shadow limit that had no room.
     #[inline]
     pub fn would_block(&self) -> bool {
-        self.found.is_shadow && !matches!(self.reading.room, Room::Now)
+        self.found.is_shadow && !matches!(self.reading.availability, Availability::Now)
     }
 
     /// After a decision or a look: the key's standing, unless the store could not tell.
     pub fn usage(&self) -> Option<Usage> {
-        let (Found { limit, queued, .. }, Reading { remaining, reset_in, .. }) =
+        let (Found { limit, queued, .. }, LimitStatus { remaining, reset_in, .. }) =
             (self.found, self.reading);
         (limit > 0).then(|| Usage {
             limit,

@@ -13,10 +13,10 @@ use parking_lot::Mutex;
 use super::Core;
 use crate::{
     Algorithm, Stats, WaitTimes,
+    config::LimitConfig,
     key::{Halves, Key},
     memory::{Backlog, Change, Shard, Spot, Table},
-    store::{Amendment, Charge},
-    terms::Terms,
+    store::{Adjustment, StoreCharge},
 };
 
 /// The usage of one limit. It outlives changes to the limit's numbers. Clones share it.
@@ -42,7 +42,7 @@ struct Inner {
 }
 
 impl Counter {
-    pub(super) fn new(core: Arc<Core>, identity: Arc<str>, terms: Terms) -> Self {
+    pub(super) fn new(core: Arc<Core>, identity: Arc<str>, terms: LimitConfig) -> Self {
         let table = Arc::new(Table::new(terms, core.settings.lock().max_keys, core.placer.clone()));
         core.sweeper.watch(&table, &terms.rule);
         let is_concurrency = terms.rule.algorithm == Algorithm::Concurrency;
@@ -61,19 +61,19 @@ impl Counter {
     }
 
     /// The terms in force.
-    pub fn terms(&self) -> Terms {
+    pub fn terms(&self) -> LimitConfig {
         self.0.table.terms()
     }
 
     /// Whether `terms` have this counter's algorithm and period, and so can replace its own.
-    pub(crate) fn accepts(&self, terms: &Terms) -> bool {
+    pub(crate) fn accepts(&self, terms: &LimitConfig) -> bool {
         let current = self.terms().rule;
         (current.algorithm, current.period) == (terms.rule.algorithm, terms.rule.period)
     }
 
-    /// Applies new terms and keeps the usage. Terms of another algorithm or period are
+    /// Applies new terms and keeps the usage. LimitConfig of another algorithm or period are
     /// ignored. Waiters follow at the next [`Engine::review`](super::Engine::review).
-    pub fn set_terms(&self, terms: Terms) {
+    pub fn set_terms(&self, terms: LimitConfig) {
         if !self.accepts(&terms) {
             return;
         }
@@ -87,9 +87,9 @@ impl Counter {
     pub fn reset(&self, key: Key) {
         if !self.is_concurrency() {
             if self.is_shared() {
-                self.amend_in_store(key, Amendment::Reset, 0);
+                self.amend_in_store(key, Adjustment::Reset, 0);
             }
-            self.change(&key, Change::Amend(Amendment::Reset, 0));
+            self.change(&key, Change::Amend(Adjustment::Reset, 0));
         }
     }
 
@@ -137,8 +137,8 @@ impl Counter {
         self.0.is_shared.load(Relaxed)
     }
 
-    pub(super) fn charge(&self, terms: &Terms, key: Key, cost: u64) -> Charge {
-        Charge {
+    pub(super) fn charge(&self, terms: &LimitConfig, key: Key, cost: u64) -> StoreCharge {
+        StoreCharge {
             limit: Arc::clone(&self.0.identity),
             rule: terms.rule,
             key,
@@ -149,7 +149,7 @@ impl Counter {
 
     /// Changes the state in memory, and gives the key's waiters a turn.
     pub(crate) fn change(&self, key: &Key, change: Change) {
-        if let (true, Change::Amend(Amendment::Refund { .. }, permits)) =
+        if let (true, Change::Amend(Adjustment::Refund { .. }, permits)) =
             (self.is_concurrency(), change)
         {
             return self.release(key.into_halves(), permits);
@@ -176,9 +176,9 @@ impl Counter {
         }
     }
 
-    pub(super) fn amend_in_store(&self, key: Key, amendment: Amendment, cost: u64) {
+    pub(super) fn amend_in_store(&self, key: Key, adjustment: Adjustment, cost: u64) {
         if let Some(store) = &self.core().store {
-            store.amend(self.charge(&self.terms(), key, cost), amendment);
+            store.adjust(self.charge(&self.terms(), key, cost), adjustment);
         }
     }
 

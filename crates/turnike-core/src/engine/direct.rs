@@ -8,7 +8,7 @@ use std::{cell::Cell, hint::cold_path};
 use super::{Counter, Engine};
 use crate::{
     Quota, Reason, Refusal,
-    algorithm::{Reading, Room},
+    algorithm::{Availability, LimitStatus},
     clock::{COARSE_LAG, FINE_LAG, Nanos},
     key::{Halves, Key},
     memory::{Guard, Shard, Spot, Table},
@@ -42,7 +42,7 @@ impl Engine {
         let now = self.0.begin(is_coarse);
         let Locked { mut shard, spot, .. } = Locked::new(Want { counter, key, cost })?;
         let (reading, _) = shard.decide(spot, now, cost, |_| true);
-        if is_coarse && reading.room.is_due_within(COARSE_LAG) {
+        if is_coarse && reading.availability.is_due_within(COARSE_LAG) {
             return None;
         }
         conclude(&mut shard, &reading)
@@ -52,9 +52,9 @@ impl Engine {
     pub(crate) fn hold_directly(counter: &Counter, key: Halves, cost: u64) -> Option<bool> {
         let key = Key::from_halves(key);
         let Locked { mut shard, spot, .. } = Locked::new(Want { counter, key, cost })?;
-        let room = shard.hold(spot, cost).filter(|room| *room != Room::Never)?;
-        *if room == Room::Now { &mut shard.admitted } else { &mut shard.refused } += 1;
-        Some(room == Room::Now)
+        let room = shard.hold(spot, cost).filter(|room| *room != Availability::Never)?;
+        *if room == Availability::Now { &mut shard.admitted } else { &mut shard.refused } += 1;
+        Some(room == Availability::Now)
     }
 
     /// Admits a request that all of its rate limits have room for, and returns the tightest quota.
@@ -136,14 +136,14 @@ impl<'a> Locked<'a> {
 }
 
 #[inline(always)]
-fn conclude(shard: &mut Shard, reading: &Reading) -> Direct {
+fn conclude(shard: &mut Shard, reading: &LimitStatus) -> Direct {
     let quota = Quota::of(shard.rule.capacity, reading);
-    let refusal = match reading.room {
-        Room::Now => {
+    let refusal = match reading.availability {
+        Availability::Now => {
             shard.admitted += 1;
             return Some(Ok(quota));
         }
-        Room::After(wait) if wait > FINE_LAG => Refusal {
+        Availability::After(wait) if wait > FINE_LAG => Refusal {
             reason: Reason::Rate,
             retry_in: wait,
             quota: Some(Quota { reset_in: wait, ..quota }),
@@ -199,7 +199,7 @@ fn admit_known(
 }
 
 #[inline(always)]
-fn count(shard: &mut Shard, reading: &Reading, others: Option<Quota>) -> Option<Quota> {
+fn count(shard: &mut Shard, reading: &LimitStatus, others: Option<Quota>) -> Option<Quota> {
     let others = others?;
     shard.admitted += 1;
     Some(Quota::of(shard.rule.capacity, reading).tighter(others))

@@ -12,7 +12,7 @@ use super::{
 use crate::{
     key::Key,
     memory::Change,
-    store::{Amendment, Stamp},
+    store::{Adjustment, Stamp},
 };
 
 /// The receipts of an admitted request: its concurrency permits, which return when this is
@@ -140,12 +140,12 @@ impl Receipt {
             return;
         }
         let difference = true_cost.abs_diff(self.cost);
-        let amendment =
-            |stamp| if is_refund { Amendment::Refund { stamp } } else { Amendment::Add };
+        let adjustment =
+            |stamp| if is_refund { Adjustment::Refund { stamp } } else { Adjustment::Add };
         if self.charged == Charged::Store {
-            self.counter.amend_in_store(self.key, amendment(self.store_stamp), difference);
+            self.counter.amend_in_store(self.key, adjustment(self.store_stamp), difference);
         }
-        self.counter.change(&self.key, Change::Amend(amendment(self.stamp), difference));
+        self.counter.change(&self.key, Change::Amend(adjustment(self.stamp), difference));
     }
 }
 

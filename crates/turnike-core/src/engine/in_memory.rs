@@ -7,7 +7,7 @@ use super::{
     claim::{Charged, Found},
 };
 use crate::{
-    algorithm::{Reading, Room},
+    algorithm::{Availability, LimitStatus},
     clock::{COARSE_LAG, FINE_LAG, Nanos},
     key::Key,
     memory::{Shard, Spot},
@@ -67,7 +67,7 @@ impl Core {
             return is_admitted;
         }
         let lag = if is_coarse { COARSE_LAG } else { FINE_LAG };
-        claims.iter().any(|claim| claim.reading.room.is_due_within(lag))
+        claims.iter().any(|claim| claim.reading.availability.is_due_within(lag))
             && decide_chain(claims, None, self.clock.precise(), place, commit)
     }
 }
@@ -120,7 +120,7 @@ struct Placed<'a> {
     spot: Spot<'a>,
     key: &'a Key,
     cost: u64,
-    reading: &'a mut Reading,
+    reading: &'a mut LimitStatus,
     found: &'a mut Found,
 }
 
@@ -155,7 +155,7 @@ impl Placed<'_> {
         let (reading, home) = shard.decide(self.spot, now, self.cost, |_| commit);
         *self.reading = reading;
         shard.complete_stamp(self.key, &mut self.reading.stamp);
-        let has_room = matches!(reading.room, Room::Now);
+        let has_room = matches!(reading.availability, Availability::Now);
         self.found.charged = if commit && has_room { home.into() } else { Charged::Nowhere };
         if commit {
             shard.count(has_room);

@@ -12,10 +12,10 @@ use super::{
     grant::Trailing, sort_for_locking,
 };
 use crate::{
-    algorithm::{Reading, Room},
+    algorithm::{Availability, LimitStatus},
     clock::Nanos,
     memory::Change,
-    store::{Amendment, Answer, OnError, Question, Reply, Store, StoreError},
+    store::{Adjustment, OnError, Responder, Store, StoreError, StoreRequest, StoreResponse},
 };
 
 /// The result of one attempt at a request.
@@ -29,7 +29,7 @@ pub(super) enum Verdict {
 pub(super) enum Attempt<'a> {
     Done(Verdict),
     /// The store's answer goes to [`Core::absorb`].
-    Ask(&'a dyn Store, Question),
+    Ask(&'a dyn Store, StoreRequest),
 }
 
 impl Core {
@@ -76,7 +76,7 @@ impl Core {
             return Attempt::Done(if question.commit { admit(question) } else { Verdict::Blocked });
         }
         // Even a request that is already blocked asks, or its retry time could be too short.
-        match store.answer_now(&question) {
+        match store.try_respond(&question) {
             Some(answer) => Attempt::Done(self.absorb(claims, place, question.commit, answer)),
             None => Attempt::Ask(store, question),
         }
@@ -93,10 +93,10 @@ impl Core {
             shard.complete_stamp(&claim.key, &mut reading.stamp);
             drop(shard);
             claim.reading = reading;
-            if reading.room == Room::Now {
+            if reading.availability == Availability::Now {
                 claim.found.charged = home.into();
             }
-            reading.room == Room::Now
+            reading.availability == Availability::Now
         })
     }
 
@@ -106,7 +106,7 @@ impl Core {
         claims: &mut [Claim<C>],
         place: Place,
         commit: bool,
-        answer: Answer,
+        answer: StoreResponse,
     ) -> Verdict {
         let (local, shared) =
             claims.split_at_mut(claims.partition_point(|claim| !claim.found.is_shared));
@@ -131,11 +131,11 @@ impl Core {
     fn follow<C: Borrow<Counter>>(
         &self,
         claims: &mut [Claim<C>],
-        readings: &[Reading],
+        readings: &[LimitStatus],
         commit: bool,
     ) -> bool {
-        let passes = |(claim, reading): (&Claim<C>, &Reading)| {
-            claim.found.is_shadow || reading.room == Room::Now
+        let passes = |(claim, reading): (&Claim<C>, &LimitStatus)| {
+            claim.found.is_shadow || reading.availability == Availability::Now
         };
         let is_admitted = commit && claims.iter().zip(readings).all(passes);
         if !is_admitted {
@@ -147,12 +147,12 @@ impl Core {
             claim.take_reading(*reading);
             let Claim { counter, key, cost, reading, found, .. } = claim;
             let counter: &Counter = (*counter).borrow();
-            let is_charged = is_admitted && reading.room == Room::Now;
+            let is_charged = is_admitted && reading.availability == Availability::Now;
             let spot = counter.table().spot(key);
             let mut shard = counter.table().lock(spot);
             let knows_more = shard.reading_from_outage(spot, || now, 0).is_some();
             if is_charged && !found.is_checked_twice && (knows_more || counter.is_concurrency()) {
-                shard.change(spot, now, Change::Amend(Amendment::Add, *cost));
+                shard.change(spot, now, Change::Amend(Adjustment::Add, *cost));
             }
             if !counter.is_concurrency() {
                 let (used, reset_in) =
@@ -192,7 +192,7 @@ impl Core {
         }
         claims
             .iter_mut()
-            .for_each(|claim| (claim.found.limit, claim.reading) = (0, Reading::default()));
+            .for_each(|claim| (claim.found.limit, claim.reading) = (0, LimitStatus::default()));
         (on_error == OnError::Allow).then_some(commit)
     }
 
@@ -201,7 +201,7 @@ impl Core {
         &self,
         store: &dyn Store,
         claims: &[Claim<C>],
-        question: Question,
+        question: StoreRequest,
     ) -> Arc<Trailing> {
         let trailing = Trailing::new(claims.iter().map(Claim::tag).collect());
         let mut claims: Vec<_> = claims.iter().map(Claim::to_owned).collect();
@@ -223,7 +223,7 @@ impl Core {
             self.decide_in_memory(std::slice::from_mut(claim), Place::Newcomer, false);
         }
         let question = question_for(shared, Place::Newcomer);
-        let finish = move |answer: Answer| {
+        let finish = move |answer: StoreResponse| {
             drop(slot.fill(answer.map(|readings| {
                 let shared = claims.iter_mut().filter(|claim| claim.found.is_shared);
                 shared.zip(readings).for_each(|(claim, reading)| claim.take_reading(reading));
@@ -240,12 +240,12 @@ impl Core {
 
 impl<C> Claim<C> {
     /// Takes the store's reading, unless that of memory counts too and is stricter.
-    fn take_reading(&mut self, in_store: Reading) {
-        let strictness = |reading: &Reading| {
-            let wait = match reading.room {
-                Room::Now => 0,
-                Room::After(wait) => wait,
-                Room::OnRelease | Room::Never => Nanos::MAX,
+    fn take_reading(&mut self, in_store: LimitStatus) {
+        let strictness = |reading: &LimitStatus| {
+            let wait = match reading.availability {
+                Availability::Now => 0,
+                Availability::After(wait) => wait,
+                Availability::OnRelease | Availability::Never => Nanos::MAX,
             };
             (wait, Reverse(reading.remaining))
         };
@@ -268,10 +268,14 @@ fn mark_uncharged<C>(claims: &mut [Claim<C>]) {
     }
 }
 
-fn submit(store: &dyn Store, question: Question, receive: impl FnOnce(Answer) + Send + 'static) {
-    match store.answer_now(&question) {
+fn submit(
+    store: &dyn Store,
+    question: StoreRequest,
+    receive: impl FnOnce(StoreResponse) + Send + 'static,
+) {
+    match store.try_respond(&question) {
         Some(answer) => receive(answer),
-        None => store.ask(question, Reply::new(receive)),
+        None => store.submit(question, Responder::new(receive)),
     }
 }
 
@@ -283,7 +287,7 @@ fn split<C: Borrow<Counter>>(claims: &mut [Claim<C>]) -> (&mut [Claim<C>], &mut 
 }
 
 /// A question that only looks, and the claims' standing towards this process's waiters.
-fn question_for<C: Borrow<Counter>>(claims: &mut [Claim<C>], place: Place) -> Question {
+fn question_for<C: Borrow<Counter>>(claims: &mut [Claim<C>], place: Place) -> StoreRequest {
     let charge = |claim: &mut Claim<C>| {
         let Claim { counter, key, cost, reading, found, .. } = claim;
         let counter: &Counter = (*counter).borrow();
@@ -296,5 +300,5 @@ fn question_for<C: Borrow<Counter>>(claims: &mut [Claim<C>], place: Place) -> Qu
         found.is_checked_twice = own.is_some();
         counter.charge(&shard.terms, *key, *cost)
     };
-    Question { charges: claims.iter_mut().map(charge).collect(), commit: false }
+    StoreRequest { charges: claims.iter_mut().map(charge).collect(), commit: false }
 }

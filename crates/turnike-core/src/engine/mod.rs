@@ -42,15 +42,15 @@ use waiting::Request;
 use crate::{
     LimitError, Refusal,
     clock::Clock,
+    config::in_range,
     key::{Key, KeyMaker},
     memory::{Placer, Sweeper},
     queue::Queue,
     store::{OnError, Store, StoreError},
-    terms::in_range,
 };
 pub use crate::{
+    config::LimitConfig,
     limiter::{Ask, Chain},
-    terms::Terms,
 };
 
 /// How many keys a limit tracks in memory, unless told otherwise.
@@ -163,7 +163,7 @@ impl Engine {
     }
 
     /// A counter with no usage in memory. A shared store knows it by `identity`.
-    pub fn counter(&self, identity: impl Into<Arc<str>>, terms: Terms) -> Counter {
+    pub fn counter(&self, identity: impl Into<Arc<str>>, terms: LimitConfig) -> Counter {
         Counter::new(Arc::clone(&self.0), identity.into(), terms)
     }
 

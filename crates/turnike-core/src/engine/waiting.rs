@@ -13,7 +13,7 @@ use crate::{
     clock::{Alarm, Nanos},
     key::{Halves, Key},
     queue::{LineId, Ticket},
-    store::{Question, Reply, Store},
+    store::{Responder, Store, StoreRequest},
 };
 
 /// A request that outlives the call that made it.
@@ -76,7 +76,7 @@ impl Core {
     pub(super) fn ask(
         &self,
         store: &dyn Store,
-        question: Question,
+        question: StoreRequest,
         mut request: Request,
         place: Place,
     ) {
@@ -89,7 +89,7 @@ impl Core {
                 core.serve();
             }
         };
-        store.ask(question, Reply::new(receive));
+        store.submit(question, Responder::new(receive));
     }
 
     /// Parks or finishes a request. Returns whether the queue changed and should be served.

@@ -30,7 +30,7 @@ impl LimiterBuilder {
     }
 
     /// The most keys that each limit tracks in memory (default 1,000,000). No key is evicted to
-    /// make room: further keys share as many overflow cells.
+    /// make availability: further keys share as many overflow cells.
     pub fn max_keys(mut self, max_keys: usize) -> Self {
         self.options.max_keys = max_keys;
         self

@@ -4,7 +4,7 @@ use smallvec::SmallVec;
 
 use crate::{
     Limit, LimitError, Permit, Quota, Refusal, Reservation, Stats, Usage,
-    engine::{BUSY, Claim, Counter, Decided, Engine, Holds, Outcome, Patience, Terms, Want},
+    engine::{BUSY, Claim, Counter, Decided, Engine, Holds, LimitConfig, Outcome, Patience, Want},
     key::{Halves, Key},
     permit::WEIGHTED,
     store::StoreError,
@@ -251,7 +251,7 @@ fn takes_cost(limits: &[&Limit]) -> impl Iterator<Item = bool> {
 }
 
 /// The limits that count, with their terms.
-pub(super) fn validate(limits: &[Limit]) -> Result<Vec<(&Limit, Terms)>, LimitError> {
+pub(super) fn validate(limits: &[Limit]) -> Result<Vec<(&Limit, LimitConfig)>, LimitError> {
     if limits.is_empty() {
         return Err(LimitError::Empty);
     }
@@ -265,7 +265,7 @@ pub(super) fn validate(limits: &[Limit]) -> Result<Vec<(&Limit, Terms)>, LimitEr
         if let Some((setting, _)) = scoped.into_iter().find(|(_, is_set)| *is_set) {
             return Err(LimitError::Misplaced { setting, applies_to: "a limit in an HTTP policy" });
         }
-        valid.extend(Terms::of(limit)?.map(|terms| (limit, terms)));
+        valid.extend(LimitConfig::of(limit)?.map(|terms| (limit, terms)));
     }
     Ok(valid)
 }

@@ -151,15 +151,15 @@ mod tests {
     use crate::{
         Limit, MINUTE,
         algorithm::Fixed,
+        config::LimitConfig,
         key::KeyMaker,
         memory::{KEYS_PER_SHARD, Placer, Table},
-        terms::Terms,
     };
 
     #[test]
     fn a_full_shard_whose_keys_turn_over_keeps_its_size_and_its_keys() {
         const STEP: Nanos = 15_000_000_000;
-        let terms = Terms::of(&Limit::fixed(1, MINUTE)).unwrap().unwrap();
+        let terms = LimitConfig::of(&Limit::fixed(1, MINUTE)).unwrap().unwrap();
         let (table, keys) = (Table::new(terms, usize::MAX, Placer::new()), KeyMaker::new(false));
         let batch = |step: u64| {
             let each = KEYS_PER_SHARD as u32 / 4;

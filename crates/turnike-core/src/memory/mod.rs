@@ -27,8 +27,8 @@ pub(crate) use sweep::Sweeper;
 use crate::{
     Stats,
     clock::Nanos,
+    config::LimitConfig,
     key::{Key, secret},
-    terms::Terms,
 };
 
 /// A shard's share of `max_keys`. Growing or sweeping a shard holds its lock, so it stays small. Its
@@ -43,7 +43,7 @@ pub(crate) struct Table {
     layout: Layout,
     /// Held while a shard is made. A thread may hold another shard's lock then, so none is ever
     /// taken under this one.
-    terms: Mutex<Terms>,
+    terms: Mutex<LimitConfig>,
 }
 
 type Slot = OnceLock<Box<Stripe>>;
@@ -123,7 +123,7 @@ impl Layout {
 }
 
 impl Table {
-    pub(crate) fn new(terms: Terms, max_keys: usize, placer: Placer) -> Self {
+    pub(crate) fn new(terms: LimitConfig, max_keys: usize, placer: Placer) -> Self {
         let shards = max_keys.div_ceil(KEYS_PER_SHARD).clamp(64, 1 << 14);
 
         Self {
@@ -186,7 +186,7 @@ impl Table {
         self.layout.tracked.0.load(Relaxed) < self.layout.max_keys.load(Relaxed) / 1000
     }
 
-    pub(crate) fn terms(&self) -> Terms {
+    pub(crate) fn terms(&self) -> LimitConfig {
         *self.terms.lock()
     }
 
@@ -195,7 +195,7 @@ impl Table {
         self.lock(self.spot(key)).refused += 1;
     }
 
-    pub(crate) fn set_terms(&self, terms: Terms, now: Nanos) {
+    pub(crate) fn set_terms(&self, terms: LimitConfig, now: Nanos) {
         let previous = std::mem::replace(&mut *self.terms.lock(), terms);
         if previous != terms {
             for stripe in self.stripes() {

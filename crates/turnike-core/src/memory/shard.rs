@@ -5,12 +5,14 @@ use std::{collections::BTreeMap, hint::cold_path};
 use super::{KEYS_PER_SHARD, Layout, Spot, entries::Entries, holders::Holders};
 use crate::{
     Algorithm, Stats,
-    algorithm::{Bucket, Fixed, Held, Reading, Refunds, Room, Rule, Sliding, Stamp, State},
+    algorithm::{
+        Availability, Bucket, Fixed, Held, LimitStatus, Refunds, Rule, Sliding, Stamp, State,
+    },
     clock::{COARSE_LAG, Clock, Nanos},
+    config::LimitConfig,
     key::Key,
     queue::Ticket,
-    store::Amendment,
-    terms::Terms,
+    store::Adjustment,
 };
 
 /// Where a key's state is kept.
@@ -31,7 +33,7 @@ pub(crate) struct Backlog {
 /// A change to a key's state that is not a decision.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Change {
-    Amend(Amendment, u64),
+    Amend(Adjustment, u64),
     /// Follow a shared store, to go on from there if it fails.
     Adopt {
         used: u64,
@@ -44,12 +46,12 @@ impl Change {
     fn apply<S: State>(self, state: &mut S, rule: &Rule, now: Nanos) {
         state.expire(rule, now);
         match self {
-            Self::Amend(Amendment::Add, 0) => {}
-            Self::Amend(Amendment::Add, cost) => state.charge(rule, now, cost),
-            Self::Amend(Amendment::Refund { stamp }, cost) => {
+            Self::Amend(Adjustment::Add, 0) => {}
+            Self::Amend(Adjustment::Add, cost) => state.charge(rule, now, cost),
+            Self::Amend(Adjustment::Refund { stamp }, cost) => {
                 state.refund(rule, now, cost, stamp.time)
             }
-            Self::Amend(Amendment::Reset, _) => *state = S::default(),
+            Self::Amend(Adjustment::Reset, _) => *state = S::default(),
             Self::Adopt { used, only_if_more: true, .. } if used <= state.used(rule, now) => {}
             Self::Adopt { used, reset_in, .. } => state.adopt(rule, now, used, reset_in),
         }
@@ -88,7 +90,7 @@ pub(crate) struct Shard {
     book: Book,
     pub(crate) refused: u64,
     /// Kept with the states, so that a change reaches both at once.
-    pub(crate) terms: Terms,
+    pub(crate) terms: LimitConfig,
     shadow_refused: u64,
     overflowed: u64,
     backlogs: BTreeMap<Key, Backlog>,
@@ -100,7 +102,7 @@ pub(crate) struct Shard {
 }
 
 impl Shard {
-    pub(super) fn new(terms: Terms) -> Self {
+    pub(super) fn new(terms: LimitConfig) -> Self {
         let book = match terms.rule.algorithm {
             Algorithm::Fixed => Book::Fixed(Entries::default()),
             Algorithm::Sliding => Book::Sliding(Entries::default()),
@@ -155,7 +157,7 @@ impl Shard {
         now: Nanos,
         cost: u64,
         commit: impl FnOnce(bool) -> bool,
-    ) -> (Reading, Home) {
+    ) -> (LimitStatus, Home) {
         let now = self.time(now);
         let rule = &self.rule;
         with_entries!(
@@ -186,7 +188,7 @@ impl Shard {
         clock: Option<&Clock>,
         cost: u64,
         commit: impl FnOnce(bool) -> bool,
-        conclude: impl FnOnce(&mut Self, Reading) -> Option<T>,
+        conclude: impl FnOnce(&mut Self, LimitStatus) -> Option<T>,
     ) -> Option<T> {
         let mut now = self.time(now);
         let rule = self.rule;
@@ -227,10 +229,10 @@ impl Shard {
     pub(crate) fn change(&mut self, spot: Spot<'_>, now: Nanos, change: Change) {
         let now = self.time(now);
         match (change, self.rule.algorithm) {
-            (Change::Amend(Amendment::Refund { stamp }, cost), Algorithm::Bucket) => {
+            (Change::Amend(Adjustment::Refund { stamp }, cost), Algorithm::Bucket) => {
                 return self.refund_bucket(spot, now, cost, stamp);
             }
-            (Change::Amend(Amendment::Reset, _), _) => drop(self.refunds.remove(&spot.key)),
+            (Change::Amend(Adjustment::Reset, _), _) => drop(self.refunds.remove(&spot.key)),
             _ => {}
         }
         let rule = &self.rule;
@@ -265,8 +267,10 @@ impl Shard {
 
     /// Takes concurrency permits, if there is room for them.
     #[inline(always)]
-    pub(crate) fn hold(&mut self, spot: Spot<'_>, permits: u64) -> Option<Room> {
-        self.update_held(spot, move |held, rule| held.decide(rule, 0, permits, |_| true).room)
+    pub(crate) fn hold(&mut self, spot: Spot<'_>, permits: u64) -> Option<Availability> {
+        self.update_held(spot, move |held, rule| {
+            held.decide(rule, 0, permits, |_| true).availability
+        })
     }
 
     #[inline(always)]
@@ -310,7 +314,7 @@ impl Shard {
         spot: Spot<'_>,
         now: impl FnOnce() -> Nanos,
         cost: u64,
-    ) -> Option<Reading> {
+    ) -> Option<LimitStatus> {
         let (until, now) = (*self.alone.get(&spot.key)?, now());
         let is_in_force = match &mut self.book {
             Book::Held(holders) => holders.contains(spot),
@@ -322,7 +326,7 @@ impl Shard {
         is_in_force.then(|| self.decide(spot, now, cost, |_| false).0)
     }
 
-    pub(super) fn set_terms(&mut self, terms: Terms, now: Nanos) {
+    pub(super) fn set_terms(&mut self, terms: LimitConfig, now: Nanos) {
         let now = self.time(now);
         if terms.rule != self.rule {
             let from = &self.rule;
@@ -389,7 +393,7 @@ fn decide_new<S: State>(
     now: Nanos,
     cost: u64,
     commit: impl FnOnce(bool) -> bool,
-) -> (Reading, Home) {
+) -> (LimitStatus, Home) {
     let mut state = entries.inherited(spot);
     let mut is_charged = false;
     let reading = state.decide(rule, now, cost, |fits| {

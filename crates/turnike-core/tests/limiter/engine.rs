@@ -2,13 +2,14 @@
 
 use turnike_core::{
     AsKey, Limit, MINUTE, ManualClock, Reason,
-    engine::{Claim, Counter, Decided, Engine, Options, Outcome, Patience, Terms, Want},
+    engine::{Claim, Counter, Decided, Engine, LimitConfig, Options, Outcome, Patience, Want},
     key::Key,
 };
 
 fn engine_with<const N: usize>(limits: [Limit; N]) -> (Engine, [Counter; N]) {
     let engine = Engine::new(Options { clock: ManualClock::new().into(), ..Options::default() });
-    let counters = limits.map(|limit| engine.counter("limit", Terms::of(&limit).unwrap().unwrap()));
+    let counters =
+        limits.map(|limit| engine.counter("limit", LimitConfig::of(&limit).unwrap().unwrap()));
     (engine, counters)
 }
 
@@ -45,7 +46,7 @@ fn the_short_cut_charges_all_or_nothing_and_declines_what_it_cannot_do() {
 fn a_client_that_waits_under_many_keys_gives_way_as_one() {
     let clock = ManualClock::new().into();
     let engine = Engine::new(Options { clock, max_waiters: 3, ..Options::default() });
-    let terms = Terms::of(&Limit::fixed(1, MINUTE).queue(1)).unwrap().unwrap();
+    let terms = LimitConfig::of(&Limit::fixed(1, MINUTE).queue(1)).unwrap().unwrap();
     let counter = engine.counter("limit", terms);
     let wait = |(client, key): (&str, u8)| {
         let claims = &mut [Claim::new(&counter, key.as_key(engine.keys()), 1)];

@@ -6,7 +6,10 @@ use parking_lot::Mutex;
 use pollster::block_on;
 use turnike_core::{
     HOUR, Limit, Limiter, MINUTE, ManualClock, OnError, Order, Reason, SECOND, SharedLimiter,
-    store::{Amendment, Answer, Charge, MemoryStore, Question, Reply, Store, StoreError},
+    store::{
+        Adjustment, MemoryStore, Responder, Store, StoreCharge, StoreError, StoreRequest,
+        StoreResponse,
+    },
 };
 
 use crate::{ADMITTED, MILLISECOND, RATES, Task, WAITING, every_algorithm, refused};
@@ -23,7 +26,7 @@ struct Remote {
 struct Network {
     is_slow: bool,
     is_down: bool,
-    in_flight: VecDeque<(Answer, Reply)>,
+    in_flight: VecDeque<(StoreResponse, Responder)>,
 }
 
 impl Remote {
@@ -61,8 +64,8 @@ impl Remote {
         std::iter::from_fn(next).for_each(|(answer, reply)| reply.send(answer));
     }
 
-    fn answer(&self, question: &Question) -> Answer {
-        self.health().and_then(|()| self.store.answer_now(question).unwrap())
+    fn answer(&self, question: &StoreRequest) -> StoreResponse {
+        self.health().and_then(|()| self.store.try_respond(question).unwrap())
     }
 
     /// How many of `tries` requests pass, all held at once.
@@ -77,19 +80,19 @@ impl Remote {
 }
 
 impl Store for Remote {
-    fn answer_now(&self, question: &Question) -> Option<Answer> {
+    fn try_respond(&self, question: &StoreRequest) -> Option<StoreResponse> {
         let is_slow = self.network.lock().is_slow;
         (!is_slow).then(|| self.answer(question))
     }
 
-    fn ask(&self, question: Question, reply: Reply) {
+    fn submit(&self, question: StoreRequest, reply: Responder) {
         let answer = self.answer(&question);
         self.network.lock().in_flight.push_back((answer, reply));
     }
 
-    fn amend(&self, charge: Charge, amendment: Amendment) {
+    fn adjust(&self, charge: StoreCharge, adjustment: Adjustment) {
         if self.health().is_ok() {
-            self.store.amend(charge, amendment);
+            self.store.adjust(charge, adjustment);
         }
     }
 

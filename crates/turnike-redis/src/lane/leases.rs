@@ -9,7 +9,7 @@ use foldhash::HashMap;
 use turnike_core::{
     Algorithm,
     key::Key,
-    store::{Charge, Rule},
+    store::{Rule, StoreCharge},
 };
 
 type Id = (Arc<str>, Key);
@@ -28,16 +28,16 @@ struct Entry {
     is_due: bool,
 }
 
-pub(crate) fn is_leased(charge: &Charge) -> bool {
+pub(crate) fn is_leased(charge: &StoreCharge) -> bool {
     charge.rule.algorithm == Algorithm::Concurrency
 }
 
-fn id(charge: &Charge) -> Id {
+fn id(charge: &StoreCharge) -> Id {
     (Arc::clone(&charge.limit), charge.key)
 }
 
 impl Leases {
-    fn entry(&mut self, charge: &Charge) -> &mut Entry {
+    fn entry(&mut self, charge: &StoreCharge) -> &mut Entry {
         self.entries.entry(id(charge)).or_insert(Entry {
             rule: charge.rule,
             held: 0,
@@ -45,20 +45,20 @@ impl Leases {
         })
     }
 
-    pub(super) fn acquired(&mut self, charge: &Charge) {
+    pub(super) fn acquired(&mut self, charge: &StoreCharge) {
         if charge.cost > 0 {
             self.entry(charge).held += charge.cost;
         }
     }
 
-    pub(super) fn released(&mut self, charge: &Charge) {
+    pub(super) fn released(&mut self, charge: &StoreCharge) {
         let entry = self.entry(charge);
         entry.held = entry.held.saturating_sub(charge.cost);
         self.doubt(charge);
     }
 
     /// Notes that Redis may have another total for this key.
-    pub(super) fn doubt(&mut self, charge: &Charge) {
+    pub(super) fn doubt(&mut self, charge: &StoreCharge) {
         if !std::mem::replace(&mut self.entry(charge).is_due, true) {
             self.due.push_back(id(charge));
         }
@@ -76,18 +76,18 @@ impl Leases {
     }
 
     /// A charge of all that is held on the key of `charge`.
-    pub(super) fn total(&self, charge: &Charge) -> Charge {
+    pub(super) fn total(&self, charge: &StoreCharge) -> StoreCharge {
         let (limit, key) = id(charge);
         let held = self.entries.get(&(Arc::clone(&limit), key)).map_or(0, |entry| entry.held);
-        Charge::new(limit, charge.rule, key, held)
+        StoreCharge::new(limit, charge.rule, key, held)
     }
 
     /// The total of a key that is due, which it then no longer is.
-    pub(super) fn next_due(&mut self) -> Option<Charge> {
+    pub(super) fn next_due(&mut self) -> Option<StoreCharge> {
         let id = self.due.pop_front()?;
         let entry = self.entries.get_mut(&id)?;
         entry.is_due = false;
-        let total = Charge::new(Arc::clone(&id.0), entry.rule, id.1, entry.held);
+        let total = StoreCharge::new(Arc::clone(&id.0), entry.rule, id.1, entry.held);
         if total.cost == 0 {
             self.entries.remove(&id);
         }

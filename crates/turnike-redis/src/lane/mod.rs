@@ -15,7 +15,7 @@ pub(crate) use leases::is_leased;
 use parking_lot::Mutex;
 pub(crate) use sending::{Load, Taken};
 use tokio::{sync::Notify, task::JoinHandle};
-use turnike_core::store::{Amendment, Charge, Question, Reply, StoreError};
+use turnike_core::store::{Adjustment, Responder, StoreCharge, StoreError, StoreRequest};
 
 use crate::{
     net::{Address, Fault, Link},
@@ -24,7 +24,7 @@ use crate::{
     store::Shared,
 };
 
-/// The most questions and amendments that wait in all lanes together.
+/// The most questions and adjustments that wait in all lanes together.
 pub(crate) const MAX_QUEUED: usize = 100_000;
 
 /// Of one carrier in one lane. With two, the server works on one while the answers to the other
@@ -32,20 +32,20 @@ pub(crate) const MAX_QUEUED: usize = 100_000;
 const MAX_CALLS: usize = 2;
 
 pub(crate) enum Work {
-    Ask(Question),
-    Amend(Box<(Charge, Amendment, Amending)>),
+    Ask(StoreRequest),
+    Amend(Box<(StoreCharge, Adjustment, Amending)>),
 }
 
 impl Work {
-    pub(crate) fn charges(&self) -> &[Charge] {
+    pub(crate) fn charges(&self) -> &[StoreCharge] {
         match self {
             Self::Ask(question) => &question.charges,
-            Self::Amend(amendment) => std::slice::from_ref(&amendment.0),
+            Self::Amend(adjustment) => std::slice::from_ref(&adjustment.0),
         }
     }
 
     fn is_reset(&self) -> bool {
-        matches!(self, Self::Amend(amendment) if amendment.1 == Amendment::Reset)
+        matches!(self, Self::Amend(adjustment) if adjustment.1 == Adjustment::Reset)
     }
 
     fn is_look(&self) -> bool {
@@ -59,13 +59,13 @@ impl Work {
 }
 
 pub(crate) struct Waiter {
-    pub(crate) reply: Reply,
+    pub(crate) reply: Responder,
     pub(crate) deadline: Instant,
 }
 
 pub(crate) struct Item {
     pub(crate) work: Work,
-    /// `None` for an amendment.
+    /// `None` for an adjustment.
     pub(crate) waiter: Option<Waiter>,
 }
 
@@ -194,7 +194,7 @@ impl Lane {
         shared.rouse_watch();
     }
 
-    pub(crate) fn release(&self, charge: &Charge) {
+    pub(crate) fn release(&self, charge: &StoreCharge) {
         self.state.lock().leases.released(charge);
         self.has_work.notify_one();
     }

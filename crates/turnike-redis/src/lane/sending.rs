@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Instant};
 
 use foldhash::HashSet;
-use turnike_core::store::{Charge, Reading, Room};
+use turnike_core::store::{Availability, LimitStatus, StoreCharge};
 
 use super::{Call, Item, Lane, MAX_CALLS, State, Status, Waiter, Work, is_leased};
 use crate::{
@@ -34,7 +34,7 @@ pub(crate) struct Load {
     pub(crate) link: Arc<Link>,
     pub(crate) is_migrating: bool,
     /// What this process holds on each concurrency key in the call.
-    pub(crate) totals: Vec<Charge>,
+    pub(crate) totals: Vec<StoreCharge>,
     pub(crate) works: Vec<Work>,
 }
 
@@ -95,7 +95,11 @@ impl Lane {
 
     /// Closes a call that was answered, with readings for each piece of its work, and returns those
     /// who still wait for them.
-    pub(crate) fn answered(&self, load: &Load, answers: &[Vec<Reading>]) -> Vec<Option<Waiter>> {
+    pub(crate) fn answered(
+        &self,
+        load: &Load,
+        answers: &[Vec<LimitStatus>],
+    ) -> Vec<Option<Waiter>> {
         let mut state = self.state.lock();
         let waiters =
             self.end_call(&mut state, load.number).map(|call| call.waiters).unwrap_or_default();
@@ -109,7 +113,7 @@ impl Lane {
             }
             let is_awaited = waiters.get(index).is_some_and(Option::is_some);
             for (charge, reading) in question.charges.iter().zip(readings) {
-                match is_leased(charge) && reading.room == Room::Now {
+                match is_leased(charge) && reading.availability == Availability::Now {
                     true if is_awaited => state.leases.acquired(charge),
                     true => state.leases.doubt(charge),
                     false => {}
@@ -175,7 +179,7 @@ impl State {
         link: Arc<Link>,
         shortcut: Option<Arc<Shortcut>>,
         count: usize,
-        mut totals: Vec<Charge>,
+        mut totals: Vec<StoreCharge>,
     ) -> Load {
         let (works, waiters): (Vec<_>, Vec<_>) =
             self.queue.drain(..count).map(|item| (item.work, item.waiter)).unzip();

@@ -13,7 +13,7 @@ use foldhash::{HashMap, HashMapExt};
 use redis::Cmd;
 use turnike_core::{
     key::Key,
-    store::{Amendment, Charge, Question, Stamp},
+    store::{Adjustment, Stamp, StoreCharge, StoreRequest},
 };
 
 use super::{HASH, SOURCE, push_number, terms::Terms};
@@ -93,7 +93,7 @@ impl<'a> Batch<'a> {
     }
 
     /// Adds `times` askings of a question. The reply has its charges in order.
-    pub(crate) fn ask(&mut self, question: &'a Question, times: u16) {
+    pub(crate) fn ask(&mut self, question: &'a StoreRequest, times: u16) {
         let checked =
             question.charges.iter().skip(1).filter(|charge| question.commit && !charge.shadow);
         let checks = checked.map(|charge| (Kind::Check, charge));
@@ -106,22 +106,23 @@ impl<'a> Batch<'a> {
         }
     }
 
-    pub(crate) fn amend(&mut self, charge: &'a Charge, amendment: Amendment) {
-        let (kind, stamp) = match amendment {
-            Amendment::Refund { stamp } => (Kind::Refund, stamp),
-            Amendment::Add => (Kind::Add, Stamp::default()),
-            Amendment::Reset => (Kind::Reset, Stamp::default()),
+    pub(crate) fn adjust(&mut self, charge: &'a StoreCharge, adjustment: Adjustment) {
+        let (kind, stamp) = match adjustment {
+            Adjustment::Refund { stamp } => (Kind::Refund, stamp),
+            Adjustment::Add => (Kind::Add, Stamp::default()),
+            Adjustment::Reset => (Kind::Reset, Stamp::default()),
+            _ => unreachable!("this crate depends on one exact version of the core"),
         };
         self.push(kind, charge, stamp, 1, -1);
     }
 
     /// Whether a step is on the key of `charge`.
-    pub(crate) fn touches(&self, charge: &Charge) -> bool {
+    pub(crate) fn touches(&self, charge: &StoreCharge) -> bool {
         self.key_indices.contains_key(&Name(&charge.limit, charge.key))
     }
 
-    fn push(&mut self, kind: Kind, charge: &'a Charge, stamp: Stamp, times: u16, grant: i16) {
-        let Charge { ref limit, key, rule, cost, shadow, .. } = *charge;
+    fn push(&mut self, kind: Kind, charge: &'a StoreCharge, stamp: Stamp, times: u16, grant: i16) {
+        let StoreCharge { ref limit, key, rule, cost, shadow, .. } = *charge;
         let (name, step) = (Name(limit, key), self.steps.len());
         let index = *self.key_indices.entry(name).or_insert(self.keys.len());
         match self.keys.get_mut(index) {

@@ -4,15 +4,16 @@
 use smallvec::SmallVec;
 use turnike_core::{
     Algorithm,
-    store::{Charge, Question, Reading, Room, Stamp},
+    store::{Availability, LimitStatus, Stamp, StoreCharge, StoreRequest},
 };
 
 use super::MICROSECOND;
 
 /// Whether a question with these readings was charged.
-pub(crate) fn is_granted(question: &Question, readings: &[Reading]) -> bool {
-    let passes =
-        |(charge, reading): (&Charge, &Reading)| charge.shadow || reading.room == Room::Now;
+pub(crate) fn is_granted(question: &StoreRequest, readings: &[LimitStatus]) -> bool {
+    let passes = |(charge, reading): (&StoreCharge, &LimitStatus)| {
+        charge.shadow || reading.availability == Availability::Now
+    };
     question.commit && question.charges.iter().zip(readings).all(passes)
 }
 
@@ -69,7 +70,7 @@ impl<'a> Results<'a> {
     }
 
     /// The outcome of the next question, which was asked `times` times.
-    pub(crate) fn next(&mut self, question: &Question, times: u16) -> Option<Outcome> {
+    pub(crate) fn next(&mut self, question: &StoreRequest, times: u16) -> Option<Outcome> {
         let mut granted = if question.commit { times.into() } else { 0 };
         let mut standings = SmallVec::new();
         for charge in &question.charges {
@@ -85,8 +86,8 @@ impl<'a> Results<'a> {
 
 impl Outcome {
     /// The readings of the asking at `turn`, counted from 0.
-    pub(crate) fn readings(&self, question: &Question, turn: u64) -> Vec<Reading> {
-        let reading = |(charge, standing): (&Charge, &Standing)| {
+    pub(crate) fn readings(&self, question: &StoreRequest, turn: u64) -> Vec<LimitStatus> {
+        let reading = |(charge, standing): (&StoreCharge, &Standing)| {
             let charged = standing.fit.min(self.granted);
             let has_room = standing.fit > turn.min(charged);
             standing.reading(charge, has_room, charged.saturating_sub(turn + 1) * charge.cost)
@@ -97,8 +98,8 @@ impl Outcome {
 
 impl Standing {
     /// The reading before `later` more permits were charged.
-    fn reading(&self, charge: &Charge, has_room: bool, later: u64) -> Reading {
-        let Charge { rule, cost, .. } = *charge;
+    fn reading(&self, charge: &StoreCharge, has_room: bool, later: u64) -> LimitStatus {
+        let StoreCharge { rule, cost, .. } = *charge;
         let allowed = rule.capacity.checked_sub(cost.max(1));
         let (used, reset_in, wait, time) = match rule.algorithm {
             Algorithm::Concurrency => (self.used.saturating_sub(later), 0, None, self.now),
@@ -118,14 +119,15 @@ impl Standing {
                 let refilled_at = self.now + reset_in.div_ceil(MICROSECOND);
                 (debt.div_ceil(period) as u64, reset_in, Some(wait), refilled_at)
             }
+            _ => unreachable!("this crate depends on one exact version of the core"),
         };
         let room = match wait {
-            _ if allowed.is_none() => Room::Never,
-            _ if has_room => Room::Now,
-            Some(wait) => Room::After(wait),
-            None => Room::OnRelease,
+            _ if allowed.is_none() => Availability::Never,
+            _ if has_room => Availability::Now,
+            Some(wait) => Availability::After(wait),
+            None => Availability::OnRelease,
         };
         let stamp = Stamp { time, generation: self.generation };
-        Reading { room, remaining: rule.capacity.saturating_sub(used), reset_in, stamp }
+        LimitStatus::new(room, rule.capacity.saturating_sub(used), reset_in, stamp)
     }
 }

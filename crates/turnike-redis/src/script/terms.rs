@@ -26,6 +26,7 @@ impl Terms {
             Algorithm::Sliding => (1, rule.period / MICROSECOND),
             Algorithm::Bucket => (2, rule.count),
             Algorithm::Concurrency => (3, lease.as_micros() as u64),
+            _ => unreachable!("this crate depends on one exact version of the core"),
         };
         input.extend([algorithm, shadow.into()]);
         push_number(span, input);

@@ -6,7 +6,7 @@ use futures_util::future::join_all;
 use tokio::time::sleep;
 use turnike_core::{
     AsKey, HOUR, Limit, OnError, SECOND,
-    engine::{Claim, Counter, Decided, Engine, Options, Outcome, Patience, Terms},
+    engine::{Claim, Counter, Decided, Engine, LimitConfig, Options, Outcome, Patience},
     store::Store,
 };
 use turnike_redis::RedisSettings;
@@ -44,7 +44,7 @@ impl Instance {
     fn with_limit_for_all(settings: RedisSettings, limit: Limit) -> Self {
         let store = Some(std::sync::Arc::new(store(settings)) as _);
         let engine = Engine::new(Options { store, on_error: OnError::Deny, ..Options::default() });
-        let counter = |name, limit| engine.counter(name, Terms::of(&limit).unwrap().unwrap());
+        let counter = |name, limit| engine.counter(name, LimitConfig::of(&limit).unwrap().unwrap());
         let counters = [counter("each", Limit::sliding(10, HOUR)), counter("all", limit)];
         Self(engine, counters)
     }

@@ -5,8 +5,11 @@ use std::{sync::mpsc, time::Duration};
 use fastrand::Rng;
 use turnike_core::{
     Algorithm, AsKey, DAY, Limit, MINUTE, ManualClock,
-    engine::{Engine, Options, Terms},
-    store::{Amendment, Charge, MemoryStore, Question, Reading, Reply, Room, Rule, Stamp, Store},
+    engine::{Engine, LimitConfig, Options},
+    store::{
+        Adjustment, Availability, LimitStatus, MemoryStore, Responder, Rule, Stamp, Store,
+        StoreCharge, StoreRequest,
+    },
 };
 use turnike_redis::RedisStore;
 
@@ -35,22 +38,23 @@ fn rule(rng: &mut Rng, algorithm: Algorithm, period: Duration) -> Rule {
             }
             Algorithm::Bucket => Limit::bucket(count, period).capacity(number(rng, 1, MAX_COUNT)),
             Algorithm::Concurrency => Limit::concurrency(count),
+            other => unimplemented!("{other}"),
         };
-        if let Ok(Some(terms)) = Terms::of(&limit) {
+        if let Ok(Some(terms)) = LimitConfig::of(&limit) {
             return terms.rule();
         }
     }
 }
 
 /// A charge that was made, with each store's stamp.
-struct Receipt(Charge, [Stamp; 2]);
+struct Receipt(StoreCharge, [Stamp; 2]);
 
 struct Run {
     rng: Rng,
     clock: ManualClock,
     stores: [Box<dyn Store>; 2],
     /// One for each key in use, with its present rule.
-    charges: Vec<Charge>,
+    charges: Vec<StoreCharge>,
     receipts: Vec<Receipt>,
     last_wait: u64,
     rooms_seen: [u32; 4],
@@ -65,7 +69,7 @@ impl Run {
         let charge = |(index, &algorithm): (usize, _)| {
             let period =
                 Duration::from_micros(number(&mut rng, 1000, (366 * DAY).as_micros() as u64));
-            Charge::new(index.to_string().into(), rule(&mut rng, algorithm, period), key, 0)
+            StoreCharge::new(index.to_string().into(), rule(&mut rng, algorithm, period), key, 0)
         };
         let charges = algorithms.iter().enumerate().map(charge).collect();
         let stores: [Box<dyn Store>; 2] =
@@ -74,44 +78,51 @@ impl Run {
     }
 
     /// Asks without waiting in between, so that the store batches and merges the questions.
-    fn ask(&mut self, questions: &[Question]) {
+    fn ask(&mut self, questions: &[StoreRequest]) {
         let [expected, found] = self.stores.each_ref().map(|store| {
-            let ask = |question: &Question| {
+            let ask = |question: &StoreRequest| {
                 let (sender, receiver) = mpsc::channel();
-                store.ask(question.clone(), Reply::new(move |answer| sender.send(answer).unwrap()));
+                store.submit(
+                    question.clone(),
+                    Responder::new(move |answer| sender.send(answer).unwrap()),
+                );
                 receiver
             };
             let answers: Vec<_> = questions.iter().map(ask).collect();
             answers.iter().map(|answer| answer.recv().unwrap().unwrap()).collect::<Vec<_>>()
         });
         for (question, (expected, found)) in questions.iter().zip(expected.iter().zip(&found)) {
-            let told = |readings: &[Reading]| {
-                Vec::from_iter(readings.iter().map(|it| Reading { stamp: Stamp::default(), ..*it }))
+            let told = |readings: &[LimitStatus]| {
+                Vec::from_iter(readings.iter().map(|it| {
+                    LimitStatus::new(it.availability, it.remaining, it.reset_in, Stamp::default())
+                }))
             };
             assert_eq!(told(found), told(expected), "{question:?} at {:?}", self.clock.elapsed());
             let pairs = || question.charges.iter().zip(expected.iter().zip(found));
             let is_granted = question.commit
-                && pairs().all(|(charge, (it, _))| charge.shadow || it.room == Room::Now);
+                && pairs()
+                    .all(|(charge, (it, _))| charge.shadow || it.availability == Availability::Now);
             for (charge, (expected, found)) in pairs() {
-                let kind = match expected.room {
-                    Room::Now if is_granted => {
+                let kind = match expected.availability {
+                    Availability::Now if is_granted => {
                         self.receipts.push(Receipt(charge.clone(), [expected.stamp, found.stamp]));
                         0
+other => unimplemented!("{other:?}"),
                     }
-                    Room::Now => continue,
-                    Room::After(wait) => {
+                    Availability::Now => continue,
+                    Availability::After(wait) => {
                         self.last_wait = wait.div_ceil(1000);
                         1
                     }
-                    Room::OnRelease => 2,
-                    Room::Never => 3,
+                    Availability::OnRelease => 2,
+                    Availability::Never => 3,
                 };
                 self.rooms_seen[kind] += 1;
             }
         }
     }
 
-    fn question(&mut self) -> Question {
+    fn question(&mut self) -> StoreRequest {
         let mut charges = self.charges.clone();
         self.rng.shuffle(&mut charges);
         charges.truncate(self.rng.usize(1..=charges.len()));
@@ -123,7 +134,7 @@ impl Run {
                 _ => self.rng.u64(1..=capacity.div_ceil(8)),
             };
         }
-        Question { charges, commit: self.rng.u8(..8) > 0 }
+        StoreRequest::new(charges, self.rng.u8(..8) > 0)
     }
 
     fn ask_at_random(&mut self) {
@@ -139,14 +150,14 @@ impl Run {
     }
 
     fn look(&mut self) {
-        self.ask(&[Question { charges: self.charges.clone(), commit: false }]);
+        self.ask(&[StoreRequest::new(self.charges.clone(), false)]);
     }
 
-    fn amend(&self, charge: &Charge, amendments: [Amendment; 2]) {
+    fn adjust(&self, charge: &StoreCharge, adjustments: [Adjustment; 2]) {
         self.stores
             .iter()
-            .zip(amendments)
-            .for_each(|(store, amendment)| store.amend(charge.clone(), amendment));
+            .zip(adjustments)
+            .for_each(|(store, adjustment)| store.adjust(charge.clone(), adjustment));
     }
 
     fn step(&mut self) {
@@ -178,14 +189,14 @@ impl Run {
                 made.rule =
                     self.charges.iter().find(|charge| charge.limit == made.limit).unwrap().rule;
                 made.cost = number(&mut self.rng, 0, made.cost);
-                self.amend(&made, stamps.map(|stamp| Amendment::Refund { stamp }));
+                self.adjust(&made, stamps.map(|stamp| Adjustment::Refund { stamp }));
             }
             16 if is_rate => {
                 let most = if self.rng.bool() { capacity } else { u64::MAX };
                 charge.cost = number(&mut self.rng, 1, most);
-                self.amend(&charge, [Amendment::Add; 2]);
+                self.adjust(&charge, [Adjustment::Add; 2]);
             }
-            17 if is_rate => self.amend(&charge, [Amendment::Reset; 2]),
+            17 if is_rate => self.adjust(&charge, [Adjustment::Reset; 2]),
             18 => {
                 self.charges[index].rule =
                     rule(&mut self.rng, algorithm, Duration::from_nanos(period))
@@ -248,16 +259,20 @@ fn buckets_agree_on_many_overlapping_refunds() {
     for (seed, overlap) in [2, 5, 30, 300, 300].into_iter().enumerate() {
         let mut run = Run::new(&server, seed as u64, &[Algorithm::Bucket]);
         let limit = Limit::bucket(7, MINUTE).capacity(5000);
-        run.charges[0].rule = Terms::of(&limit).unwrap().unwrap().rule();
+        run.charges[0].rule = LimitConfig::of(&limit).unwrap().unwrap().rule();
         for _ in 0..700 {
-            let charge =
-                Charge::new("0".into(), run.charges[0].rule, run.charges[0].key, run.rng.u64(1..4));
-            run.ask(&[Question { charges: vec![charge], commit: true }]);
+            let charge = StoreCharge::new(
+                "0".into(),
+                run.charges[0].rule,
+                run.charges[0].key,
+                run.rng.u64(1..4),
+            );
+            run.ask(&[StoreRequest::new(vec![charge], true)]);
             run.clock.advance(Duration::from_millis(run.rng.u64(..20_000) / overlap as u64));
             while run.receipts.len() > overlap {
                 let Receipt(made, stamps) = run.receipts.remove(run.rng.usize(..overlap));
                 if run.rng.u8(..8) > 0 {
-                    run.amend(&made, stamps.map(|stamp| Amendment::Refund { stamp }));
+                    run.adjust(&made, stamps.map(|stamp| Adjustment::Refund { stamp }));
                 }
             }
         }

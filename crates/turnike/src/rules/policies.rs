@@ -10,7 +10,7 @@ use hashbrown::HashMap;
 use http::HeaderName;
 use turnike_core::{
     Limit, MINUTE, Per,
-    engine::{Chain, Counter, Terms, identities},
+    engine::{Chain, Counter, LimitConfig, identities},
 };
 
 use super::{
@@ -54,7 +54,7 @@ pub(crate) struct Choice {
 pub(crate) struct BoundLimit {
     /// With its `per` and `tier` in their normal spelling.
     pub(crate) limit: Limit,
-    pub(crate) terms: Terms,
+    pub(crate) terms: LimitConfig,
     pub(crate) counter: Counter,
     pub(crate) parts: Box<[Part]>,
     pub(crate) policy: usize,
@@ -225,8 +225,8 @@ impl Compiler<'_> {
         Policy { name: name.into(), limits: start..self.limits.len(), tally, named, others }
     }
 
-    fn check(&self, limit: &Limit, at: &At) -> Result<(Option<Terms>, Box<[Part]>), Problem> {
-        let terms = Terms::of(limit).map_err(|error| {
+    fn check(&self, limit: &Limit, at: &At) -> Result<(Option<LimitConfig>, Box<[Part]>), Problem> {
+        let terms = LimitConfig::of(limit).map_err(|error| {
             // A count and a period are written together, under the algorithm's name.
             let setting = match (error.setting(), limit.algorithm) {
                 (Some("count" | "period"), Some(algorithm)) => Some(algorithm.name()),

@@ -4,13 +4,15 @@ use std::{collections::HashMap, sync::Arc};
 
 use parking_lot::Mutex;
 
-use super::{Amendment, Answer, Charge, Question, Reading, Reply, Store, StoreError};
+use crate::store::{
+    Adjustment, LimitStatus, Responder, Store, StoreCharge, StoreError, StoreRequest, StoreResponse,
+};
 use crate::{
     Order,
     clock::Clock,
+    config::LimitConfig,
     engine::{Claim, Counter, Engine, Options, Place},
     memory::Change,
-    terms::Terms,
 };
 
 /// A store that the limiters of one process share, as instances share Redis. It stands in for
@@ -35,10 +37,16 @@ impl MemoryStore {
         Self { engine: Engine::new(options), counters: Arc::default() }
     }
 
-    fn counter(&self, counters: &mut HashMap<Arc<str>, Counter>, charge: &Charge) -> Counter {
-        let Charge { rule, shadow, .. } = *charge;
-        let terms =
-            Terms { rule, shadow, queue: 0, max_wait: 0, order: Order::default(), local: true };
+    fn counter(&self, counters: &mut HashMap<Arc<str>, Counter>, charge: &StoreCharge) -> Counter {
+        let StoreCharge { rule, shadow, .. } = *charge;
+        let terms = LimitConfig {
+            rule,
+            shadow,
+            queue: 0,
+            max_wait: 0,
+            order: Order::default(),
+            local: true,
+        };
         let counter = counters.entry(Arc::clone(&charge.limit));
         let counter =
             counter.or_insert_with(|| self.engine.counter(Arc::clone(&charge.limit), terms));
@@ -46,9 +54,9 @@ impl MemoryStore {
         counter.clone()
     }
 
-    fn readings(&self, question: &Question) -> Vec<Reading> {
+    fn readings(&self, question: &StoreRequest) -> Vec<LimitStatus> {
         let mut counters = self.counters.lock();
-        let claim = |(index, charge): (usize, &Charge)| {
+        let claim = |(index, charge): (usize, &StoreCharge)| {
             Claim::new(self.counter(&mut counters, charge), charge.key, charge.cost).tagged(index)
         };
         let mut claims: Vec<_> = question.charges.iter().enumerate().map(claim).collect();
@@ -60,17 +68,17 @@ impl MemoryStore {
 }
 
 impl Store for MemoryStore {
-    fn answer_now(&self, question: &Question) -> Option<Answer> {
+    fn try_respond(&self, question: &StoreRequest) -> Option<StoreResponse> {
         Some(Ok(self.readings(question)))
     }
 
-    fn ask(&self, question: Question, reply: Reply) {
+    fn submit(&self, question: StoreRequest, reply: Responder) {
         reply.send(Ok(self.readings(&question)));
     }
 
-    fn amend(&self, charge: Charge, amendment: Amendment) {
+    fn adjust(&self, charge: StoreCharge, adjustment: Adjustment) {
         let counter = self.counter(&mut self.counters.lock(), &charge);
-        counter.change(&charge.key, Change::Amend(amendment, charge.cost));
+        counter.change(&charge.key, Change::Amend(adjustment, charge.cost));
     }
 
     fn health(&self) -> Result<(), StoreError> {

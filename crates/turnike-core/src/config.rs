@@ -72,7 +72,7 @@ impl LimitError {
 
 /// A valid limit, as the engine enforces it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Terms {
+pub struct LimitConfig {
     pub(crate) rule: Rule,
     pub(crate) queue: u64,
     pub(crate) max_wait: Nanos,
@@ -81,7 +81,7 @@ pub struct Terms {
     pub(crate) local: bool,
 }
 
-impl Terms {
+impl LimitConfig {
     /// Checks `limit`. An unlimited one has no terms.
     pub fn of(limit: &Limit) -> Result<Option<Self>, LimitError> {
         check_placement(limit)?;
