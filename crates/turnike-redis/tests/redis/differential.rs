@@ -107,7 +107,6 @@ impl Run {
                     Availability::Now if is_granted => {
                         self.receipts.push(Receipt(charge.clone(), [expected.stamp, found.stamp]));
                         0
-other => unimplemented!("{other:?}"),
                     }
                     Availability::Now => continue,
                     Availability::After(wait) => {
@@ -116,6 +115,7 @@ other => unimplemented!("{other:?}"),
                     }
                     Availability::OnRelease => 2,
                     Availability::Never => 3,
+                    other => unimplemented!("{other:?}"),
                 };
                 self.rooms_seen[kind] += 1;
             }
