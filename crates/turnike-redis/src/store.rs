@@ -123,6 +123,14 @@ impl RedisStore {
     }
 }
 
+impl RedisSettings {
+    /// Finds the mistakes that [`RedisStore::new`] would, and starts
+    /// nothing.
+    pub fn check(&self) -> Result<(), SettingsError> {
+        Servers::new(self).map(drop)
+    }
+}
+
 impl Store for RedisStore {
     fn try_respond(&self, question: &StoreRequest) -> Option<StoreResponse> {
         let shared = &self.shared;

@@ -9,9 +9,9 @@ mod login;
 mod servers;
 #[cfg(feature = "tls")]
 mod tls;
-mod url;
 
 pub(crate) use fault::{Fault, Kind};
 pub(crate) use link::Link;
 pub(crate) use servers::Servers;
-pub(crate) use url::{Address, Url};
+
+pub(crate) use crate::settings::Address;

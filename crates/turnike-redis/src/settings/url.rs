@@ -1,11 +1,12 @@
-//! Reading a URL without ever repeating it, since it may hold a password.
+//! Parses Redis URLs. No error quotes a URL, because it may hold a password.
 
 use std::{fmt, path::PathBuf};
 
 use redis::{ConnectionAddr, IntoConnectionInfo, ProtocolVersion, RedisConnectionInfo};
 
-use crate::{SettingsError, settings::invalid};
+use super::error::{SettingsError, invalid};
 
+/// Where a server listens.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Address {
     Tcp(String, u16),
@@ -13,7 +14,7 @@ pub(crate) enum Address {
 }
 
 impl Address {
-    /// The `host:port` of a redirection by this server, where no host stands for its own.
+    /// Parses the `host:port` that this server redirects to. An empty host means the server's own.
     pub(crate) fn redirected(&self, target: &str) -> Option<Self> {
         let (host, port) = target.rsplit_once(':')?;
         let host = match self {
@@ -56,7 +57,8 @@ impl Url {
         if url.fragment().is_some() || is_cut(url.path()) || url.query().is_some_and(is_cut) {
             return Err(malformed());
         }
-        // TLS is set up here and not by the client, which would take the process's default provider.
+        // This crate sets up TLS itself, because the client library would use the process's default
+        // crypto provider.
         let is_tls = matches!(url.scheme(), "rediss" | "valkeys");
         if is_tls {
             url.set_scheme("redis").map_err(|()| malformed())?;
@@ -77,7 +79,7 @@ impl Url {
         Ok(Self { address, is_tls, login })
     }
 
-    /// Whether it says nothing else than `first` does, its address aside.
+    /// Whether this URL's TLS, login and database are those of `first`, or are left out.
     pub(crate) fn agrees_with(&self, first: &Self) -> bool {
         let (own, first_login) = (&self.login, &first.login);
         let is_same_user =

@@ -1,8 +1,11 @@
-//! Where Redis is and how to use it, as plain data.
+//! The settings that users give, and their validation.
 
-use std::{fmt, io, ops::RangeInclusive, path::PathBuf, time::Duration};
+use std::{fmt, ops::RangeInclusive, path::PathBuf, time::Duration};
 
-use crate::net::Url;
+use super::{
+    error::{SettingsError, invalid},
+    url::Url,
+};
 
 const TIMEOUTS: RangeInclusive<Duration> = Duration::from_millis(5)..=Duration::from_secs(60);
 const LEASES: RangeInclusive<Duration> = Duration::from_secs(1)..=Duration::from_hours(1);
@@ -64,7 +67,7 @@ impl RedisSettings {
         }
     }
 
-    /// Takes the URLs for nodes of a Cluster, which lead to the others.
+    /// Treats the URLs as nodes of a Cluster. The store finds the other nodes through them.
     pub fn cluster(self) -> Self {
         Self { cluster: true, ..self }
     }
@@ -76,7 +79,7 @@ impl RedisSettings {
         Self { cluster_slots, ..self }
     }
 
-    /// Takes the URLs for Sentinels that watch the master of this name. The user, password and
+    /// Treats the URLs as Sentinels that watch the master of this name. The user, password and
     /// database in the URLs are the master's.
     pub fn sentinel(self, master_name: impl Into<String>) -> Self {
         Self { sentinel: Some(master_name.into()), ..self }
@@ -124,13 +127,7 @@ impl RedisSettings {
         Self { lease, ..self }
     }
 
-    /// Finds the mistakes that [`RedisStore::new`](crate::RedisStore::new) would, and starts
-    /// nothing.
-    pub fn check(&self) -> Result<(), SettingsError> {
-        crate::net::Servers::new(self).map(drop)
-    }
-
-    /// The URLs, if they and the other settings make sense together.
+    /// Checks that the settings make sense together, and returns the parsed URLs.
     pub(crate) fn validate(&self) -> Result<Vec<Url>, SettingsError> {
         let urls = self.urls.iter().map(|url| Url::parse(url)).collect::<Result<Vec<_>, _>>()?;
         let Some(first) = urls.first() else { return Err(invalid("url", "a URL is needed")) };
@@ -177,46 +174,4 @@ impl fmt::Debug for RedisSettings {
             .field("lease", &self.lease)
             .finish_non_exhaustive()
     }
-}
-
-/// Why a [`RedisStore`](crate::RedisStore) could not be made. It never holds a URL or a password.
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum SettingsError {
-    /// A setting is malformed, out of range or at odds with another.
-    #[error("{problem}")]
-    Invalid {
-        /// The name of the setting.
-        setting: &'static str,
-        /// What is wrong with it.
-        problem: &'static str,
-    },
-    /// A certificate or a key cannot be used.
-    #[error("cannot use {}: {problem}", path.display())]
-    File {
-        /// The name of the setting.
-        setting: &'static str,
-        /// The file.
-        path: PathBuf,
-        /// What is wrong with it.
-        problem: String,
-    },
-    /// The system refused the store its thread.
-    #[error("cannot start the Redis store's thread: {0}")]
-    Thread(io::Error),
-}
-
-impl SettingsError {
-    /// The setting at fault: `url`, `cluster_slots`, `sentinel`, `sentinel_password`, `ca_file`,
-    /// `cert_file`, `key_file`, `prefix`, `timeout` or `lease`.
-    pub fn setting(&self) -> Option<&'static str> {
-        match self {
-            Self::Invalid { setting, .. } | Self::File { setting, .. } => Some(setting),
-            Self::Thread(_) => None,
-        }
-    }
-}
-
-pub(crate) fn invalid(setting: &'static str, problem: &'static str) -> SettingsError {
-    SettingsError::Invalid { setting, problem }
 }
