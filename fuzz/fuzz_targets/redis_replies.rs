@@ -3,8 +3,8 @@
 #![no_main]
 
 #[allow(dead_code)]
-#[path = "../../crates/turnike-redis/src/script/readings.rs"]
-mod readings;
+#[path = "../../crates/turnike-redis/src/script/reply.rs"]
+mod reply;
 
 use std::sync::Mutex;
 
@@ -14,18 +14,16 @@ use turnike::{
     store::{Adjustment, Responder, Store, StoreCharge, StoreError, StoreRequest, StoreResponse},
 };
 
-const MICROSECOND: u64 = 1000;
-
 /// Gives each reply in turn, and then fails.
 #[derive(Debug)]
 struct Scripted(Mutex<Vec<Vec<u8>>>);
 
 impl Store for Scripted {
-    fn try_respond(&self, question: &StoreRequest) -> Option<StoreResponse> {
-        let reply = self.0.lock().unwrap().pop().unwrap_or_default();
-        let outcome =
-            readings::Results::new(&reply).and_then(|(mut results, _)| results.next(question, 3));
-        Some(outcome.map(|it| it.readings(question, 1)).ok_or_else(|| StoreError::new("garbled")))
+    fn try_respond(&self, request: &StoreRequest) -> Option<StoreResponse> {
+        let bytes = self.0.lock().unwrap().pop().unwrap_or_default();
+        let statuses =
+            reply::Reply::new(&bytes).and_then(|(mut reply, _)| reply.next(request, 3)?.nth(1));
+        Some(statuses.ok_or_else(|| StoreError::new("garbled")))
     }
 
     fn submit(&self, _: StoreRequest, _: Responder) {}

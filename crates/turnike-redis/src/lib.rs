@@ -13,18 +13,26 @@
 //! # }
 //! ```
 
-mod background;
-mod call;
-mod lane;
-mod names;
-mod net;
-mod outage;
-mod refusals;
-mod repoll;
-mod script;
+// The settings, as plain data.
 mod settings;
-mod shortcut;
-mod span;
+
+// The names of keys in Redis.
+mod names;
+
+// The script's wire format, and connections to servers.
+mod net;
+mod script;
+
+// Refusals that are repeated without asking Redis.
+mod refusal_cache;
+
+// What is sent and when, with no I/O.
+mod batcher;
+
+// The loop and the tasks that run the batchers.
+mod driver;
+
+// The public store.
 mod store;
 
 pub use settings::{RedisSettings, SettingsError};

@@ -1,19 +1,20 @@
-//! The names of keys, and their places on a Cluster. All of it is part of the stored format.
+//! Names keys in Redis and places them on a Cluster. All of this is part of the stored format.
 
 use sha2::{Digest, Sha256};
 use turnike_core::key::Key;
 
-use crate::RedisSettings;
+use crate::settings::RedisSettings;
 
 const FORMAT_VERSION: u32 = 1;
 const HASH_SLOTS: usize = 16_384;
 const LIMIT_BYTES: usize = 6;
 const KEY_BYTES: usize = 15;
 
-/// Names keys, and sorts them into lanes: groups of keys that one script call may mix.
+/// Names keys and sorts them into partitions, the groups of keys that one script call may mix. A
+/// single server has one partition, and a Cluster has one for each hash slot in use.
 #[derive(Debug)]
-pub(crate) struct Names {
-    /// What the names in each lane start with.
+pub(crate) struct KeyNames {
+    /// What the names in each partition start with.
     stems: Vec<String>,
 }
 
@@ -27,51 +28,53 @@ impl LimitName {
     }
 }
 
-impl Names {
+impl KeyNames {
     pub(crate) fn new(settings: &RedisSettings) -> Self {
         let stem = format!("{}:{FORMAT_VERSION}:", settings.prefix);
         if !settings.cluster {
             return Self { stems: vec![stem] };
         }
-        let lanes = usize::from(settings.cluster_slots);
-        Self { stems: (0..lanes).map(|lane| format!("{stem}{{{}}}:", tag(lane, lanes))).collect() }
+        let count = usize::from(settings.cluster_slots);
+        Self {
+            stems: (0..count).map(|index| format!("{stem}{{{}}}:", tag(index, count))).collect(),
+        }
     }
 
-    pub(crate) fn lanes(&self) -> usize {
+    pub(crate) fn partitions(&self) -> usize {
         self.stems.len()
     }
 
-    /// It depends on the client alone, so that all limits on one client are charged atomically.
-    pub(crate) fn lane(&self, key: Key) -> usize {
-        if self.lanes() == 1 {
+    /// The partition depends on the client's key alone, so that all limits on one client are charged
+    /// atomically.
+    pub(crate) fn partition(&self, key: Key) -> usize {
+        // Without this check, a single server would pay for a SHA-256 of each request's key.
+        if self.partitions() == 1 {
             return 0;
         }
-        usize::from(u16::from_be_bytes(digest(&key.to_bytes()))) % self.lanes()
+        usize::from(u16::from_be_bytes(digest(&key.to_bytes()))) % self.partitions()
     }
 
-    /// Replaces the contents of `name`.
-    pub(crate) fn write(&self, lane: usize, limit: LimitName, key: Key, name: &mut Vec<u8>) {
+    /// Writes a key's name over the contents of `name`.
+    pub(crate) fn write(&self, partition: usize, limit: LimitName, key: Key, name: &mut Vec<u8>) {
         name.clear();
-        name.extend_from_slice(self.stems[lane].as_bytes());
+        name.extend_from_slice(self.stems[partition].as_bytes());
         push_hex(limit.0, name);
         name.push(b':');
         push_hex(digest::<KEY_BYTES>(&key.to_bytes()), name);
     }
 
-    /// A key of the lane that holds no count.
-    pub(crate) fn probe(&self, lane: usize) -> String {
-        format!("{}probe", self.stems[lane])
+    /// The name of a key in the partition that holds no count, for probes and heartbeats.
+    pub(crate) fn probe(&self, partition: usize) -> String {
+        format!("{}probe", self.stems[partition])
     }
 }
 
-/// The least number that hashes into the lane's share of the slots. Shards usually own equal
-/// ranges, and so get nearly equal numbers of lanes.
-fn tag(lane: usize, lanes: usize) -> u32 {
-    let slot = |tag: &u32| {
-        usize::from(crc16::State::<crc16::XMODEM>::calculate(tag.to_string().as_bytes()))
-            % HASH_SLOTS
-    };
-    (0..u32::MAX).find(|tag| slot(tag) * lanes / HASH_SLOTS == lane).unwrap_or_default()
+/// A partition's hash tag: the least number that hashes into its share of the slots. Shards usually
+/// own equal ranges of slots, and so get nearly equal numbers of partitions.
+fn tag(partition: usize, partitions: usize) -> u32 {
+    let crc = |tag: &u32| crc16::State::<crc16::XMODEM>::calculate(tag.to_string().as_bytes());
+    let slot = |tag: &u32| usize::from(crc(tag)) % HASH_SLOTS;
+    (0..u32::MAX).find(|tag| slot(tag) * partitions / HASH_SLOTS == partition).unwrap_or_default()
 }
 
 /// The first bytes of the SHA-256.

@@ -1,4 +1,5 @@
-//! Reading certificates, for a TLS provider of its own choice so that an app may link others.
+//! Reads certificates into a TLS configuration. The configuration names its own crypto provider, so
+//! that an app may link others.
 
 use std::{
     fmt::Display,
@@ -14,9 +15,9 @@ use tokio_rustls::rustls::{
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
 };
 
-use crate::{RedisSettings, SettingsError, settings::invalid};
+use crate::settings::{RedisSettings, SettingsError, invalid};
 
-/// Many times the size of a system's whole bundle of authorities.
+/// The largest PEM file that is read, many times the size of a system's bundle of authorities.
 const MAX_PEM_BYTES: u64 = 4 << 20;
 
 /// Where the certificates come from.
@@ -26,7 +27,7 @@ pub(super) struct Certificates {
 }
 
 enum Authorities {
-    /// Read once, since they are hundreds of files.
+    /// The system's authorities are read only once, because they are hundreds of files.
     System(Arc<RootCertStore>),
     File(PathBuf),
 }
@@ -82,14 +83,12 @@ fn certificates(
     setting: &'static str,
     path: &Path,
 ) -> Result<Vec<CertificateDer<'static>>, SettingsError> {
-    let found: Vec<_> = CertificateDer::pem_slice_iter(&read_pem(setting, path)?)
-        .collect::<Result<_, _>>()
-        .map_err(unusable(setting, path))?;
-    if found.is_empty() {
-        Err(unusable(setting, path)("it holds no PEM certificate"))
-    } else {
-        Ok(found)
+    let found: Result<Vec<_>, _> =
+        CertificateDer::pem_slice_iter(&read_pem(setting, path)?).collect();
+    if found.as_ref().is_ok_and(Vec::is_empty) {
+        return Err(unusable(setting, path)("it holds no PEM certificate"));
     }
+    found.map_err(unusable(setting, path))
 }
 
 fn read_pem(setting: &'static str, path: &Path) -> Result<Vec<u8>, SettingsError> {

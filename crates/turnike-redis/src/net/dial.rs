@@ -1,4 +1,5 @@
-//! Opening one connection, on the runtime that asks for it. Nothing here needs a timer.
+//! Opens one connection on the calling runtime. Nothing here uses a timer, because a caller's
+//! runtime may have none.
 
 use std::{io, net::SocketAddr};
 
@@ -9,15 +10,16 @@ use tokio::{
     net::{TcpStream, lookup_host},
 };
 
-use super::{Address, Fault, Kind, login::log_in};
-use crate::{RedisSettings, SettingsError};
+use super::{
+    fault::{Fault, FaultKind},
+    login::log_in,
+};
+use crate::settings::{Address, RedisSettings, SettingsError};
 
-/// A connection, and the future that does its I/O and ends when it does.
+/// A connection, and the future that does its I/O until it closes.
 pub(crate) type Dialled = (MultiplexedConnection, BoxFuture<'static, ()>);
 
-#[derive(Clone)]
 pub(super) struct Dialer {
-    login: RedisConnectionInfo,
     #[cfg(feature = "tls")]
     tls: Option<super::tls::Tls>,
 }
@@ -25,31 +27,20 @@ pub(super) struct Dialer {
 impl Dialer {
     #[cfg(feature = "tls")]
     pub(super) fn new(settings: &RedisSettings, is_tls: bool) -> Result<Self, SettingsError> {
-        let tls = is_tls.then(|| super::tls::Tls::new(settings)).transpose()?;
-        Ok(Self { login: RedisConnectionInfo::default(), tls })
+        Ok(Self { tls: is_tls.then(|| super::tls::Tls::new(settings)).transpose()? })
     }
 
     #[cfg(not(feature = "tls"))]
     pub(super) fn new(_: &RedisSettings, is_tls: bool) -> Result<Self, SettingsError> {
-        if is_tls {
-            return Err(crate::settings::invalid(
-                "url",
-                "rediss:// needs the `tls` feature of turnike-redis",
-            ));
-        }
-        Ok(Self { login: RedisConnectionInfo::default() })
+        let problem = "rediss:// needs the `tls` feature of turnike-redis";
+        if is_tls { Err(crate::settings::invalid("url", problem)) } else { Ok(Self {}) }
     }
 
-    pub(super) fn with_login(&self, login: RedisConnectionInfo) -> Self {
-        let mut dialer = self.clone();
-        dialer.login = login;
-        dialer
-    }
-
-    /// A connection to one of `peers`, which are then cut down to that one.
+    /// Connects to one of `peers` and logs in. Only the peer that answered is left in `peers`.
     pub(super) async fn dial(
         &self,
         address: &Address,
+        login: &RedisConnectionInfo,
         peers: &mut Vec<SocketAddr>,
     ) -> Result<Dialled, Fault> {
         match address {
@@ -58,15 +49,15 @@ impl Dialer {
                 #[cfg(feature = "tls")]
                 if let Some(tls) = &self.tls {
                     let stream = tls.secure(address, _host, stream).await?;
-                    return self.open(address, stream).await;
+                    return self.open(address, login, stream).await;
                 }
-                self.open(address, stream).await
+                self.open(address, login, stream).await
             }
             #[cfg(unix)]
             Address::Unix(path) => {
                 let stream =
                     tokio::net::UnixStream::connect(path).await.map_err(unreachable(address))?;
-                self.open(address, stream).await
+                self.open(address, login, stream).await
             }
             #[cfg(not(unix))]
             Address::Unix(_) => Err(unreachable(address)(io::ErrorKind::Unsupported.into())),
@@ -76,28 +67,23 @@ impl Dialer {
     async fn open(
         &self,
         address: &Address,
+        login: &RedisConnectionInfo,
         mut stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     ) -> Result<Dialled, Fault> {
-        log_in(&mut stream, &self.login, address, |error| self.hung_up(address, &error)).await?;
+        log_in(&mut stream, login, address, |error| self.hung_up(address, &error)).await?;
         let no_greeting = RedisConnectionInfo::default().set_skip_set_lib_name();
         let config =
             AsyncConnectionConfig::new().set_response_timeout(None).set_connection_timeout(None);
-        let (connection, driver) =
-            MultiplexedConnection::new_with_config(&no_greeting, stream, config)
-                .await
-                .map_err(|error| Fault::of(&error, address, false))?;
-        Ok((connection, Box::pin(driver)))
+        let (connection, io) = MultiplexedConnection::new_with_config(&no_greeting, stream, config)
+            .await
+            .map_err(|error| Fault::of(&error, address, false))?;
+        Ok((connection, Box::pin(io)))
     }
 
-    /// The likely cause when a server hangs up on a new connection.
+    /// Names the likely cause when a server hangs up on a new connection.
     fn hung_up(&self, address: &Address, error: &io::Error) -> Fault {
-        let closed = |hint| {
-            Fault::new(
-                Kind::Broken,
-                address,
-                format_args!("closed the connection ({error}); {hint}"),
-            )
-        };
+        let what = format!("closed the connection ({error})");
+        let closed = |hint| Fault::new(FaultKind::Broken, address, format!("{what}; {hint}"));
         #[cfg(feature = "tls")]
         if self.tls.is_some() {
             // Under TLS 1.3 a server judges the client's certificate after the handshake.
@@ -113,7 +99,7 @@ pub(super) async fn resolve(address: &Address) -> Result<Vec<SocketAddr>, Fault>
     Ok(lookup_host((host.as_str(), *port)).await.map_err(unreachable(address))?.collect())
 }
 
-/// Tries all at once, so that one that is silent does not hide the others.
+/// Tries all peers at once, so that a silent one does not hold up the others.
 async fn connect(peers: &mut Vec<SocketAddr>) -> io::Result<TcpStream> {
     if peers.is_empty() {
         return Err(io::ErrorKind::AddrNotAvailable.into());
@@ -126,5 +112,5 @@ async fn connect(peers: &mut Vec<SocketAddr>) -> io::Result<TcpStream> {
 }
 
 fn unreachable(address: &Address) -> impl Fn(io::Error) -> Fault {
-    |error| Fault::new(Kind::Broken, address, format_args!("cannot be reached ({error})"))
+    |error| Fault::new(FaultKind::Broken, address, format_args!("cannot be reached ({error})"))
 }

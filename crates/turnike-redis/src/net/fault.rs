@@ -1,74 +1,74 @@
-//! What went wrong, in words for an operator, and what may be done about it.
+//! Turns a failure into a message for the operator, and a kind that says what the store does next.
 
 use std::{fmt::Display, time::Duration};
 
 use redis::{ErrorKind, RedisError};
 use turnike_core::store::StoreError;
 
-use super::Address;
+use crate::settings::Address;
 
+/// The ACL rights that every set-up needs.
 const RIGHTS: &str = "+eval +evalsha +time +mget +set +setrange +del";
 
-/// The commands that only some set-ups need the right to.
+/// The ACL rights that only some set-ups need.
 const FURTHER_RIGHTS: [&str; 3] = ["select", "asking", "sentinel|get-master-addr-by-name"];
 
 /// How a server at `maxclients` starts its error, on a Cluster too.
 pub(super) const TOO_MANY_CLIENTS: &str = "max number of clients";
 
+/// A failure of a server, or of the way to it.
 #[derive(Clone, Debug)]
 pub(crate) struct Fault {
-    pub(crate) kind: Kind,
+    pub(crate) kind: FaultKind,
     pub(crate) error: StoreError,
-    /// The error without its address and details, and so the same each time that it recurs.
+    /// The error without its address and details, by which the log knows it when it recurs.
     pub(crate) diagnosis: Box<str>,
 }
 
-/// Up to `Demoted`, the call did not run and may be sent again.
+/// After `Moved`, `Ask`, `TryAgain` and `ReadOnly`, the call has not run and may be sent again.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Kind {
-    /// The slot is another node's.
+pub(crate) enum FaultKind {
+    /// The slot belongs to the node at this address.
     Moved(Address),
-    /// The slot is on its way to another node, which is the one to ask for these keys.
+    /// The slot is migrating, and the node at this address has the call's keys.
     Ask(Address),
-    /// The slot is on its way to another node, and the keys are not all in one place.
-    Scattered,
+    /// The slot is migrating, and the call's keys are not all on one node.
+    TryAgain,
     /// The server is a replica.
-    Demoted,
+    ReadOnly,
     /// The connection failed, and the call may or may not have run.
     Broken,
     /// The server cannot serve for now.
     Unavailable,
-    /// It will not heal until somebody changes a setting.
-    Mistake,
+    /// The failure will last until somebody changes a setting.
+    Misconfigured,
 }
 
 impl Fault {
-    /// In `what`, the details that a server or the system gave follow in parentheses.
-    pub(crate) fn new(kind: Kind, address: &Address, what: impl Display) -> Self {
+    /// `what` completes the sentence "Redis at ADDRESS ...". Details from the server or the system
+    /// follow in parentheses, so that the diagnosis can leave them out.
+    pub(crate) fn new(kind: FaultKind, address: &Address, what: impl Display) -> Self {
         let what = what.to_string();
         let diagnosis = what.split(" (").next().unwrap_or_default().into();
         Self { kind, error: StoreError::new(format!("Redis at {address} {what}")), diagnosis }
     }
 
-    pub(crate) fn silent(address: &Address, waited: Duration) -> Self {
-        Self::new(Kind::Unavailable, address, format_args!("did not answer within {waited:?}"))
+    pub(crate) fn timed_out(address: &Address, waited: Duration) -> Self {
+        Self::new(FaultKind::Unavailable, address, format_args!("did not answer within {waited:?}"))
     }
 
     pub(crate) fn overloaded(address: &Address) -> Self {
-        Self::new(Kind::Unavailable, address, "has too many requests waiting for it")
+        Self::new(FaultKind::Unavailable, address, "has too many requests waiting for it")
     }
 
-    pub(crate) fn garbled(address: &Address) -> Self {
-        Self::new(Kind::Unavailable, address, "sent a reply that makes no sense")
+    pub(crate) fn bad_reply(address: &Address) -> Self {
+        Self::new(FaultKind::Unavailable, address, "sent a reply that makes no sense")
     }
 
-    /// Says which of the two logins is meant.
-    pub(crate) fn at_sentinel(self) -> Self {
-        let hint = if self.error.to_string().contains("password") {
-            " (see `sentinel_password`)"
-        } else {
-            ""
-        };
+    /// Marks a fault as a Sentinel's, because the Sentinels have a login of their own.
+    pub(super) fn at_sentinel(self) -> Self {
+        let is_about_login = self.error.to_string().contains("password");
+        let hint = if is_about_login { " (see `sentinel_password`)" } else { "" };
         Self {
             error: StoreError::new(format!("asking the Sentinels: {}{hint}", self.error)),
             diagnosis: format!("a Sentinel {}", self.diagnosis).into(),
@@ -76,9 +76,10 @@ impl Fault {
         }
     }
 
+    /// Classifies an error from the client library.
     pub(crate) fn of(error: &RedisError, address: &Address, is_cluster: bool) -> Self {
         let fault = |kind, what: &str| Self::new(kind, address, what);
-        let mistake = |what: &str| fault(Kind::Mistake, what);
+        let mistake = |what: &str| fault(FaultKind::Misconfigured, what);
         let (code, detail) = (error.code().unwrap_or_default(), error.detail().unwrap_or_default());
         let target = error.redirect_node().and_then(|(target, _)| address.redirected(target));
         let says = |words| detail.contains(words);
@@ -86,18 +87,18 @@ impl Fault {
             ("MOVED" | "ASK" | "CROSSSLOT", _) if !is_cluster => {
                 mistake("is a node of a Cluster: set `cluster`")
             }
-            ("MOVED", Some(target)) => fault(Kind::Moved(target), "keeps redirecting"),
-            ("ASK", Some(target)) => fault(Kind::Ask(target), "is migrating a slot"),
-            ("TRYAGAIN", _) => fault(Kind::Scattered, "is migrating a slot"),
+            ("MOVED", Some(target)) => fault(FaultKind::Moved(target), "keeps redirecting"),
+            ("ASK", Some(target)) => fault(FaultKind::Ask(target), "is migrating a slot"),
+            ("TRYAGAIN", _) => fault(FaultKind::TryAgain, "is migrating a slot"),
             ("READONLY", _) => {
-                fault(Kind::Demoted, "is a read-only replica, and counting needs the primary")
+                fault(FaultKind::ReadOnly, "is a read-only replica, and counting needs the primary")
             }
-            ("OOM", _) => fault(Kind::Unavailable, "is full: raise its maxmemory"),
+            ("OOM", _) => fault(FaultKind::Unavailable, "is full: raise its maxmemory"),
             ("NOAUTH", _) => mistake("wants a password, and none was given"),
             ("DENIED", _) => mistake("is in protected mode: give it a password"),
             ("WRONGPASS", _) => mistake("refused the user name or password"),
             _ if says(TOO_MANY_CLIENTS) => {
-                fault(Kind::Unavailable, "has too many connections: raise its maxclients")
+                fault(FaultKind::Unavailable, "has too many connections: raise its maxclients")
             }
             _ if code == "NOPERM"
                 || says("ACL failure")
@@ -123,11 +124,11 @@ impl Fault {
                 mistake("does not have the URL's database")
             }
             _ if error.kind() == ErrorKind::Parse => fault(
-                Kind::Broken,
+                FaultKind::Broken,
                 "does not speak the Redis protocol: check the port, and redis:// or rediss://",
             ),
-            ("", _) => fault(Kind::Broken, &format!("closed the connection ({error})")),
-            _ => fault(Kind::Unavailable, &format!("cannot serve ({code} {detail})")),
+            ("", _) => fault(FaultKind::Broken, &format!("closed the connection ({error})")),
+            _ => fault(FaultKind::Unavailable, &format!("cannot serve ({code} {detail})")),
         }
     }
 }

@@ -1,14 +1,15 @@
-//! The first words on a new connection.
+//! Logs in on a new connection.
 //!
-//! The client library would send them all at once and keep little of a refusal: it drops the code
-//! of an error to `SELECT`, and whatever a server says just before it hangs up.
+//! The client library could do this, but its errors say too little. It drops the code of an error
+//! to `SELECT`, and whatever a server says just before it hangs up.
 
 use std::io;
 
 use redis::{Cmd, ErrorKind, RedisConnectionInfo, RedisError, Value, cmd};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
 
-use super::{Address, Fault, Kind, fault::TOO_MANY_CLIENTS};
+use super::fault::{Fault, FaultKind, TOO_MANY_CLIENTS};
+use crate::settings::Address;
 
 /// Authenticates and chooses the database. `hung_up` explains a connection that fails.
 pub(super) async fn log_in(
@@ -19,22 +20,24 @@ pub(super) async fn log_in(
 ) -> Result<(), Fault> {
     if let Some(password) = login.password() {
         let auth = cmd("AUTH").arg(login.username()).arg(password).take();
-        if let Some(error) = refusal_of(&auth, stream).await.map_err(&hung_up)? {
+        if let Some(error) = error_reply(&auth, stream).await.map_err(&hung_up)? {
             return Err(auth_fault(&error, address));
         }
     }
-    let refusal = if login.db() != 0 {
-        refusal_of(cmd("SELECT").arg(login.db()), stream).await.map_err(hung_up)?
+    let error = if login.db() != 0 {
+        error_reply(cmd("SELECT").arg(login.db()), stream).await.map_err(hung_up)?
     } else if login.password().is_none() {
-        // Only to hear a server that turns the connection away. It need not allow `PING`.
-        refusal_of(&cmd("PING"), stream).await.map_err(hung_up)?.filter(ends_connection)
+        // `PING` only draws out a server that turns the connection away, so the user needs no right
+        // to it.
+        error_reply(&cmd("PING"), stream).await.map_err(hung_up)?.filter(ends_connection)
     } else {
         None
     };
-    refusal.map_or(Ok(()), |error| Err(fault(&error, address)))
+    error.map_or(Ok(()), |error| Err(fault(&error, address)))
 }
 
-async fn refusal_of(
+/// Sends a command, and returns the reply if it is an error.
+async fn error_reply(
     command: &Cmd,
     stream: &mut (impl AsyncRead + AsyncWrite + Unpin),
 ) -> io::Result<Option<RedisError>> {
@@ -56,7 +59,7 @@ fn ends_connection(error: &RedisError) -> bool {
         || error.detail().is_some_and(|detail| detail.starts_with(TOO_MANY_CLIENTS))
 }
 
-/// A plain `ERR` is not quoted, since it may quote the password.
+/// Explains a failed `AUTH`. A plain `ERR` is never quoted, because it may hold the password.
 fn auth_fault(error: &RedisError, address: &Address) -> Fault {
     if error.code() != Some("ERR") || ends_connection(error) {
         return fault(error, address);
@@ -67,14 +70,14 @@ fn auth_fault(error: &RedisError, address: &Address) -> Fault {
         }
         _ => "refused the user name or password",
     };
-    Fault::new(Kind::Mistake, address, what)
+    Fault::new(FaultKind::Misconfigured, address, what)
 }
 
 fn fault(error: &RedisError, address: &Address) -> Fault {
     let mut fault = Fault::of(error, address, false);
-    // Garbage in the very first reply is no accident.
+    // Garbage in the very first reply means the wrong port or protocol, not a passing failure.
     if error.kind() == ErrorKind::Parse {
-        fault.kind = Kind::Mistake;
+        fault.kind = FaultKind::Misconfigured;
     }
     fault
 }

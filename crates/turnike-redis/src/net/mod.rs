@@ -1,17 +1,16 @@
-//! Finding the right server and connecting to it.
+//! Finds the right server and connects to it.
 
 #[cfg(feature = "tls")]
 mod certificates;
+mod connection;
 mod dial;
 mod fault;
-mod link;
 mod login;
+mod pool;
 mod servers;
 #[cfg(feature = "tls")]
 mod tls;
 
-pub(crate) use fault::{Fault, Kind};
-pub(crate) use link::Link;
+pub(crate) use connection::Connection;
+pub(crate) use fault::{Fault, FaultKind};
 pub(crate) use servers::Servers;
-
-pub(crate) use crate::settings::Address;

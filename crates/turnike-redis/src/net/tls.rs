@@ -1,4 +1,4 @@
-//! The TLS handshake, with the certificates as they are at the time.
+//! Does the TLS handshake. Each one reads the certificates afresh, so renewals need no restart.
 
 use std::{fmt::Display, io, mem, sync::Arc};
 
@@ -10,26 +10,22 @@ use tokio_rustls::{
     rustls::{self, AlertDescription as Alert, ClientConfig, pki_types::ServerName},
 };
 
-use super::{Address, Fault, Kind, certificates::Certificates};
-use crate::{RedisSettings, SettingsError};
+use super::{
+    certificates::Certificates,
+    fault::{Fault, FaultKind},
+};
+use crate::settings::{Address, RedisSettings, SettingsError};
 
-#[derive(Clone)]
 pub(super) struct Tls {
     certificates: Arc<Certificates>,
-    last_good: Arc<Mutex<LastGood>>,
-}
-
-struct LastGood {
-    config: Arc<ClientConfig>,
-    /// Whether the files have since become unusable, which is logged once.
-    is_stale: bool,
+    /// The last usable configuration, and whether the files have been reported unusable since.
+    last_good: Mutex<(Arc<ClientConfig>, bool)>,
 }
 
 impl Tls {
     pub(super) fn new(settings: &RedisSettings) -> Result<Self, SettingsError> {
-        let certificates = Certificates::new(settings)?;
-        let last_good = LastGood { config: certificates.read()?, is_stale: false };
-        Ok(Self { certificates: certificates.into(), last_good: Mutex::new(last_good).into() })
+        let certificates = Arc::new(Certificates::new(settings)?);
+        Ok(Self { last_good: Mutex::new((certificates.read()?, false)), certificates })
     }
 
     pub(super) async fn secure(
@@ -38,40 +34,43 @@ impl Tls {
         host: &str,
         stream: TcpStream,
     ) -> Result<TlsStream<TcpStream>, Fault> {
-        let name = ServerName::try_from(host.to_owned())
-            .map_err(|error| failed(Kind::Mistake, address, error, "check the host name"))?;
+        let name = ServerName::try_from(host.to_owned()).map_err(|error| {
+            failed(FaultKind::Misconfigured, address, error, "check the host name")
+        })?;
         let connector = TlsConnector::from(self.config(address).await);
         connector.connect(name, stream).await.map_err(|error| {
             // A server at `maxclients` hangs up before the handshake, and so cannot say why.
             let hint = "it may have reached its maxclients";
-            refusal(address, &error).unwrap_or_else(|| failed(Kind::Broken, address, error, hint))
+            refusal(address, &error)
+                .unwrap_or_else(|| failed(FaultKind::Broken, address, error, hint))
         })
     }
 
-    /// Files that are halfway through a renewal leave the last good ones in use.
+    /// Reads the certificates. Files may be unusable halfway through a renewal, and then the last
+    /// good ones stay in use.
     async fn config(&self, address: &Address) -> Arc<ClientConfig> {
         let certificates = Arc::clone(&self.certificates);
         let read = spawn_blocking(move || certificates.read()).await;
-        let mut last_good = self.last_good.lock();
+        let (config, has_warned) = &mut *self.last_good.lock();
         match read {
-            Ok(Ok(config)) => *last_good = LastGood { config, is_stale: false },
-            Ok(Err(error)) if !mem::replace(&mut last_good.is_stale, true) => tracing::warn!(
+            Ok(Ok(fresh)) => (*config, *has_warned) = (fresh, false),
+            Ok(Err(error)) if !mem::replace(has_warned, true) => tracing::warn!(
                 target: "turnike",
                 "Redis at {address} is reached with the certificates that were read before: {error}"
             ),
             _ => {}
         }
-        Arc::clone(&last_good.config)
+        Arc::clone(config)
     }
 }
 
-/// The mistake, if either side of TLS has refused the other.
+/// Names the misconfiguration, if `error` means that one side of TLS has refused the other.
 pub(super) fn refusal(address: &Address, error: &io::Error) -> Option<Fault> {
-    let mistake = |what: &str| Fault::new(Kind::Mistake, address, what);
+    let mistake = |what: &str| Fault::new(FaultKind::Misconfigured, address, what);
     Some(match error.get_ref()?.downcast_ref()? {
         rustls::Error::AlertReceived(alert) => match alert {
             Alert::CertificateRequired => mistake("wants a client certificate"),
-            // All that TLS 1.2 has to say of a missing certificate.
+            // TLS 1.2 has no more specific alert for a missing certificate.
             Alert::HandshakeFailure => {
                 mistake("wants a client certificate, or a cipher that is not offered")
             }
@@ -89,12 +88,17 @@ pub(super) fn refusal(address: &Address, error: &io::Error) -> Option<Fault> {
             _ => mistake(&format!("refused the TLS handshake ({alert:?})")),
         },
         rustls::Error::InvalidCertificate(_) => {
-            failed(Kind::Mistake, address, error, "check the host name and `ca_file`")
+            failed(FaultKind::Misconfigured, address, error, "check the host name and `ca_file`")
         }
-        _ => failed(Kind::Mistake, address, error, "check the port, and redis:// or rediss://"),
+        _ => failed(
+            FaultKind::Misconfigured,
+            address,
+            error,
+            "check the port, and redis:// or rediss://",
+        ),
     })
 }
 
-fn failed(kind: Kind, address: &Address, error: impl Display, hint: &str) -> Fault {
+fn failed(kind: FaultKind, address: &Address, error: impl Display, hint: &str) -> Fault {
     Fault::new(kind, address, format_args!("failed the TLS handshake ({error}); {hint}"))
 }

@@ -1,4 +1,5 @@
-//! A charge's numbers as the script wants them. What needs more than 53 bits is worked out here.
+//! Encodes a charge's numbers for the script. Lua has only doubles, so whatever needs more than 53
+//! bits is worked out here.
 
 use std::time::Duration;
 
@@ -7,18 +8,18 @@ use turnike_core::{
     store::{MAX_DEBT, MAX_USED, Rule, Stamp},
 };
 
-use super::{MICROSECOND, push_number};
+use super::reply::MICROSECOND;
 
-/// What many charges of a batch have in common, and so is sent once.
+/// All of a charge but its key. Many charges in a call share these, so each set is sent once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Terms {
+pub(super) struct ChargeParams {
     pub(super) rule: Rule,
     pub(super) cost: u64,
     pub(super) shadow: bool,
     pub(super) stamp: Stamp,
 }
 
-impl Terms {
+impl ChargeParams {
     pub(super) fn encode(&self, lease: Duration, input: &mut Vec<u8>) {
         let Self { rule, cost, shadow, stamp } = *self;
         let (algorithm, span) = match rule.algorithm {
@@ -35,7 +36,7 @@ impl Terms {
         push_permits(&rule, cost, input);
         match rule.capacity.checked_sub(cost.max(1)) {
             Some(allowed) => push_permits(&rule, allowed, input),
-            // Less than any usage, so that it never fits.
+            // The cost is above the limit. No usage is below -1, so the script never finds room.
             None => input.extend([-1.0_f64, 0.0].into_iter().flat_map(f64::to_le_bytes)),
         }
         push_permits(&rule, MAX_USED, input);
@@ -44,7 +45,13 @@ impl Terms {
     }
 }
 
-/// As a whole and a part. For a bucket, they are the time that the permits take to refill.
+/// Writes a number as a double, which is exact because every number sent is below 2^53.
+pub(super) fn push_number(number: u64, input: &mut Vec<u8>) {
+    input.extend_from_slice(&(number as f64).to_le_bytes());
+}
+
+/// Writes permits as a whole number and a fraction. For a bucket, the two give the time that the
+/// permits take to refill.
 fn push_permits(rule: &Rule, permits: u64, input: &mut Vec<u8>) {
     let permits = permits.min(MAX_USED);
     let (whole, part) = if rule.algorithm == Algorithm::Bucket {

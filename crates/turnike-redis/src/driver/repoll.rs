@@ -33,7 +33,7 @@ impl Wake for Relay {
 }
 
 /// Runs `future`, and polls it again at once if it is woken during a poll.
-pub(crate) async fn repoll<T>(future: impl Future<Output = T>) -> T {
+pub(super) async fn repoll<T>(future: impl Future<Output = T>) -> T {
     let (relay, mut future) = (Arc::<Relay>::default(), pin!(future));
     let waker = Waker::from(Arc::clone(&relay));
     poll_fn(|context| {
