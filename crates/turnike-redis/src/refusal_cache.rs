@@ -7,7 +7,7 @@ use std::{
     hash::BuildHasher,
     sync::{
         Arc,
-        atomic::{AtomicU64, Ordering::SeqCst},
+        atomic::{AtomicBool, AtomicU64, Ordering::SeqCst},
     },
 };
 
@@ -36,6 +36,9 @@ pub(crate) struct RefusalCache {
     versions: Arc<[AtomicU64]>,
     /// The refusals, by the request's hash.
     slots: Box<[Mutex<Option<Box<CachedRefusal>>>]>,
+    /// Whether each slot holds a refusal. Most requests read only this table, which is small enough
+    /// to stay in the CPU's cache.
+    is_occupied: Box<[AtomicBool]>,
 }
 
 struct CachedRefusal {
@@ -49,7 +52,7 @@ struct CachedRefusal {
 /// The version of a request's keys and the time, both taken before the request is sent.
 #[derive(Clone, Copy)]
 pub(crate) struct CacheTicket {
-    version: u64,
+    version: Option<u64>,
     sent_at: Nanos,
 }
 
@@ -72,13 +75,18 @@ impl RefusalCache {
             hasher: RandomState::default(),
             versions: (0..VERSIONS).map(|_| AtomicU64::new(0)).collect(),
             slots: (0..SLOTS).map(|_| Mutex::new(None)).collect(),
+            is_occupied: (0..SLOTS).map(|_| AtomicBool::new(false)).collect(),
         }
     }
 
-    /// The ticket with which the request's refusal may be cached. Take it before the request is sent,
-    /// so that any later change to the keys makes the refusal stale.
-    pub(crate) fn ticket(&self, request: &StoreRequest) -> Option<CacheTicket> {
-        Some(CacheTicket { version: self.version(request)?, sent_at: self.clock.precise() })
+    /// The tickets with which these requests' refusals may be cached. Take them before the requests
+    /// are sent, so that any later change to the keys makes a refusal stale.
+    pub(crate) fn tickets<'a>(
+        &self,
+        requests: impl IntoIterator<Item = &'a StoreRequest>,
+    ) -> Vec<CacheTicket> {
+        let sent_at = self.clock.precise();
+        requests.into_iter().map(|it| CacheTicket { version: self.version(it), sent_at }).collect()
     }
 
     pub(crate) fn begin_adjustment(&self, charge: &StoreCharge) -> AdjustmentGuard {
@@ -87,25 +95,21 @@ impl RefusalCache {
         AdjustmentGuard { versions: Arc::clone(&self.versions), index }
     }
 
-    /// Learns from a response. A grant makes the refusals on its keys stale.
+    /// Learns from a response. A grant makes the refusals on its keys stale, and a refusal is kept if
+    /// only time can change it.
     pub(crate) fn record(
         &self,
         request: &StoreRequest,
         statuses: &[LimitStatus],
-        ticket: Option<CacheTicket>,
+        ticket: CacheTicket,
     ) {
         if is_granted(request, statuses) {
             for charge in request.charges.iter().filter(|charge| charge.cost > 0) {
                 self.versions[self.version_index(charge)].fetch_add(CHANGE, SeqCst);
             }
-        } else if let Some(ticket) = ticket {
-            self.insert(request, statuses, ticket);
+            return;
         }
-    }
-
-    /// Keeps a response, if it is a refusal that only time can change.
-    fn insert(&self, request: &StoreRequest, statuses: &[LimitStatus], ticket: CacheTicket) {
-        let CacheTicket { version, sent_at } = ticket;
+        let CacheTicket { version: Some(version), sent_at } = ticket else { return };
         let (mut is_refused, mut lasts) = (false, MAX_AGE);
         for (charge, status) in request.charges.iter().zip(statuses) {
             match status.availability {
@@ -121,21 +125,27 @@ impl RefusalCache {
             // so that nobody who is due is refused. Waits count from the later time, so that nobody
             // is told to come back too soon.
             let (expires_at, received_at) = (sent_at + lasts, self.clock.precise());
-            let (slot, request, statuses) = (self.slot(request), request.clone(), statuses.into());
+            let index = self.slot_index(request);
+            let (request, statuses) = (request.clone(), statuses.to_vec());
             let refusal = CachedRefusal { request, statuses, version, received_at, expires_at };
-            *slot.lock() = Some(Box::new(refusal));
+            *self.slots[index].lock() = Some(Box::new(refusal));
+            self.is_occupied[index].store(true, SeqCst);
         }
     }
 
     /// The cached refusal of a request, with its waits counted down to the present.
     pub(crate) fn get(&self, request: &StoreRequest) -> Option<Vec<LimitStatus>> {
-        let mut slot = self.slot(request).lock();
-        let refusal = slot.as_ref().filter(|refusal| refusal.request == *request)?;
-        let now = self.clock.precise();
-        if now >= refusal.expires_at || self.version(request) != Some(refusal.version) {
-            *slot = None;
+        let index = self.slot_index(request);
+        if !self.is_occupied[index].load(SeqCst) {
             return None;
         }
+        let (mut slot, now) = (self.slots[index].lock(), self.clock.precise());
+        let stale = slot
+            .take_if(|it| now >= it.expires_at || self.version(&it.request) != Some(it.version));
+        if stale.is_some() {
+            self.is_occupied[index].store(false, SeqCst);
+        }
+        let refusal = slot.as_ref().filter(|refusal| refusal.request == *request)?;
         let age = now.saturating_sub(refusal.received_at);
         let mut statuses = refusal.statuses.clone();
         for status in &mut statuses {
@@ -160,7 +170,7 @@ impl RefusalCache {
         self.hasher.hash_one(charge.key) as usize % VERSIONS
     }
 
-    fn slot(&self, request: &StoreRequest) -> &Mutex<Option<Box<CachedRefusal>>> {
-        &self.slots[self.hasher.hash_one(request) as usize % SLOTS]
+    fn slot_index(&self, request: &StoreRequest) -> usize {
+        self.hasher.hash_one(request) as usize % SLOTS
     }
 }

@@ -6,6 +6,13 @@ use turnike_core::store::{Responder, StoreCharge, StoreRequest, StoreResponse};
 use super::job::{Operation, Recipient};
 use crate::net::Fault;
 
+/// One of the drivers that take a batcher's batches.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum DriverId<R> {
+    StoreThread,
+    Runtime(R),
+}
+
 /// What one script call carries.
 pub(crate) struct Batch<C> {
     /// The partition's batches are numbered from 1, in the order in which they leave.
@@ -24,8 +31,8 @@ pub(crate) enum Effect<C, R> {
     Respond(Responder, StoreResponse),
     /// Submit this request again one key at a time, because its slot is migrating.
     Split(StoreRequest, Recipient),
-    /// Have a driver take batches until there is none: this runtime's, or else the store thread's.
-    Wake(Option<R>),
+    /// Have this driver take batches until there is none for it.
+    Wake(DriverId<R>),
     /// Call `tick` once, an interval from now.
     ScheduleTick,
     Log(Fault),
@@ -35,9 +42,7 @@ pub(crate) enum Effect<C, R> {
     Close(C),
     /// Close a runtime's connection that has left a batch unanswered.
     CloseRuntime(R),
-    /// Note that this runtime was too slow to take the jobs that it was offered.
-    CountMiss(R),
-    /// Offer this runtime nothing for a while, because its answers are slow.
+    /// Offer this runtime nothing for a while, because it is slow to take batches or to read replies.
     Pause(R),
     /// Let this runtime read what has arrived, and then call `runtime_caught_up` with the number.
     Ping(R, u64),

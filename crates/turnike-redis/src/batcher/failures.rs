@@ -8,7 +8,7 @@ use std::{
 use turnike_core::store::StoreError;
 
 use super::{
-    effect::{Batch, Effect},
+    effect::{Batch, DriverId, Effect},
     job::{Job, Operation},
     state::{Batcher, ConnectionState},
 };
@@ -31,14 +31,15 @@ impl<C: Clone + PartialEq, R: Clone + PartialEq> Batcher<C, R> {
     /// Stops using `connection`. Jobs wait for the next one.
     pub(crate) fn disconnect(&mut self, connection: &C) {
         if self.connection() == Some(connection) {
-            (self.state, self.offer) = (ConnectionState::Connecting, None);
+            (self.state, self.owner) = (ConnectionState::Connecting, DriverId::StoreThread);
             self.effects.push(Effect::Reconnect);
         }
     }
 
     /// Fails every job, and all further ones until the partition is connected again.
     pub(crate) fn go_down(&mut self, fault: &Fault) {
-        (self.state, self.offer) = (ConnectionState::Down(fault.error.clone()), None);
+        self.state = ConnectionState::Down(fault.error.clone());
+        self.owner = DriverId::StoreThread;
         self.effects.extend([Effect::Log(fault.clone()), Effect::Reconnect]);
         let (in_flight, queue) = (mem::take(&mut self.in_flight), mem::take(&mut self.queue));
         self.reject(in_flight.into_iter().flat_map(|sent| sent.recipients).flatten(), &fault.error);
@@ -74,13 +75,14 @@ impl<C: Clone + PartialEq, R: Clone + PartialEq> Batcher<C, R> {
         let jobs = batch.operations.into_iter().zip(recipients);
         let jobs = jobs.map(|(operation, recipient)| Job { operation, recipient });
         jobs.filter(Job::is_wanted).rev().for_each(|job| self.queue.push_front(job));
-        self.offer = None;
+        self.owner = DriverId::StoreThread;
     }
 
-    /// Fails the batches of a runtime whose connection has ended, and takes back its offer.
+    /// Fails the batches of a runtime whose connection has ended, and takes the queue back from it.
     pub(crate) fn abandon(&mut self, runtime: &R) {
-        self.offer.take_if(|offer| offer.runtime == *runtime);
-        let lost = self.in_flight.extract_if(.., |sent| sent.runtime.as_ref() == Some(runtime));
+        self.take_back_if(|owner| owner == runtime);
+        let driver = DriverId::Runtime(runtime.clone());
+        let lost = self.in_flight.extract_if(.., |sent| sent.driver == driver);
         let recipients: Vec<_> = lost.flat_map(|sent| sent.recipients).flatten().collect();
         self.reject(recipients, &StoreError::new("the store dropped the request"));
     }

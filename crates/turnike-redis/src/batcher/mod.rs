@@ -10,10 +10,10 @@ mod leases;
 mod merge;
 mod state;
 #[cfg(test)]
-pub(crate) mod tests;
+mod tests;
 mod timeouts;
 
-pub(crate) use effect::{Batch, Effect};
+pub(crate) use effect::{Batch, DriverId, Effect};
 pub(crate) use job::{Job, Operation, Recipient, is_leased};
 pub(crate) use merge::MergedOperations;
 pub(crate) use state::Batcher;

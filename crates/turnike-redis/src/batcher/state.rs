@@ -12,7 +12,7 @@ use foldhash::HashSet;
 use turnike_core::store::{Availability, LimitStatus, StoreCharge, StoreError};
 
 use super::{
-    effect::{Batch, Effect},
+    effect::{Batch, DriverId, Effect},
     job::{Job, Operation, Recipient, is_leased},
     leases::{self, Leases},
 };
@@ -38,8 +38,7 @@ const WORTH_TWO_BATCHES: usize = 32;
 /// One partition's queue of jobs, its batches in flight and its leases.
 ///
 /// `C` is the store thread's connection to a server, and `R` is a connection on a caller's runtime.
-/// The batcher only compares them and hands them back. An `Option<R>` names a driver, and `None` is
-/// the one on the store's thread.
+/// The batcher only compares them and hands them back.
 pub(crate) struct Batcher<C, R> {
     pub(super) timeout: Duration,
     max_queued: usize,
@@ -47,7 +46,10 @@ pub(crate) struct Batcher<C, R> {
     /// The server that the partition's keys were last known to be on.
     pub(crate) address: Address,
     pub(super) queue: VecDeque<Job>,
-    pub(super) offer: Option<Offer<R>>,
+    /// The driver that is to take the queue. It is a runtime's only if all jobs came from there.
+    pub(super) owner: DriverId<R>,
+    /// Whether a tick has passed since the owner got the queue or last took a batch from it.
+    pub(super) is_owner_late: bool,
     pub(super) in_flight: Vec<SentBatch<C, R>>,
     batches_sent: u64,
     pub(super) leases: Leases,
@@ -57,7 +59,7 @@ pub(crate) struct Batcher<C, R> {
     pub(super) wants_heartbeat: bool,
     pub(super) is_tick_scheduled: bool,
     /// The driver that was last woken, for as long as it has a batch to take.
-    woken: Option<DriverKind>,
+    woken: Option<DriverId<R>>,
     pub(super) effects: Vec<Effect<C, R>>,
 }
 
@@ -69,18 +71,12 @@ pub(super) enum ConnectionState<C> {
     Down(StoreError),
 }
 
-/// The runtime that all queued jobs came from, and that the queue is therefore kept for.
-pub(super) struct Offer<R> {
-    pub(super) runtime: R,
-    pub(super) has_seen_tick: bool,
-}
-
 /// What the batcher keeps of a batch in flight. The driver has the operations.
 pub(super) struct SentBatch<C, R> {
     pub(super) number: u64,
     pub(super) sent_at: Instant,
     pub(super) connection: C,
-    pub(super) runtime: Option<R>,
+    pub(super) driver: DriverId<R>,
     pub(super) ping: PingState,
     /// Whether later batches must wait, because they would overtake this one if it were sent again.
     is_ordered: bool,
@@ -96,12 +92,6 @@ pub(super) enum PingState {
     Answered,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum DriverKind {
-    StoreThread,
-    OfferedRuntime,
-}
-
 impl<C: Clone + PartialEq, R: Clone + PartialEq> Batcher<C, R> {
     pub(crate) fn new(address: Address, timeout: Duration, max_queued: usize) -> Self {
         Self {
@@ -110,7 +100,8 @@ impl<C: Clone + PartialEq, R: Clone + PartialEq> Batcher<C, R> {
             state: ConnectionState::Connecting,
             address,
             queue: VecDeque::new(),
-            offer: None,
+            owner: DriverId::StoreThread,
+            is_owner_late: false,
             in_flight: Vec::new(),
             batches_sent: 0,
             leases: Leases::default(),
@@ -122,8 +113,8 @@ impl<C: Clone + PartialEq, R: Clone + PartialEq> Batcher<C, R> {
         }
     }
 
-    /// Queues a job, or fails it if the server is down or the queue is full. A standing offer is
-    /// withdrawn unless the job `is_from` the same runtime.
+    /// Queues a job, or fails it if the server is down or the queue is full. A runtime loses the queue
+    /// unless the job `is_from` that runtime and may be overtaken.
     pub(crate) fn push(&mut self, job: Job, is_from: impl FnOnce(&R) -> bool) {
         if let Err(error) = self.health() {
             self.reject(job.recipient, &error);
@@ -132,21 +123,21 @@ impl<C: Clone + PartialEq, R: Clone + PartialEq> Batcher<C, R> {
             self.effects.push(Effect::Log(fault.clone()));
             self.reject(job.recipient, &fault.error);
         } else {
-            self.offer.take_if(|offer| job.operation.is_ordered() || !is_from(&offer.runtime));
+            self.take_back_if(|runtime| job.operation.is_ordered() || !is_from(runtime));
             self.queue.push_back(job);
         }
     }
 
-    /// Keeps the queue for the caller's runtime, if the job just pushed is the only one and could
-    /// leave at once. `find` gives that runtime's connection to the same server.
+    /// Gives the queue to the caller's runtime, if the job just pushed is the only one and the
+    /// store's thread could send it at once. `find` gives that runtime's connection to the same server.
     pub(crate) fn offer(&mut self, find: impl FnOnce(&C) -> Option<R>) {
         if self.queue.len() == 1
             && !self.queue[0].operation.is_ordered()
             && self.migrating_until.is_none()
-            && self.can_send()
+            && self.can_send(&DriverId::StoreThread)
+            && let Some(runtime) = self.connection().and_then(find)
         {
-            let runtime = self.connection().and_then(find);
-            self.offer = runtime.map(|runtime| Offer { runtime, has_seen_tick: false });
+            (self.owner, self.is_owner_late) = (DriverId::Runtime(runtime), false);
         }
     }
 
@@ -165,9 +156,9 @@ impl<C: Clone + PartialEq, R: Clone + PartialEq> Batcher<C, R> {
     }
 
     /// The next batch for a driver, if that driver may send one now.
-    pub(crate) fn next_batch(&mut self, now: Instant, runtime: Option<&R>) -> Option<Batch<C>> {
+    pub(crate) fn next_batch(&mut self, now: Instant, driver: &DriverId<R>) -> Option<Batch<C>> {
         self.split_while_migrating();
-        if self.runtime_of(self.ready_driver()?) != runtime {
+        if self.ready_driver() != Some(driver) {
             return None;
         }
         let connection = self.connection()?.clone();
@@ -176,7 +167,7 @@ impl<C: Clone + PartialEq, R: Clone + PartialEq> Batcher<C, R> {
         let count = match is_migrating {
             true if lease_totals.is_empty() => self.count_on_one_key(),
             true => 0,
-            false => self.count_fitting(runtime),
+            false => self.count_fitting(driver),
         };
         let (operations, recipients): (Vec<_>, _) =
             self.queue.drain(..count).map(|job| (job.operation, job.recipient)).unzip();
@@ -187,17 +178,17 @@ impl<C: Clone + PartialEq, R: Clone + PartialEq> Batcher<C, R> {
         lease_totals.extend(missing.map(|charge| self.leases.total(charge)));
 
         // A runtime that has taken part of the queue gets more time for the rest.
-        let heir = runtime.filter(|_| !self.queue.is_empty()).cloned();
-        self.offer = heir.map(|runtime| Offer { runtime, has_seen_tick: false });
+        self.owner = if self.queue.is_empty() { DriverId::StoreThread } else { driver.clone() };
+        self.is_owner_late = false;
         // Any batch on the store's thread serves as a heartbeat.
-        self.wants_heartbeat &= runtime.is_some();
+        self.wants_heartbeat &= *driver != DriverId::StoreThread;
         self.batches_sent += 1;
         let number = self.batches_sent;
         self.in_flight.push(SentBatch {
             number,
             sent_at: now,
             connection: connection.clone(),
-            runtime: runtime.cloned(),
+            driver: driver.clone(),
             ping: PingState::NotSent,
             is_ordered: !lease_totals.is_empty() || operations.iter().any(Operation::is_ordered),
             recipients,
@@ -207,8 +198,8 @@ impl<C: Clone + PartialEq, R: Clone + PartialEq> Batcher<C, R> {
 
     /// Ends a batch that Redis has answered, given the statuses for each of its operations.
     pub(crate) fn complete(&mut self, batch: &Batch<C>, results: Vec<Vec<LimitStatus>>) {
-        let recipients = self.end_batch(batch.number).unwrap_or_default();
-        let mut recipients = recipients.into_iter();
+        let mut recipients = self.end_batch(batch.number).into_iter().flatten();
+        self.effects.reserve(results.len());
         for (operation, statuses) in batch.operations.iter().zip(results) {
             let recipient = recipients.next().flatten();
             let granted = operation.request().filter(|request| is_granted(request, &statuses));
@@ -227,10 +218,9 @@ impl<C: Clone + PartialEq, R: Clone + PartialEq> Batcher<C, R> {
     /// Takes what is to be done. Call it after each change, because it also finds the driver to wake.
     pub(crate) fn take_effects(&mut self) -> Vec<Effect<C, R>> {
         let ready = self.ready_driver();
-        if mem::replace(&mut self.woken, ready) != ready
-            && let Some(driver) = ready
-        {
-            self.effects.push(Effect::Wake(self.runtime_of(driver).cloned()));
+        if ready != self.woken.as_ref() {
+            self.woken = ready.cloned();
+            self.effects.extend(self.woken.clone().map(Effect::Wake));
         }
         if self.has_jobs() && !mem::replace(&mut self.is_tick_scheduled, true) {
             self.effects.push(Effect::ScheduleTick);
@@ -272,43 +262,38 @@ impl<C: Clone + PartialEq, R: Clone + PartialEq> Batcher<C, R> {
         self.effects.extend(all.into_iter().map(respond));
     }
 
-    pub(super) fn sent_by(&self, runtime: Option<&R>) -> impl Iterator<Item = &SentBatch<C, R>> {
-        self.in_flight.iter().filter(move |sent| sent.runtime.as_ref() == runtime)
+    /// Gives the queue back to the store's thread, if a runtime has it and meets `condition`.
+    pub(super) fn take_back_if(&mut self, condition: impl FnOnce(&R) -> bool) {
+        if matches!(&self.owner, DriverId::Runtime(runtime) if condition(runtime)) {
+            self.owner = DriverId::StoreThread;
+        }
     }
 
-    fn runtime_of(&self, driver: DriverKind) -> Option<&R> {
-        let offer = self.offer.as_ref().filter(|_| driver == DriverKind::OfferedRuntime)?;
-        Some(&offer.runtime)
+    pub(super) fn count_sent_by(&self, driver: &DriverId<R>) -> usize {
+        self.in_flight.iter().filter(|sent| sent.driver == *driver).count()
     }
 
-    /// Whether any batch may leave. While the store's thread has all its batches out, jobs wait for
-    /// it and not for a runtime, because they then make up one large batch.
-    fn can_send(&self) -> bool {
+    /// Whether a driver has room for another batch, and no batch is out that must not be overtaken.
+    fn can_send(&self, driver: &DriverId<R>) -> bool {
         let max = self.migrating_until.map_or(MAX_IN_FLIGHT, |_| MAX_IN_FLIGHT_MIGRATING);
         self.connection().is_some()
-            && self.sent_by(None).count() < max
+            && self.count_sent_by(driver) < max
             && !self.in_flight.iter().any(|sent| sent.is_ordered)
     }
 
     /// The driver that has a batch to take now.
-    fn ready_driver(&self) -> Option<DriverKind> {
-        if !self.can_send() {
-            return None;
+    fn ready_driver(&self) -> Option<&DriverId<R>> {
+        let thread = &DriverId::StoreThread;
+        if self.leases.is_any_due() || (self.wants_heartbeat && self.count_sent_by(thread) == 0) {
+            return self.can_send(thread).then_some(thread);
         }
-        if self.leases.is_any_due() || (self.wants_heartbeat && self.sent_by(None).count() == 0) {
-            return Some(DriverKind::StoreThread);
-        }
-        let runtime = self.runtime_of(DriverKind::OfferedRuntime);
         // A second batch must be about as large as the first, or the load would settle into one
         // large batch and one tiny one.
-        let min_jobs = match self.sent_by(runtime).enumerate().last() {
-            _ if self.migrating_until.is_some() => 1,
-            Some((index, _)) if index + 1 >= MAX_IN_FLIGHT => return None,
-            Some((_, sent)) => (sent.recipients.len() * 3 / 4).clamp(1, MAX_CHARGES / 8),
-            None => 1,
-        };
-        let driver = runtime.map_or(DriverKind::StoreThread, |_| DriverKind::OfferedRuntime);
-        (self.queue.len() >= min_jobs).then_some(driver)
+        let first = self.in_flight.iter().find(|sent| sent.driver == self.owner);
+        let first_size =
+            first.filter(|_| self.migrating_until.is_none()).map(|it| it.recipients.len());
+        let min_jobs = (first_size.unwrap_or(0) * 3 / 4).clamp(1, MAX_CHARGES / 8);
+        (self.queue.len() >= min_jobs && self.can_send(&self.owner)).then_some(&self.owner)
     }
 
     /// The lease totals for the next batch. A migrating slot's batch has room for only one key, so
@@ -320,14 +305,14 @@ impl<C: Clone + PartialEq, R: Clone + PartialEq> Batcher<C, R> {
     }
 
     /// How many jobs from the front of the queue go in one batch.
-    fn count_fitting(&self, runtime: Option<&R>) -> usize {
+    fn count_fitting(&self, driver: &DriverId<R>) -> usize {
         let mut charges = 0;
         let fits = |job: &&Job| {
             charges += job.operation.charges().len();
             charges <= MAX_CHARGES
         };
         let count = self.queue.iter().take_while(fits).count();
-        let is_idle_runtime = runtime.is_some() && self.sent_by(runtime).count() == 0;
+        let is_idle_runtime = *driver != DriverId::StoreThread && self.count_sent_by(driver) == 0;
         if is_idle_runtime && count >= WORTH_TWO_BATCHES {
             count.min(self.queue.len() / 2)
         } else {

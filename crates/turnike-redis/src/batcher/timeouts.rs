@@ -6,7 +6,7 @@ use std::{
 };
 
 use super::{
-    effect::Effect,
+    effect::{DriverId, Effect},
     job::{Job, Recipient},
     state::{Batcher, ConnectionState, PingState, SentBatch},
 };
@@ -43,12 +43,16 @@ impl<C: Clone + PartialEq, R: Clone + PartialEq> Batcher<C, R> {
     /// Moves work from slow runtimes to the store's thread. Such a runtime may be busy or blocked, so
     /// only the store's thread can find out how Redis is.
     fn watch_runtimes(&mut self, now: Instant, interval: Duration) {
-        let untaken = self.offer.take_if(|offer| mem::replace(&mut offer.has_seen_tick, true));
-        // A runtime with a batch out is not to blame, because it may have had to wait for the reply.
-        let missed = untaken.filter(|offer| self.sent_by(Some(&offer.runtime)).count() == 0);
-        self.effects.extend(missed.map(|offer| Effect::CountMiss(offer.runtime)));
+        if mem::replace(&mut self.is_owner_late, true) {
+            // A runtime with a batch out is not to blame, since it may be waiting for the reply.
+            let is_idle = self.count_sent_by(&self.owner) == 0;
+            match mem::replace(&mut self.owner, DriverId::StoreThread) {
+                DriverId::Runtime(runtime) if is_idle => self.effects.push(Effect::Pause(runtime)),
+                _ => {}
+            }
+        }
         for sent in &mut self.in_flight {
-            let Some(runtime) = &sent.runtime else { continue };
+            let DriverId::Runtime(runtime) = &sent.driver else { continue };
             self.wants_heartbeat |= sent.sent_at + interval <= now;
             let first = sent.recipients.iter().flatten().next();
             let is_nearly_overdue = first.is_some_and(|it| it.deadline <= now + 3 * interval);
@@ -74,9 +78,13 @@ impl<C: Clone + PartialEq, R: Clone + PartialEq> Batcher<C, R> {
     fn time_out(&mut self, mut overdue: Vec<Recipient>, unanswered: Vec<SentBatch<C, R>>) {
         self.queue.retain(Job::is_wanted);
         let mut is_down = !overdue.is_empty() && matches!(self.state, ConnectionState::Connecting);
-        for SentBatch { connection, runtime, recipients, .. } in unanswered {
-            is_down |= runtime.is_none() && self.connection() == Some(&connection);
-            self.effects.push(runtime.map_or(Effect::Close(connection), Effect::CloseRuntime));
+        for SentBatch { connection, driver, recipients, .. } in unanswered {
+            if let DriverId::Runtime(runtime) = driver {
+                self.effects.push(Effect::CloseRuntime(runtime));
+            } else {
+                is_down |= self.connection() == Some(&connection);
+                self.effects.push(Effect::Close(connection));
+            }
             overdue.extend(recipients.into_iter().flatten());
         }
         let fault = Fault::timed_out(&self.address, self.timeout);

@@ -21,7 +21,7 @@ use super::{
     split::SplitRequest,
 };
 use crate::{
-    batcher::{Batcher, Effect, Job, Operation, Recipient, is_leased},
+    batcher::{Batcher, DriverId, Effect, Job, Operation, Recipient, is_leased},
     names::KeyNames,
     net::{Connection, Servers},
     refusal_cache::RefusalCache,
@@ -33,6 +33,7 @@ use crate::{
 const MAX_QUEUED: usize = 100_000;
 
 type LiveBatcher = Batcher<Arc<Connection>, Arc<RuntimeConnection>>;
+type LiveEffect = Effect<Arc<Connection>, Arc<RuntimeConnection>>;
 
 /// The state that a store's callers, drivers and background tasks share.
 pub(crate) struct Dispatcher {
@@ -90,15 +91,15 @@ impl Dispatcher {
     pub(crate) fn submit(self: &Arc<Self>, request: StoreRequest, responder: Responder) {
         let Some(first) = request.charges.first() else { return responder.send(Ok(Vec::new())) };
         let recipient = Recipient { responder, deadline: Instant::now() + self.settings.timeout };
-        let partition_of = |charge: &StoreCharge| self.names.partition(charge.key);
-        let partition = partition_of(first);
-        let is_inside = |it: &StoreCharge| it.key == first.key || partition_of(it) == partition;
-        if request.charges.len() <= MAX_CHARGES && request.charges.iter().all(is_inside) {
+        let partition = self.names.partition(first.key);
+        let is_inside = |key| key == first.key || self.names.partition(key) == partition;
+        if request.charges.len() <= MAX_CHARGES
+            && request.charges.iter().all(|it| is_inside(it.key))
+        {
             self.push(partition, Job::decide(request, recipient));
         } else {
-            let group =
-                |request: &StoreRequest, index: usize| partition_of(&request.charges[index]);
-            self.submit_split(SplitRequest::new(request, &self.refusals, group), recipient);
+            let by_partition = |_, key| self.names.partition(key);
+            self.submit_split(SplitRequest::new(request, &self.refusals, by_partition), recipient);
         }
     }
 
@@ -146,25 +147,20 @@ impl Dispatcher {
         (0..self.partitions.len()).for_each(|partition| self.update(partition, &mut change));
     }
 
-    fn carry_out(
-        self: &Arc<Self>,
-        partition: usize,
-        effect: Effect<Arc<Connection>, Arc<RuntimeConnection>>,
-    ) {
+    fn carry_out(self: &Arc<Self>, partition: usize, effect: LiveEffect) {
         match effect {
             Effect::Respond(responder, response) => responder.send(response),
             Effect::Split(request, recipient) => {
-                let split = SplitRequest::new(request, &self.refusals, |_, index| index);
+                let split = SplitRequest::new(request, &self.refusals, |index, _| index);
                 self.submit_split(split, recipient);
             }
-            Effect::Wake(Some(runtime)) => runtime.inbox.push(partition),
-            Effect::Wake(None) => self.partitions[partition].inbox.push(partition),
+            Effect::Wake(DriverId::Runtime(runtime)) => runtime.inbox.push(partition),
+            Effect::Wake(DriverId::StoreThread) => self.partitions[partition].inbox.push(partition),
             Effect::ScheduleTick => self.tick_wanted.notify_one(),
             Effect::Log(fault) => self.log.fault(&fault),
-            Effect::Reconnect => self.partitions[partition].reconnect.notify_one(),
+            Effect::Reconnect => self.partitions[partition].reconnect.notify_waiters(),
             Effect::Close(connection) => connection.closed.cancel(),
             Effect::CloseRuntime(runtime) => runtime.closed.cancel(),
-            Effect::CountMiss(runtime) => runtime.count_miss(),
             Effect::Pause(runtime) => runtime.health.lock().is_paused = true,
             Effect::Ping(runtime, number) => {
                 let dispatcher = Arc::clone(self);

@@ -11,11 +11,11 @@ use super::{
     dispatcher::Dispatcher, inbox::Inbox, repoll::repoll, runtime_connection::RuntimeConnection,
     send::send,
 };
-use crate::net::FaultKind;
+use crate::{batcher::DriverId, net::FaultKind};
 
 /// Drives one partition on the store's thread, over whichever connection the partition has.
 pub(super) async fn drive_partition(dispatcher: Arc<Dispatcher>, partition: usize) {
-    drive(&dispatcher, &dispatcher.partitions[partition].inbox, None, None).await;
+    drive(&dispatcher, &dispatcher.partitions[partition].inbox, None).await;
 }
 
 /// Opens a runtime's connection and drives it until it closes.
@@ -27,30 +27,31 @@ pub(super) async fn drive_runtime(dispatcher: Arc<Dispatcher>, runtime: Arc<Runt
         let (address, peers) = server?;
         let (redis, io) = dispatcher.servers.dial(&address, peers).await.ok()?;
         runtime.health.lock().is_open = true;
-        let driver = pin!(drive(&dispatcher, &runtime.inbox, Some(&runtime), Some(&redis)));
+        let driver = pin!(drive(&dispatcher, &runtime.inbox, Some((&runtime, &redis))));
         repoll(select(driver, io)).await;
         Some(())
     };
     runtime.closed.run_until_cancelled(serve).await;
 }
 
-/// Runs for ever. On a caller's runtime, batches go out on `own_connection`.
+/// Runs for ever. A driver on a caller's runtime has its `own` connection for all batches.
 async fn drive(
     dispatcher: &Arc<Dispatcher>,
     inbox: &Inbox,
-    runtime: Option<&Arc<RuntimeConnection>>,
-    own_connection: Option<&MultiplexedConnection>,
+    own: Option<(&Arc<RuntimeConnection>, &MultiplexedConnection)>,
 ) {
+    let (runtime, own_redis) = own.unzip();
+    let id = runtime.cloned().map_or(DriverId::StoreThread, DriverId::Runtime);
     let mut calls = Vec::new();
     loop {
         let (partition, batch, result) = poll_fn(|context| {
             let old_calls = calls.len();
             for partition in inbox.take(context.waker()) {
                 while let Some(batch) =
-                    dispatcher.update(partition, |it| it.next_batch(Instant::now(), runtime))
+                    dispatcher.update(partition, |it| it.next_batch(Instant::now(), &id))
                 {
-                    runtime.inspect(|runtime| runtime.count_use());
-                    let redis = own_connection.unwrap_or(&batch.connection.redis).clone();
+                    runtime.inspect(|runtime| runtime.health.lock().idle_rounds = 0);
+                    let redis = own_redis.unwrap_or(&batch.connection.redis).clone();
                     calls.push(Box::pin(async move {
                         let result = send(dispatcher, partition, &batch, redis).await;
                         (partition, batch, result)
@@ -73,6 +74,7 @@ async fn drive(
         })
         .await;
 
+        // This loop looks at the inbox again anyway, and a wake-up would rouse a second worker thread.
         inbox.mute();
         let has_many_callers = batch.operations.len() > 1;
         match result {

@@ -1,7 +1,7 @@
-//! Futures of one task that wake each other, without a trip through the scheduler.
+//! Lets two futures in one task wake each other without going through the scheduler.
 //!
-//! On a multi-threaded runtime, a task that wakes itself also wakes another worker thread, which
-//! a lone question pays for.
+//! On a multi-threaded runtime, a task that wakes itself also wakes another worker thread. A driver
+//! and its connection would do that for every call, which slows a lone caller by about a sixth.
 
 use std::{
     future::poll_fn,
@@ -15,17 +15,17 @@ use std::{
 
 use futures_util::task::AtomicWaker;
 
-/// After so many polls in a row, other tasks get their turn.
+/// After this many polls in a row, other tasks get their turn.
 const MAX_POLLS: usize = 4;
 
 #[derive(Default)]
-struct Relay {
-    /// Empty during a poll.
+struct LocalWaker {
+    /// The task's own waker. It is taken out during a poll, so that a wake-up then only sets the flag.
     task: AtomicWaker,
     is_woken: AtomicBool,
 }
 
-impl Wake for Relay {
+impl Wake for LocalWaker {
     fn wake(self: Arc<Self>) {
         self.is_woken.store(true, SeqCst);
         self.task.wake();
@@ -34,22 +34,22 @@ impl Wake for Relay {
 
 /// Runs `future`, and polls it again at once if it is woken during a poll.
 pub(super) async fn repoll<T>(future: impl Future<Output = T>) -> T {
-    let (relay, mut future) = (Arc::<Relay>::default(), pin!(future));
-    let waker = Waker::from(Arc::clone(&relay));
+    let (local, mut future) = (Arc::<LocalWaker>::default(), pin!(future));
+    let waker = Waker::from(Arc::clone(&local));
     poll_fn(|context| {
-        relay.task.take();
+        local.task.take();
         for _ in 0..MAX_POLLS {
-            relay.is_woken.store(false, SeqCst);
+            local.is_woken.store(false, SeqCst);
             if let ready @ Poll::Ready(_) = future.as_mut().poll(&mut Context::from_waker(&waker)) {
                 return ready;
             }
-            if !relay.is_woken.load(SeqCst) {
+            if !local.is_woken.load(SeqCst) {
                 break;
             }
         }
-        relay.task.register(context.waker());
-        if relay.is_woken.load(SeqCst) {
-            relay.task.wake();
+        local.task.register(context.waker());
+        if local.is_woken.load(SeqCst) {
+            local.task.wake();
         }
         Poll::Pending
     })

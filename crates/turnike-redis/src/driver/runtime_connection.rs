@@ -41,26 +41,12 @@ pub(super) struct RuntimeHealth {
     pub(super) is_paused: bool,
     /// Whether the runtime has no I/O driver, so that another attempt to connect would panic too.
     pub(super) lacks_io: bool,
-    has_missed: bool,
-    idle_rounds: u32,
+    pub(super) idle_rounds: u32,
 }
 
 impl RuntimeConnection {
     pub(super) fn is_on_calling_runtime(&self) -> bool {
         Handle::try_current().is_ok_and(|current| current.id() == self.handle.id())
-    }
-
-    pub(super) fn count_use(&self) {
-        let mut health = self.health.lock();
-        (health.has_missed, health.idle_rounds) = (false, 0);
-    }
-
-    /// Notes that the runtime was too slow to take a batch. One miss may be a scheduling delay, so
-    /// only a second in a row pauses the connection.
-    pub(super) fn count_miss(&self) {
-        let health = &mut *self.health.lock();
-        health.is_paused |= health.has_missed;
-        health.has_missed = true;
     }
 }
 

@@ -21,7 +21,7 @@ pub(super) async fn send(
 ) -> Result<Vec<Vec<LimitStatus>>, Fault> {
     let Dispatcher { names, refusals, servers, settings, log, .. } = dispatcher;
     let merged = MergedOperations::new(&batch.operations);
-    let tickets = Vec::from_iter(merged.requests().map(|(request, _)| refusals.ticket(request)));
+    let tickets = refusals.tickets(merged.requests().map(|(request, _)| request));
     let call = merged.encode(dispatcher.call_header(batch.number), &batch.lease_totals);
     let command = |with_source| call.command(names, partition, with_source);
 

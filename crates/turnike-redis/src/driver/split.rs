@@ -3,6 +3,8 @@
 //! Its parts are charged in order, and refunded if a later one is refused. So it may hold permits for
 //! a moment, but it never admits too much.
 
+use std::collections::BTreeMap;
+
 use turnike_core::{
     key::Key,
     store::{
@@ -25,22 +27,22 @@ pub(super) struct SplitRequest {
     /// After a refusal the other parts only check, because they still bear on the retry time.
     commit: bool,
     error: Option<StoreError>,
-    ticket: Option<CacheTicket>,
+    ticket: CacheTicket,
 }
 
 impl SplitRequest {
-    /// Splits a request so that charges share a part only if `group` gives their indices one number.
+    /// Splits a request. Charges share a part only if `group`, which is given each charge's index and
+    /// key, gives them the same number.
     pub(super) fn new(
         request: StoreRequest,
         cache: &RefusalCache,
-        group: impl Fn(&StoreRequest, usize) -> usize,
+        group: impl Fn(usize, Key) -> usize,
     ) -> Self {
-        let mut indices =
-            Vec::from_iter((0..request.charges.len()).map(|it| (group(&request, it), it)));
-        indices.sort_unstable();
-        let parts = indices.chunk_by(|a, b| a.0 == b.0).flat_map(|group| group.chunks(MAX_CHARGES));
-        let mut parts =
-            Vec::from_iter(parts.map(|part| Vec::from_iter(part.iter().map(|it| it.1))));
+        let mut groups = BTreeMap::<_, Vec<_>>::new();
+        for (index, charge) in request.charges.iter().enumerate() {
+            groups.entry(group(index, charge.key)).or_default().push(index);
+        }
+        let mut parts: Vec<_> = groups.values().flat_map(|it| it.chunks(MAX_CHARGES)).collect();
         // A client's own limits go first, so that a refused client never holds what is everyone's.
         let rank = |charge: &StoreCharge| (charge.shadow, charge.key == Key::EVERYONE);
         parts.sort_by_key(|part| part.iter().map(|&index| rank(&request.charges[index])).min());
@@ -50,14 +52,14 @@ impl SplitRequest {
             charged: Vec::new(),
             commit: request.commit,
             error: None,
-            ticket: cache.ticket(&request),
+            ticket: cache.tickets([&request])[0],
             request,
         };
         for part in parts.into_iter().rev() {
             // A refusal that is known beforehand spares the other parts a charge and a refund.
-            match cache.get(&split.request_for(&part, split.request.commit)) {
-                Some(statuses) => split.record(&part, statuses),
-                None => split.parts.push(part),
+            match cache.get(&split.request_for(part, split.request.commit)) {
+                Some(statuses) => split.record(part, statuses),
+                None => split.parts.push(part.to_vec()),
             }
         }
         split
@@ -72,13 +74,11 @@ impl SplitRequest {
     /// Takes the response to the part that was sent, and returns the refunds that are now due.
     pub(super) fn receive(&mut self, response: StoreResponse) -> Vec<(StoreCharge, Adjustment)> {
         let (part, charges) = (self.parts.pop().unwrap_or_default(), &self.request.charges);
-        let is_shadow = |charge: &StoreCharge| charge.shadow;
+        let is_shadow_part = part.iter().all(|&index| charges[index].shadow);
         match response {
             Ok(statuses) => self.record(&part, statuses),
             // A shadow limit never fails a request that has other limits. It goes uncounted.
-            Err(_)
-                if part.iter().all(|&it| charges[it].shadow) && !charges.iter().all(is_shadow) =>
-            {
+            Err(_) if is_shadow_part && charges.iter().any(|charge| !charge.shadow) => {
                 part.iter().for_each(|&it| self.statuses[it].remaining = charges[it].rule.capacity);
             }
             Err(error) => (self.commit, self.error) = (false, Some(error)),
@@ -96,7 +96,9 @@ impl SplitRequest {
 
     /// The response to the whole request.
     pub(super) fn finish(self, cache: &RefusalCache) -> StoreResponse {
-        self.error.map_or(Ok(()), Err)?;
+        if let Some(error) = self.error {
+            return Err(error);
+        }
         cache.record(&self.request, &self.statuses, self.ticket);
         Ok(self.statuses)
     }

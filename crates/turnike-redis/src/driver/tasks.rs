@@ -90,18 +90,13 @@ async fn keep_connected(dispatcher: Arc<Dispatcher>, index: usize) {
                 continue;
             }
         };
-        dispatcher
-            .update(index, |it| it.connect(Arc::clone(&connection), connection.address.clone()));
+        let (address, given_up) = (&connection.address, partition.reconnect.notified());
+        dispatcher.update(index, |it| it.connect(Arc::clone(&connection), address.clone()));
         dispatcher.log.check_eviction(&connection);
-        let given_up = async {
-            while partition.read(|batcher| batcher.connection().is_some()) {
-                partition.reconnect.notified().await;
-            }
-        };
         tokio::select! {
             () = given_up => {}
             () = connection.closed.cancelled() => {}
-            () = servers.wait_for_failover(&connection.address) => {}
+            () = servers.wait_for_failover(address) => {}
         }
         dispatcher.update(index, |batcher| batcher.disconnect(&connection));
         drop(connection);

@@ -78,7 +78,9 @@ impl<'a> ScriptCall<'a> {
     /// An empty call with room for about this many charges.
     pub(crate) fn new(header: CallHeader, charges: usize) -> Self {
         let mut call = Self { header, ..Self::default() };
+        call.keys.reserve(charges);
         call.key_indices.reserve(charges);
+        call.steps.reserve(charges);
         call
     }
 
