@@ -44,8 +44,8 @@ impl KeyNames {
         self.stems.len()
     }
 
-    /// The partition depends on the client's key alone, so that all limits on one client are charged
-    /// atomically.
+    /// The partition depends on the client's key alone, so that all limits on one client are
+    /// charged atomically.
     pub(crate) fn partition(&self, key: Key) -> usize {
         // Without this check, a single server would pay for a SHA-256 of each request's key.
         if self.partitions() == 1 {

@@ -95,8 +95,8 @@ impl RefusalCache {
         AdjustmentGuard { versions: Arc::clone(&self.versions), index }
     }
 
-    /// Learns from a response. A grant makes the refusals on its keys stale, and a refusal is kept if
-    /// only time can change it.
+    /// Learns from a response. A grant makes the refusals on its keys stale, and a refusal is kept
+    /// if only time can change it.
     pub(crate) fn record(
         &self,
         request: &StoreRequest,
@@ -157,8 +157,8 @@ impl RefusalCache {
         Some(statuses)
     }
 
-    /// A number that differs after any change to a request's keys. It is `None` while one of them is
-    /// being adjusted.
+    /// A number that differs after any change to a request's keys. It is `None` while one of them
+    /// is being adjusted.
     fn version(&self, request: &StoreRequest) -> Option<u64> {
         request.charges.iter().try_fold(0_u64, |sum, charge| {
             let version = self.versions[self.version_index(charge)].load(SeqCst);

@@ -1,5 +1,5 @@
-//! The work that a batcher returns. `C` and `R` are the connections that
-//! [`Batcher`](super::Batcher) describes.
+//! The work that a batcher returns. `C` is the store thread's connection to a server, and `R` is a
+//! connection on a caller's runtime.
 
 use turnike_core::store::{Responder, StoreCharge, StoreRequest, StoreResponse};
 
@@ -42,7 +42,8 @@ pub(crate) enum Effect<C, R> {
     Close(C),
     /// Close a runtime's connection that has left a batch unanswered.
     CloseRuntime(R),
-    /// Offer this runtime nothing for a while, because it is slow to take batches or to read replies.
+    /// Offer this runtime nothing for a while, because it is slow to take batches or to read
+    /// replies.
     Pause(R),
     /// Let this runtime read what has arrived, and then call `runtime_caught_up` with the number.
     Ping(R, u64),

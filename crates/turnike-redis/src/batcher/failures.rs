@@ -46,8 +46,8 @@ impl<C: Clone + PartialEq, R: Clone + PartialEq> Batcher<C, R> {
         self.reject(queue.into_iter().filter_map(|job| job.recipient), &fault.error);
     }
 
-    /// Ends a batch that has failed. Its jobs are sent again only if they are known not to have run,
-    /// so that nothing is charged twice.
+    /// Ends a batch that has failed. Its jobs are sent again only if they are known not to have
+    /// run, so that nothing is charged twice.
     pub(crate) fn fail(&mut self, now: Instant, batch: Batch<C>, fault: &Fault) {
         batch.lease_totals.iter().for_each(|total| self.leases.mark_due(total));
         let Some(recipients) = self.end_batch(batch.number) else { return };

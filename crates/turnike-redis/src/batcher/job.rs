@@ -56,7 +56,8 @@ impl Operation {
         }
     }
 
-    /// Whether later jobs must not overtake this one. Only a request without leases may be overtaken.
+    /// Whether later jobs must not overtake this one. Only a request without leases may be
+    /// overtaken.
     pub(super) fn is_ordered(&self) -> bool {
         self.request().is_none_or(|request| request.charges.iter().any(is_leased))
     }

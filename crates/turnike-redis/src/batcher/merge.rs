@@ -1,5 +1,5 @@
-//! Turns a batch into a script call, and the reply into statuses. Equal requests are merged, so that
-//! a hot key costs Redis one step however many callers it has.
+//! Turns a batch into a script call, and the reply into statuses. Equal requests are merged, so
+//! that a hot key costs Redis one step however many callers it has.
 
 use foldhash::{HashMap, HashMapExt};
 use smallvec::SmallVec;

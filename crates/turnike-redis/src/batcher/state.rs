@@ -22,8 +22,8 @@ use crate::{
     settings::Address,
 };
 
-/// The most batches that one driver has out for a partition. With two, the server works on one while
-/// the responses to the other are delivered.
+/// The most batches that one driver has out for a partition. With two, the server works on one
+/// while the responses to the other are delivered.
 const MAX_IN_FLIGHT: usize = 2;
 
 /// While a slot migrates, each batch has only one key, so many more may be out.
@@ -113,8 +113,8 @@ impl<C: Clone + PartialEq, R: Clone + PartialEq> Batcher<C, R> {
         }
     }
 
-    /// Queues a job, or fails it if the server is down or the queue is full. A runtime loses the queue
-    /// unless the job `is_from` that runtime and may be overtaken.
+    /// Queues a job, or fails it if the server is down or the queue is full. A runtime loses the
+    /// queue unless the job `is_from` that runtime and may be overtaken.
     pub(crate) fn push(&mut self, job: Job, is_from: impl FnOnce(&R) -> bool) {
         if let Err(error) = self.health() {
             self.reject(job.recipient, &error);
@@ -129,7 +129,8 @@ impl<C: Clone + PartialEq, R: Clone + PartialEq> Batcher<C, R> {
     }
 
     /// Gives the queue to the caller's runtime, if the job just pushed is the only one and the
-    /// store's thread could send it at once. `find` gives that runtime's connection to the same server.
+    /// store's thread could send it at once. `find` gives that runtime's connection to the same
+    /// server.
     pub(crate) fn offer(&mut self, find: impl FnOnce(&C) -> Option<R>) {
         if self.queue.len() == 1
             && !self.queue[0].operation.is_ordered()
@@ -215,7 +216,8 @@ impl<C: Clone + PartialEq, R: Clone + PartialEq> Batcher<C, R> {
         }
     }
 
-    /// Takes what is to be done. Call it after each change, because it also finds the driver to wake.
+    /// Takes what is to be done. Call it after each change, because it also finds the driver to
+    /// wake.
     pub(crate) fn take_effects(&mut self) -> Vec<Effect<C, R>> {
         let ready = self.ready_driver();
         if ready != self.woken.as_ref() {

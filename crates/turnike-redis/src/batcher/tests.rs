@@ -30,7 +30,6 @@ const MAX_QUEUED: usize = 1000;
 
 const THREAD: DriverId<char> = DriverId::StoreThread;
 const RUNTIME: DriverId<char> = DriverId::Runtime('a');
-const NOTHING: [&str; 0] = [];
 
 /// A store that only keeps the last request, because only a limiter can make rules and keys.
 #[derive(Clone, Debug, Default)]
@@ -542,5 +541,5 @@ fn a_heartbeat_is_an_empty_batch_that_is_sent_once() {
     let heartbeat = rig.expect(0);
     rig.grant(&heartbeat);
     assert!(rig.take(&THREAD).is_none());
-    assert_eq!(rig.effects(), NOTHING);
+    assert!(rig.effects().is_empty());
 }

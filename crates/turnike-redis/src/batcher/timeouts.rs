@@ -40,8 +40,8 @@ impl<C: Clone + PartialEq, R: Clone + PartialEq> Batcher<C, R> {
         }
     }
 
-    /// Moves work from slow runtimes to the store's thread. Such a runtime may be busy or blocked, so
-    /// only the store's thread can find out how Redis is.
+    /// Moves work from slow runtimes to the store's thread. Such a runtime may be busy or blocked,
+    /// so only the store's thread can find out how Redis is.
     fn watch_runtimes(&mut self, now: Instant, interval: Duration) {
         if mem::replace(&mut self.is_owner_late, true) {
             // A runtime with a batch out is not to blame, since it may be waiting for the reply.

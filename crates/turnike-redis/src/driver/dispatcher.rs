@@ -32,6 +32,7 @@ use crate::{
 /// The most jobs that wait for a single server.
 const MAX_QUEUED: usize = 100_000;
 
+// The batcher and its effects, on real connections.
 type LiveBatcher = Batcher<Arc<Connection>, Arc<RuntimeConnection>>;
 type LiveEffect = Effect<Arc<Connection>, Arc<RuntimeConnection>>;
 
@@ -45,6 +46,7 @@ pub(crate) struct Dispatcher {
     pub(super) runtimes: RuntimeConnections,
     pub(super) log: HealthLog,
     pub(super) tick_wanted: Notify,
+    /// The random number that tells this store's leases from those of other stores.
     holder: u64,
     manual_clock: Option<ManualClock>,
 }
@@ -54,6 +56,8 @@ pub(super) struct Partition {
     batcher: Mutex<LiveBatcher>,
     /// The inbox of the partition's driver on the store's thread.
     pub(super) inbox: Inbox,
+    /// Tells the task that keeps the partition connected that the batcher has given up a
+    /// connection.
     pub(super) reconnect: Notify,
 }
 
@@ -87,7 +91,8 @@ impl Dispatcher {
         }
     }
 
-    /// Queues a request. It is split if its keys are in several partitions or too many for one call.
+    /// Queues a request. It is split if its keys are in several partitions or too many for one
+    /// call.
     pub(crate) fn submit(self: &Arc<Self>, request: StoreRequest, responder: Responder) {
         let Some(first) = request.charges.first() else { return responder.send(Ok(Vec::new())) };
         let recipient = Recipient { responder, deadline: Instant::now() + self.settings.timeout };
@@ -200,6 +205,8 @@ impl Dispatcher {
 }
 
 impl Partition {
+    /// Looks at the batcher. Changes go through [`Dispatcher::update`], which carries out their
+    /// effects.
     pub(super) fn read<T>(&self, read: impl FnOnce(&LiveBatcher) -> T) -> T {
         read(&self.batcher.lock())
     }

@@ -74,7 +74,8 @@ async fn drive(
         })
         .await;
 
-        // This loop looks at the inbox again anyway, and a wake-up would rouse a second worker thread.
+        // This loop looks at the inbox again anyway, and a wake-up would rouse a second worker
+        // thread.
         inbox.mute();
         let has_many_callers = batch.operations.len() > 1;
         match result {
@@ -89,8 +90,8 @@ async fn drive(
                 yield_now().await;
             }
         }
-        // The callers may ask again at once, and a yield lets them all into the next batch. A paused
-        // runtime is behind with its replies, and must handle them before it answers a ping.
+        // The callers may ask again at once, and a yield lets them all into the next batch. A
+        // paused runtime is behind with its replies, and must handle them before it answers a ping.
         if has_many_callers && !runtime.is_some_and(|runtime| runtime.health.lock().is_paused) {
             yield_now().await;
         }

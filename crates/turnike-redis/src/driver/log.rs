@@ -78,8 +78,8 @@ impl HealthLog {
         }
     }
 
-    /// Warns if the first server that is reached drops counts when it is full. The right to `INFO` is
-    /// optional, so a server that does not tell is no fault.
+    /// Warns if the first server that is reached drops counts when it is full. The right to `INFO`
+    /// is optional, so a server that does not tell is no fault.
     pub(super) fn check_eviction(&self, connection: &Connection) {
         if self.is_eviction_checked.swap(true, Relaxed) {
             return;

@@ -20,7 +20,8 @@ const MAX_POLLS: usize = 4;
 
 #[derive(Default)]
 struct LocalWaker {
-    /// The task's own waker. It is taken out during a poll, so that a wake-up then only sets the flag.
+    /// The task's own waker. It is taken out during a poll, so that a wake-up then only sets the
+    /// flag.
     task: AtomicWaker,
     is_woken: AtomicBool,
 }

@@ -2,7 +2,8 @@
 //!
 //! Waking the store's thread and being woken by it takes about as long as Redis does on a fast
 //! network. So requests that all come from one runtime are offered to a driver on that runtime.
-//! Nothing depends on that driver: the store's thread takes what it leaves, and keeps the deadlines.
+//! Nothing depends on that driver: the store's thread takes what it leaves, and keeps the
+//! deadlines.
 
 use std::sync::{Arc, Weak};
 
@@ -41,6 +42,7 @@ pub(super) struct RuntimeHealth {
     pub(super) is_paused: bool,
     /// Whether the runtime has no I/O driver, so that another attempt to connect would panic too.
     pub(super) lacks_io: bool,
+    /// How many rounds of upkeep have passed since the last batch.
     pub(super) idle_rounds: u32,
 }
 
@@ -50,6 +52,7 @@ impl RuntimeConnection {
     }
 }
 
+/// A connection equals only itself.
 impl PartialEq for RuntimeConnection {
     fn eq(&self, other: &Self) -> bool {
         std::ptr::eq(self, other)

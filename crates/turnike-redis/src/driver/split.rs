@@ -1,7 +1,7 @@
 //! A request that no one script call can decide.
 //!
-//! Its parts are charged in order, and refunded if a later one is refused. So it may hold permits for
-//! a moment, but it never admits too much.
+//! Its parts are charged in order, and refunded if a later one is refused. So it may hold permits
+//! for a moment, but it never admits too much.
 
 use std::collections::BTreeMap;
 
@@ -31,8 +31,8 @@ pub(super) struct SplitRequest {
 }
 
 impl SplitRequest {
-    /// Splits a request. Charges share a part only if `group`, which is given each charge's index and
-    /// key, gives them the same number.
+    /// Splits a request. Charges share a part only if `group`, which is given each charge's index
+    /// and key, gives them the same number.
     pub(super) fn new(
         request: StoreRequest,
         cache: &RefusalCache,

@@ -30,7 +30,8 @@ use crate::{
 /// The pause between attempts to reach a server that is down.
 const RETRY: Duration = Duration::from_millis(200);
 
-/// The pause before reconnecting to a server that was up, in case it drops every connection at once.
+/// The pause before reconnecting to a server that was up, in case it drops every connection at
+/// once.
 const RECONNECT: Duration = Duration::from_millis(1);
 
 const UPKEEP: Duration = Duration::from_secs(1);
@@ -77,6 +78,7 @@ pub(crate) async fn drain(dispatcher: Arc<Dispatcher>) {
     }
 }
 
+/// Connects a partition to its server, and again whenever the connection is lost or given up.
 async fn keep_connected(dispatcher: Arc<Dispatcher>, index: usize) {
     let (partition, servers) = (&dispatcher.partitions[index], &dispatcher.servers);
     let probe = dispatcher.names.probe(index);

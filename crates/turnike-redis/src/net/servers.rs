@@ -1,5 +1,5 @@
-//! Finds the server that has a partition's keys: the one in the settings, the one that the Sentinels
-//! name, or the one that a Cluster's nodes redirect to.
+//! Finds the server that has a partition's keys: the one in the settings, the one that the
+//! Sentinels name, or the one that a Cluster's nodes redirect to.
 
 use std::{
     net::SocketAddr,
@@ -166,7 +166,8 @@ impl Servers {
         // A second key exposes a Cluster that was taken for a single server, which refuses it.
         let keys = [key.to_owned(), format!("{key}2")];
         let keys = &keys[..if self.is_cluster() { 1 } else { 2 }];
-        // Decisions need the rights to both commands, and the first loads the script for the second.
+        // Decisions need the rights to both commands, and the first loads the script for the
+        // second.
         let [by_source, by_hash] = [("EVAL", PROBE), ("EVALSHA", Script::new(PROBE).get_hash())]
             .map(|(name, script)| cmd(name).arg(script).arg(keys.len()).arg(keys).take());
         for _ in 0..MAX_REDIRECTS {

@@ -164,7 +164,8 @@ impl<'a> ScriptCall<'a> {
             names.write(partition, limit_name, key, &mut name);
             command.arg(name.as_slice());
         }
-        // Even a heartbeat needs a key, so that a Cluster can tell whether it reached the right node.
+        // Even a heartbeat needs a key, so that a Cluster can tell whether it reached the right
+        // node.
         if self.keys.is_empty() {
             command.arg(names.probe(partition));
         }
