@@ -18,10 +18,11 @@ use turnike_core::{
 
 use super::{Batch, Batcher, DriverId, Effect, Job, MergedOperations, Operation, Recipient};
 use crate::{
+    names::KeyNames,
     net::{Fault, FaultKind},
     refusal_cache::RefusalCache,
-    script::{MAX_CHARGES, Reply},
-    settings::Address,
+    script::{CallHeader, MAX_CHARGES, Reply},
+    settings::{Address, RedisSettings},
 };
 
 const TIMEOUT: Duration = Duration::from_millis(100);
@@ -278,6 +279,26 @@ fn equal_requests_merge_but_not_across_an_adjustment() {
 }
 
 #[test]
+fn held_permits_go_before_the_requests_and_a_zero_total_only_if_no_step_has_its_key() {
+    const DECIDE: u8 = 1;
+    const ADD: u8 = 3;
+    let steps = |key, held| {
+        let operations = [Operation::Decide(lease("k"))];
+        let mut totals = lease(key).charges;
+        totals[0].cost = held;
+        let call = MergedOperations::new(&operations).encode(CallHeader::default(), &totals);
+        let command = call.command(&KeyNames::new(&RedisSettings::new("")), 0, false);
+        let Some(redis::Arg::Simple(input)) = command.args_iter().last() else { panic!() };
+        // The header's fourth number says where the steps start, and each is 14 bytes.
+        let start = f64::from_le_bytes(input[24..32].try_into().unwrap()) as usize;
+        Vec::from_iter(input[start - 1..].chunks(14).map(|step| step[0]))
+    };
+    assert_eq!(steps("k", 2), [ADD, DECIDE]);
+    assert_eq!(steps("k", 0), [DECIDE]);
+    assert_eq!(steps("other", 0), [DECIDE, ADD]);
+}
+
+#[test]
 fn a_full_queue_fails_further_requests_at_once() {
     let mut rig = Rig::connecting();
     let callers = rig.submit_many(None, MAX_QUEUED + 1);
@@ -374,6 +395,15 @@ fn an_error_from_the_server_is_an_outage_only_on_the_current_connection() {
 }
 
 #[test]
+fn a_request_that_times_out_in_the_queue_is_not_sent() {
+    let mut rig = Rig::connected();
+    rig.submit(&rate("k"));
+    rig.advance(100);
+    assert_eq!(rig.batcher.health(), Ok(()));
+    assert!(rig.take(&THREAD).is_none());
+}
+
+#[test]
 fn a_slow_server_fails_only_the_overdue_and_their_permits_are_taken_back() {
     let mut rig = Rig::connected();
     rig.submit(&lease("k"));
@@ -424,8 +454,10 @@ fn held_permits_are_sent_again_on_renewal_failure_and_recovery() {
     rig.update(Batcher::renew_leases);
     let renewal = rig.expect(0);
     assert_eq!(totals(&renewal), [1]);
+    rig.submit(&rate("k"));
+    assert!(rig.take(&THREAD).is_none());
     rig.fail(renewal, FaultKind::Broken);
-    let retry = rig.expect(0);
+    let retry = rig.expect(1);
     assert_eq!(totals(&retry), [1]);
     rig.grant(&retry);
 
@@ -454,6 +486,22 @@ fn a_migrating_slot_gets_one_key_a_batch_for_a_while() {
 }
 
 #[test]
+fn renewals_and_requests_take_turns_while_a_slot_migrates() {
+    let mut rig = Rig::connected();
+    rig.submit(&rate("k"));
+    let batch = rig.expect(1);
+    rig.fail(batch, FaultKind::TryAgain);
+    for key in ["a", "b"] {
+        rig.update(|batcher| batcher.release(&lease(key).charges[0]));
+    }
+    for (operations, lease_totals) in [(1, 0), (0, 1), (0, 1)] {
+        let batch = rig.expect(operations);
+        assert_eq!(batch.lease_totals.len(), lease_totals);
+        rig.grant(&batch);
+    }
+}
+
+#[test]
 fn a_runtime_takes_its_own_requests_in_two_halves() {
     let mut rig = Rig::connected();
     rig.submit_many(Some('a'), 40);
@@ -468,6 +516,15 @@ fn the_thread_takes_a_queue_that_has_several_sources() {
     rig.submit_many(Some('a'), 1);
     rig.submit_many(Some('b'), 1);
     assert_eq!(rig.effects(), ["wake a", "wake thread"]);
+    assert!(rig.take(&RUNTIME).is_none());
+    rig.expect(2);
+}
+
+#[test]
+fn the_thread_takes_a_queue_that_has_an_adjustment() {
+    let mut rig = Rig::connected();
+    rig.submit_many(Some('a'), 1);
+    rig.adjust(Adjustment::Add);
     assert!(rig.take(&RUNTIME).is_none());
     rig.expect(2);
 }
