@@ -1,7 +1,7 @@
 //! The work that a batcher returns. `C` is the store thread's connection to a server, and `R` is a
 //! connection on a caller's runtime.
 
-use turnike_core::store::{Responder, StoreCharge, StoreRequest, StoreResponse};
+use turnike_core::store::{LimitStatus, Responder, StoreCharge, StoreError, StoreRequest};
 
 use super::job::{Operation, Recipient};
 use crate::net::Fault;
@@ -28,7 +28,9 @@ pub(crate) struct Batch<C> {
 
 /// Something to do once the batcher is unlocked, because a responder may call back into the store.
 pub(crate) enum Effect<C, R> {
-    Respond(Responder, StoreResponse),
+    /// Give each recipient that still waits the statuses at the same index.
+    Respond(Vec<Option<Recipient>>, Vec<Vec<LimitStatus>>),
+    Reject(Responder, StoreError),
     /// Submit this request again one key at a time, because its slot is migrating.
     Split(StoreRequest, Recipient),
     /// Have this driver take batches until there is none for it.

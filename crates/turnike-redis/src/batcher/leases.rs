@@ -6,7 +6,13 @@
 use std::{collections::VecDeque, mem, sync::Arc};
 
 use foldhash::HashMap;
-use turnike_core::{key::Key, store::StoreCharge};
+use turnike_core::{
+    key::Key,
+    store::{Availability, LimitStatus, StoreCharge, StoreRequest},
+};
+
+use super::job::is_leased;
+use crate::script::is_granted;
 
 /// A limit's identity and a key.
 type LeaseId = (Arc<str>, Key);
@@ -26,9 +32,23 @@ struct LeaseEntry {
 }
 
 impl Leases {
-    pub(super) fn acquire(&mut self, charge: &StoreCharge) {
-        if charge.cost > 0 {
-            self.entry(charge).total.cost += charge.cost;
+    /// Notes the permits that a request was granted. If its caller has timed out, they are not
+    /// held, so Redis must be sent a total without them.
+    pub(super) fn record(
+        &mut self,
+        request: &StoreRequest,
+        statuses: &[LimitStatus],
+        is_awaited: bool,
+    ) {
+        if !is_granted(request, statuses) {
+            return;
+        }
+        for (charge, status) in request.charges.iter().zip(statuses) {
+            match is_leased(charge) && charge.cost > 0 && status.availability == Availability::Now {
+                true if is_awaited => self.entry(charge).total.cost += charge.cost,
+                true => self.mark_due(charge),
+                false => {}
+            }
         }
     }
 

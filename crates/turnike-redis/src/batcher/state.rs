@@ -9,18 +9,14 @@ use std::{
 };
 
 use foldhash::HashSet;
-use turnike_core::store::{Availability, LimitStatus, StoreCharge, StoreError};
+use turnike_core::store::{LimitStatus, StoreCharge, StoreError};
 
 use super::{
     effect::{Batch, DriverId, Effect},
     job::{Job, Operation, Recipient, is_leased},
     leases::{self, Leases},
 };
-use crate::{
-    net::Fault,
-    script::{MAX_CHARGES, is_granted},
-    settings::Address,
-};
+use crate::{net::Fault, script::MAX_CHARGES, settings::Address};
 
 /// The most batches that one driver has out for a partition. With two, the server works on one
 /// while the responses to the other are delivered.
@@ -199,21 +195,17 @@ impl<C: Clone + PartialEq, R: Clone + PartialEq> Batcher<C, R> {
 
     /// Ends a batch that Redis has answered, given the statuses for each of its operations.
     pub(crate) fn complete(&mut self, batch: &Batch<C>, results: Vec<Vec<LimitStatus>>) {
-        let mut recipients = self.end_batch(batch.number).into_iter().flatten();
-        self.effects.reserve(results.len());
-        for (operation, statuses) in batch.operations.iter().zip(results) {
-            let recipient = recipients.next().flatten();
-            let granted = operation.request().filter(|request| is_granted(request, &statuses));
-            for (charge, status) in granted.iter().flat_map(|it| &it.charges).zip(&statuses) {
-                match is_leased(charge) && status.availability == Availability::Now {
-                    true if recipient.is_some() => self.leases.acquire(charge),
-                    // The caller has timed out, so Redis must be sent a total without its permits.
-                    true => self.leases.mark_due(charge),
-                    false => {}
+        let recipients = self.end_batch(batch.number).unwrap_or_default();
+        if !batch.lease_totals.is_empty() {
+            for (index, (operation, statuses)) in batch.operations.iter().zip(&results).enumerate()
+            {
+                let is_awaited = recipients.get(index).is_some_and(Option::is_some);
+                if let Some(request) = operation.request() {
+                    self.leases.record(request, statuses, is_awaited);
                 }
             }
-            self.effects.extend(recipient.map(|it| Effect::Respond(it.responder, Ok(statuses))));
         }
+        self.effects.push(Effect::Respond(recipients, results));
     }
 
     /// Takes what is to be done. Call it after each change, because it also finds the driver to
@@ -260,8 +252,7 @@ impl<C: Clone + PartialEq, R: Clone + PartialEq> Batcher<C, R> {
     }
 
     pub(super) fn reject(&mut self, all: impl IntoIterator<Item = Recipient>, error: &StoreError) {
-        let respond = |it: Recipient| Effect::Respond(it.responder, Err(error.clone()));
-        self.effects.extend(all.into_iter().map(respond));
+        self.effects.extend(all.into_iter().map(|it| Effect::Reject(it.responder, error.clone())));
     }
 
     /// Gives the queue back to the store's thread, if a runtime has it and meets `condition`.

@@ -122,7 +122,14 @@ impl Rig {
         let result = change(&mut self.batcher);
         for effect in self.batcher.take_effects() {
             match effect {
-                Effect::Respond(responder, response) => responder.send(response),
+                Effect::Respond(recipients, results) => {
+                    for (recipient, statuses) in recipients.into_iter().zip(results) {
+                        if let Some(recipient) = recipient {
+                            recipient.responder.send(Ok(statuses));
+                        }
+                    }
+                }
+                Effect::Reject(responder, error) => responder.send(Err(error)),
                 Effect::ScheduleTick => self.is_tick_due = true,
                 Effect::Split(..) => self.effects.push("split".to_owned()),
                 Effect::Wake(THREAD) => self.effects.push("wake thread".to_owned()),

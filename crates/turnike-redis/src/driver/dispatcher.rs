@@ -2,7 +2,10 @@
 
 use std::{
     hash::{BuildHasher, RandomState},
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::SeqCst},
+    },
     time::Instant,
 };
 
@@ -43,6 +46,8 @@ pub(crate) struct Dispatcher {
     pub(super) names: KeyNames,
     pub(super) servers: Servers,
     pub(super) partitions: Box<[Partition]>,
+    /// While this is 0, a request's health check needs neither its partitions nor their locks.
+    partitions_down: AtomicUsize,
     pub(super) runtimes: RuntimeConnections,
     pub(super) log: HealthLog,
     pub(super) tick_wanted: Notify,
@@ -79,6 +84,7 @@ impl Dispatcher {
         Self {
             partitions: (0..names.partitions()).map(partition).collect(),
             refusals: RefusalCache::new(manual_clock.clone().map(Clock::from).unwrap_or_default()),
+            partitions_down: AtomicUsize::new(0),
             log: HealthLog::default(),
             tick_wanted: Notify::new(),
             // The script holds this number in a double, which has room for 53 random bits.
@@ -127,6 +133,9 @@ impl Dispatcher {
 
     /// Fails if the partition of this charge is down.
     pub(crate) fn health_for(&self, charge: &StoreCharge) -> Result<(), StoreError> {
+        if self.partitions_down.load(SeqCst) == 0 {
+            return Ok(());
+        }
         self.partitions[self.names.partition(charge.key)].read(Batcher::health)
     }
 
@@ -142,7 +151,13 @@ impl Dispatcher {
         change: impl FnOnce(&mut LiveBatcher) -> T,
     ) -> T {
         let mut batcher = self.partitions[partition].batcher.lock();
+        let was_down = batcher.health().is_err();
         let (result, effects) = (change(&mut batcher), batcher.take_effects());
+        match (was_down, batcher.health().is_err()) {
+            (false, true) => _ = self.partitions_down.fetch_add(1, SeqCst),
+            (true, false) => _ = self.partitions_down.fetch_sub(1, SeqCst),
+            _ => {}
+        }
         drop(batcher);
         effects.into_iter().for_each(|effect| self.carry_out(partition, effect));
         result
@@ -154,7 +169,14 @@ impl Dispatcher {
 
     fn carry_out(self: &Arc<Self>, partition: usize, effect: LiveEffect) {
         match effect {
-            Effect::Respond(responder, response) => responder.send(response),
+            Effect::Respond(recipients, results) => {
+                for (recipient, statuses) in recipients.into_iter().zip(results) {
+                    if let Some(recipient) = recipient {
+                        recipient.responder.send(Ok(statuses));
+                    }
+                }
+            }
+            Effect::Reject(responder, error) => responder.send(Err(error)),
             Effect::Split(request, recipient) => {
                 let split = SplitRequest::new(request, &self.refusals, |index, _| index);
                 self.submit_split(split, recipient);
