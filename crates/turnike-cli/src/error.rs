@@ -1,14 +1,10 @@
 //! Why a command failed, and the exit status that says so.
 
-use std::{
-    fmt::Display,
-    io::{self, Write},
-    process::ExitCode,
-};
-
-use crate::terminal;
+use std::fmt::Display;
 
 pub(crate) type Result<T = (), E = Error> = std::result::Result<T, E>;
+
+pub(crate) type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Error {
@@ -21,17 +17,6 @@ pub(crate) enum Error {
     /// The rules are invalid: status 1.
     #[error(transparent)]
     Rules(#[from] turnike::ConfigError),
-}
-
-impl Error {
-    /// Tells the user, and gives the exit status.
-    pub(crate) fn report(&self) -> ExitCode {
-        let text = self.to_string();
-        let lines: Vec<_> = text.lines().map(terminal::safe).collect();
-        // With nowhere to report to, the status still tells.
-        let _ = writeln!(io::stderr(), "error: {}", lines.join("\n"));
-        ExitCode::FAILURE
-    }
 }
 
 /// Says what was being done when a cause arose: `cannot read keys.toml: permission denied`.

@@ -1,32 +1,45 @@
 //! The `turnike` binary: rate limits in front of an API in any language.
 
-mod admin;
-mod bounds;
-mod commands;
-mod cors;
-mod deciding;
-mod endpoint;
+// Errors, terminal output and the header names in the rules are needed everywhere.
 mod error;
-mod forward_auth;
-mod identity;
-mod log;
 mod named_headers;
-mod pages;
-mod problem;
-mod proxy;
-mod replay;
-mod serve;
-mod server;
-mod settings;
 mod terminal;
-mod tls;
+
+// The `[serve]` settings and the two web pages are plain data.
+mod pages;
+mod settings;
+
+// The log, HTTP messages and network connections are the parts that servers are built from.
+mod log;
+mod messages;
+mod net;
+
+// The bounds share connections and memory among clients, and `identity` verifies callers.
+mod bounds;
+mod identity;
+
+// The HTTP server accepts connections, and hands each request to a `Handler`.
+mod server;
+
+// The HTTP client sends admitted requests to the upstream.
+mod upstream;
+
+// A running instance holds the limiter, the server and the settings in force.
+mod instance;
+
+// Each listener is a `Handler`: the reverse proxy, forward-auth and the admin API.
+mod listeners;
+
+// The subcommands put all of this together.
+mod commands;
+mod replay;
 
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::{
-    commands::{check, explain, key, schema, usage},
+    commands::{check, explain, key, schema, serve, usage},
     error::{Context, Result},
 };
 
@@ -87,7 +100,7 @@ fn main() -> ExitCode {
     // clap reports wrong usage itself, with status 2.
     match run(&Cli::parse().command) {
         Ok(()) => ExitCode::SUCCESS,
-        Err(error) => error.report(),
+        Err(error) => terminal::report(&error),
     }
 }
 

@@ -3,9 +3,12 @@
 use std::{
     borrow::Cow,
     io::{self, Write},
+    process::ExitCode,
 };
 
-use crate::error::{Context, Result};
+use serde::Serialize;
+
+use crate::error::{Context, Error, Result};
 
 /// Spells out the characters that would move the cursor, start an escape sequence or reorder the
 /// line, so that users' text stays text.
@@ -22,7 +25,7 @@ pub(crate) fn safe(text: &str) -> Cow<'_, str> {
 
 /// JSON in which those characters are escapes, so that it is safe to show and parses the same. A
 /// serialiser has escaped the ASCII controls, and the others can only be inside strings.
-pub(crate) fn safe_json(json: &str) -> String {
+fn safe_json(json: &str) -> String {
     let mut shown = String::with_capacity(json.len());
     for c in json.chars() {
         if c > '~' && is_unsafe(c) {
@@ -46,6 +49,44 @@ pub(crate) fn print(text: &str) -> Result {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         result => result.context(|| "cannot write to standard output"),
     }
+}
+
+pub(crate) fn print_json(report: &impl Serialize) -> Result {
+    let text = serde_json::to_string_pretty(report).context(|| "cannot write JSON")?;
+    print(&(safe_json(&text) + "\n"))
+}
+
+/// Prints lines that may hold users' text.
+pub(crate) fn print_lines(lines: &[String]) -> Result {
+    print(&lines.iter().map(|line| safe(line) + "\n").collect::<String>())
+}
+
+/// Indented lines whose cells line up.
+pub(crate) fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> Vec<String> {
+    /// A longer cell pushes its own row out, and not all the others.
+    const WIDEST: usize = 48;
+    let rows = Vec::from_iter(rows);
+    let width = |column: usize| {
+        rows.iter().map(|row| row[column].chars().count()).filter(|it| *it <= WIDEST).max()
+    };
+    let widths: [_; N] = std::array::from_fn(|column| width(column).unwrap_or(0));
+    let line = |row: &[String; N]| {
+        let cells = row.iter().zip(widths).filter(|(cell, width)| *width > 0 || !cell.is_empty());
+        cells
+            .fold(String::new(), |line, (cell, width)| format!("{line}  {cell:width$}"))
+            .trim_end()
+            .to_owned()
+    };
+    rows.iter().map(line).collect()
+}
+
+/// Prints a command's error, and returns the exit status.
+pub(crate) fn report(error: &Error) -> ExitCode {
+    let text = error.to_string();
+    let lines: Vec<_> = text.lines().map(safe).collect();
+    // If standard error is closed, the exit status still shows the failure.
+    let _ = writeln!(io::stderr(), "error: {}", lines.join("\n"));
+    ExitCode::FAILURE
 }
 
 #[cfg(test)]

@@ -3,9 +3,10 @@
 //! Below a bound nobody is capped, since one address may be an office. At a bound, what is idle
 //! gives way, and then the client that holds most.
 
-mod census;
-mod holding;
-mod place;
+mod account;
+mod bound;
+mod eviction;
+mod slot;
 #[cfg(test)]
 mod tests;
 pub(crate) mod weights;
@@ -22,37 +23,20 @@ use std::{
 use parking_lot::Mutex;
 use tokio::{sync::Semaphore, time::Instant};
 
-use self::census::Census;
+use self::{account::Ledger, eviction::Census};
 pub(crate) use self::{
-    holding::{Charge, Holding},
-    place::Place,
+    account::{Charge, Holding},
+    bound::{Bound, GRACE, Side},
+    slot::Place,
 };
 use crate::log::Seldom;
 
 /// The descriptors, on each side, for connections that have given way and are not closed yet.
 pub(crate) const CLOSING: u32 = 16;
 
-/// How long a connection may rest while the server is full or stopping. Closing it sooner would lose
-/// the request that a busy client has already sent.
-pub(crate) const GRACE: Duration = Duration::from_secs(1);
-
 /// How long a client that has given way for memory gets no new connection, while little is left.
 /// Refusing one costs far less than letting it fill and closing it.
 const HELD_BACK: Duration = Duration::from_secs(1);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Bound {
-    Connections,
-    UpstreamConnections,
-    Memory,
-}
-
-/// The side of the proxy that a connection is on.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Side {
-    Client,
-    Upstream,
-}
 
 #[derive(Debug)]
 pub(crate) struct Bounds {
@@ -73,34 +57,6 @@ struct Gauge {
     census: Mutex<Option<Census>>,
     given_way: AtomicU64,
     warnings: Seldom,
-}
-
-impl Bound {
-    pub(crate) const ALL: [Self; 3] = [Self::Connections, Self::UpstreamConnections, Self::Memory];
-
-    pub(crate) fn name(self) -> &'static str {
-        match self {
-            Self::Connections => "connections",
-            Self::UpstreamConnections => "upstream_connections",
-            Self::Memory => "memory",
-        }
-    }
-
-    fn setting(self) -> &'static str {
-        match self {
-            Self::Connections | Self::UpstreamConnections => "serve.max_connections",
-            Self::Memory => "serve.max_buffered_bytes",
-        }
-    }
-}
-
-impl Side {
-    fn bound(self) -> Bound {
-        match self {
-            Self::Client => Bound::Connections,
-            Self::Upstream => Bound::UpstreamConnections,
-        }
-    }
 }
 
 impl Bounds {
@@ -129,11 +85,6 @@ impl Bounds {
         self.gauge(bound).given_way.load(Relaxed)
     }
 
-    /// Whether buffers should stop growing, so that a busy server slows down before it evicts.
-    pub(crate) fn is_short_of_memory(&self) -> bool {
-        self.used(Bound::Memory) > self.limit(Bound::Memory) / 3 * 2
-    }
-
     /// A place for one more connection, or `None` if `client` is the one to give way.
     pub(crate) async fn admit(self: &Arc<Self>, side: Side, client: IpAddr) -> Option<Place> {
         if self.is_held_back(client) {
@@ -148,7 +99,7 @@ impl Bounds {
             self.note_given_way(bound, Some(client));
             return None;
         }
-        Some(Place::new(Holding::connection(self, side, client), descriptor))
+        Some(Place::new(Holding::connection(self.clone(), side, client), descriptor))
     }
 
     /// Returns when no client has a connection.
@@ -165,24 +116,6 @@ impl Bounds {
     fn is_held_back(&self, client: IpAddr) -> bool {
         self.used(Bound::Memory) > self.limit(Bound::Memory) / 8 * 7
             && self.held_back.lock().is_some_and(|(it, end)| it == client && Instant::now() < end)
-    }
-
-    fn register(&self, holding: &Arc<Holding>) {
-        let mut holdings = self.holdings.lock();
-        // Sweeping only when the list is full costs each entry a constant.
-        if holdings.len() == holdings.capacity() {
-            holdings.retain(|holding| holding.strong_count() > 0);
-            let live = holdings.len();
-            holdings.reserve(live);
-        }
-        holdings.push(Arc::downgrade(holding));
-    }
-
-    /// The caller holds no holding's lock.
-    fn relieve_memory(&self) {
-        while self.used(Bound::Memory) > self.limit(Bound::Memory)
-            && self.make_room(Bound::Memory, None)
-        {}
     }
 
     /// Evicts one holding, unless that would take from a client who has no more than `newcomer`.
@@ -215,5 +148,32 @@ impl Bounds {
                 "the server is full, and a client gave way"
             );
         }
+    }
+}
+
+impl Ledger for Bounds {
+    fn total(&self, bound: Bound) -> &AtomicUsize {
+        &self.gauge(bound).used
+    }
+
+    fn is_short_of_memory(&self) -> bool {
+        self.used(Bound::Memory) > self.limit(Bound::Memory) / 3 * 2
+    }
+
+    fn register(&self, holding: &Arc<Holding>) {
+        let mut holdings = self.holdings.lock();
+        // Sweeping only when the list is full costs each entry a constant.
+        if holdings.len() == holdings.capacity() {
+            holdings.retain(|holding| holding.strong_count() > 0);
+            let live = holdings.len();
+            holdings.reserve(live);
+        }
+        holdings.push(Arc::downgrade(holding));
+    }
+
+    fn relieve_memory(&self) {
+        while self.used(Bound::Memory) > self.limit(Bound::Memory)
+            && self.make_room(Bound::Memory, None)
+        {}
     }
 }

@@ -4,7 +4,7 @@
 use http::Request;
 use http_body::Body;
 
-use crate::server::STREAM_WINDOW;
+use crate::net::STREAM_WINDOW;
 
 const KIB: usize = 1024;
 

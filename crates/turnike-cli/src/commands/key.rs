@@ -10,14 +10,14 @@ use std::{
 use clap::builder::NonEmptyStringValueParser;
 use serde_json::json;
 
-use super::{attribute, print_json};
+use super::attribute;
 use crate::{
     error::{Context, Error, Result},
     identity::{
         api_keys::{self, ApiKeys},
         hash,
     },
-    terminal,
+    terminal::{self, print_json},
 };
 
 const EXAMPLES: &str = "\

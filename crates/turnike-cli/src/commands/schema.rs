@@ -3,7 +3,7 @@
 use schemars::{Schema, generate::SchemaSettings, transform::RecursiveTransform};
 use serde_json::Value;
 
-use crate::{error::Result, settings::Serve};
+use crate::{error::Result, settings::Serve, terminal::print_json};
 
 pub(crate) fn run() -> Result {
     // TOML has no null, and the descriptions give the defaults.
@@ -22,5 +22,5 @@ pub(crate) fn run() -> Result {
     let serve = settings.with_transform(for_toml).into_generator().into_root_schema_for::<Serve>();
     let mut schema = turnike::file::schema();
     schema["properties"]["serve"] = serve.to_value();
-    super::print_json(&schema)
+    print_json(&schema)
 }

@@ -13,13 +13,12 @@ use serde::{Deserialize, de::IgnoredAny};
 use serde_json::Value;
 use turnike::{Client, file::Document};
 
-use super::{print_json, print_lines, table};
 use crate::{
-    admin::views::{ClientUsage, ResetRequest},
-    endpoint::Endpoint,
     error::{Context, Error, Result},
-    serve::parse,
-    settings::{Address, ConfigArg, Serve, Url, Variable},
+    listeners::admin::views::{ClientUsage, ResetRequest},
+    net::Endpoint,
+    settings::{Address, ConfigArg, Serve, Url, Variable, parse_option},
+    terminal::{print_json, print_lines, table},
 };
 
 pub(crate) const EXAMPLES: &str = "\
@@ -108,7 +107,7 @@ impl Args {
             (None, None) => None,
         };
         let url = address.map(|it| if it.contains("://") { it } else { format!("http://{it}") });
-        parse("--admin", url.as_ref())?.ok_or_else(|| {
+        parse_option("--admin", url.as_ref())?.ok_or_else(|| {
             Error::Failed(format!(
                 "{} has no admin listener: set admin under [serve], or give --admin",
                 self.config.path.display()

@@ -5,6 +5,7 @@ use std::{
     time::Duration,
 };
 
+use arc_swap::ArcSwap;
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use bytes::Bytes;
 use http::Request;
@@ -12,37 +13,30 @@ use http_body_util::LengthLimitError;
 use jsonwebtoken::{Algorithm, AlgorithmFamily, DecodingKey, jwk::Jwk};
 use serde::Deserialize;
 use serde_json::Value;
-use tokio::{
-    sync::Mutex,
-    time::{Instant, sleep},
-};
+use tokio::{sync::Mutex, time::Instant};
 
 use super::{
-    jwt::{Ring, Tokens},
     jwt_key::{Key, Unusable},
+    key_ring::Ring,
 };
 use crate::{
-    endpoint::Endpoint,
-    error::Result,
-    server::BoxError,
+    error::{BoxError, Result},
+    net::Endpoint,
     settings::{Jwt, Url},
 };
 
 const MAX_BYTES: usize = 1 << 20;
 const PATIENCE: Duration = Duration::from_secs(3);
 
-/// Anyone can send a token that no known key fits, so that causes a fetch only this often.
-const COOLDOWN: Duration = Duration::from_secs(5);
-
 pub(super) struct Publisher {
     endpoint: Endpoint,
     /// When a token last caused a fetch. Locked during any fetch.
-    asked: Arc<Mutex<Option<Instant>>>,
+    pub(super) asked: Arc<Mutex<Option<Instant>>>,
     /// The last key set that was usable.
     document: parking_lot::Mutex<Bytes>,
     /// Why the latest fetch failed, if it did.
     pub(super) error: parking_lot::Mutex<Option<String>>,
-    started: OnceLock<()>,
+    pub(super) started: OnceLock<()>,
 }
 
 #[derive(Deserialize)]
@@ -68,6 +62,22 @@ impl Publisher {
         usable_keys(&self.document.lock(), settings).unwrap_or_default()
     }
 
+    /// Replaces the keys in `ring` if the published set has changed. A failure leaves them in force.
+    pub(super) async fn refresh(&self, ring: &ArcSwap<Ring>, settings: &Jwt) {
+        let fetched = self.fetch().await.and_then(|document| {
+            if document != *self.document.lock() || ring.load().keys.is_empty() {
+                ring.store(Arc::new(Ring::of(usable_keys(&document, settings)?)));
+                *self.document.lock() = document;
+            }
+            Ok(())
+        });
+        if let Err(error) = &fetched {
+            let (url, keys) = (&self.endpoint.url, ring.load().keys.len());
+            tracing::error!(%url, %error, keys, "cannot fetch the JWT keys; those already known stay in force");
+        }
+        *self.error.lock() = fetched.err().map(|error| error.to_string());
+    }
+
     async fn fetch(&self) -> Result<Bytes, BoxError> {
         let request = Request::get(self.endpoint.url.target().as_str()).body(Default::default())?;
         let response = match self.endpoint.fetch(request, MAX_BYTES, PATIENCE).await {
@@ -80,61 +90,6 @@ impl Publisher {
             return Err(format!("it answered {}", response.status()).into());
         }
         Ok(response.into_body())
-    }
-}
-
-impl Tokens {
-    pub(super) async fn start(self: &Arc<Self>) {
-        if self.publisher.as_ref().is_none_or(|it| it.started.set(()).is_err()) {
-            return;
-        }
-        self.refresh_in_turn().await;
-        let (tokens, interval) = (Arc::downgrade(self), *self.settings.jwks_refresh);
-        tokio::spawn(async move {
-            loop {
-                sleep(interval).await;
-                let Some(tokens) = tokens.upgrade() else { return };
-                tokens.refresh_in_turn().await;
-            }
-        });
-    }
-
-    /// Waits for the fetch, so that the first callers after a rotation are not taken for anonymous.
-    pub(super) async fn refresh_for_new_key(self: &Arc<Self>) {
-        let Some(publisher) = &self.publisher else { return };
-        let mut asked = Arc::clone(&publisher.asked).lock_owned().await;
-        if asked.is_some_and(|then| then.elapsed() < COOLDOWN) {
-            return;
-        }
-        let tokens = Arc::clone(self);
-        // A task of its own, which a client cannot cancel by hanging up.
-        let fetching = tokio::spawn(async move {
-            tokens.refresh().await;
-            *asked = Some(Instant::now());
-        });
-        let _ = fetching.await;
-    }
-
-    async fn refresh_in_turn(&self) {
-        let Some(publisher) = &self.publisher else { return };
-        let _turn = publisher.asked.lock().await;
-        self.refresh().await;
-    }
-
-    async fn refresh(&self) {
-        let Some(publisher) = &self.publisher else { return };
-        let fetched = publisher.fetch().await.and_then(|document| {
-            if document != *publisher.document.lock() || self.ring.load().keys.is_empty() {
-                self.ring.store(Arc::new(Ring::of(usable_keys(&document, &self.settings)?)));
-                *publisher.document.lock() = document;
-            }
-            Ok(())
-        });
-        if let Err(error) = &fetched {
-            let (url, keys) = (&publisher.endpoint.url, self.ring.load().keys.len());
-            tracing::error!(%url, %error, keys, "cannot fetch the JWT keys; those already known stay in force");
-        }
-        *publisher.error.lock() = fetched.err().map(|error| error.to_string());
     }
 }
 

@@ -1,43 +1,21 @@
 //! Verifying JWTs.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use arc_swap::ArcSwap;
-use hashbrown::HashMap;
-use jsonwebtoken::{decode_header, get_current_timestamp};
-use parking_lot::Mutex;
-use serde_json::Value;
+use tokio::time::{Instant, sleep};
 use turnike::Caller;
 
-use super::{
-    Failure, Hash, claims, hash,
-    jwks::Publisher,
-    jwt_key::{self, Key, LEEWAY},
-};
+use super::{Failure, jwks::Publisher, jwt_key, key_ring::Ring};
 use crate::{error::Result, settings::Jwt};
 
-/// The most verified tokens that are remembered, and their greatest length together.
-const MAX_REMEMBERED: usize = 16_384;
-const MAX_REMEMBERED_BYTES: usize = 32 << 20;
+/// Anyone can send a token that no known key fits, so that causes a fetch only this often.
+const COOLDOWN: Duration = Duration::from_secs(5);
 
 pub(super) struct Tokens {
     pub(super) settings: Jwt,
-    pub(super) ring: ArcSwap<Ring>,
+    ring: ArcSwap<Ring>,
     pub(super) publisher: Option<Publisher>,
-}
-
-/// The keys in force, and what they have verified, which goes when they do.
-pub(super) struct Ring {
-    pub(super) keys: Vec<Key>,
-    verified: Mutex<Verified>,
-}
-
-/// Checking a signature costs more than proxying a request.
-#[derive(Default)]
-struct Verified {
-    /// Each has its time of expiry.
-    callers: HashMap<Hash, (Caller<'static>, u64)>,
-    token_bytes: usize,
 }
 
 impl Tokens {
@@ -68,43 +46,47 @@ impl Tokens {
         }
         outcome
     }
-}
 
-impl Ring {
-    pub(super) fn of(keys: Vec<Key>) -> Self {
-        Self { keys, verified: Mutex::default() }
-    }
-
-    fn verify(&self, token: &[u8], settings: &Jwt) -> Result<Caller<'static>, Failure> {
-        let fingerprint = hash(token);
-        if let Some((caller, expiry)) = self.verified.lock().callers.get(&fingerprint) {
-            let is_current = expiry.saturating_add(LEEWAY) >= get_current_timestamp();
-            return is_current.then(|| caller.clone()).ok_or(Failure::Expired);
+    pub(super) async fn start(self: &Arc<Self>) {
+        if self.publisher.as_ref().is_none_or(|it| it.started.set(()).is_err()) {
+            return;
         }
-        let claims = self.open(token)?;
-        let caller = claims::caller(&claims, settings)?;
-        let expiry = claims["exp"].as_f64().map_or(u64::MAX, |seconds| seconds as u64);
-        let mut verified = self.verified.lock();
-        if verified.callers.len() >= MAX_REMEMBERED || verified.token_bytes > MAX_REMEMBERED_BYTES {
-            *verified = Verified::default();
-        }
-        verified.token_bytes += token.len();
-        verified.callers.insert(fingerprint, (caller.clone(), expiry));
-        Ok(caller)
-    }
-
-    /// Of several keys' failures, gives that of the key that came closest.
-    fn open(&self, token: &[u8]) -> Result<Value, Failure> {
-        let header = decode_header(token).map_err(|_| Failure::Malformed)?;
-        let may_fit = |key: &&Key| header.kid.is_none() || key.id.is_none() || key.id == header.kid;
-        let mut closest = Failure::UnknownKey;
-        for key in self.keys.iter().filter(may_fit) {
-            match key.open(token, header.alg) {
-                Err(Failure::Algorithm(_)) if matches!(closest, Failure::Signature) => {}
-                Err(failure) if failure.is_about_keys() => closest = failure,
-                outcome => return outcome,
+        self.refresh_in_turn().await;
+        let (tokens, interval) = (Arc::downgrade(self), *self.settings.jwks_refresh);
+        tokio::spawn(async move {
+            loop {
+                sleep(interval).await;
+                let Some(tokens) = tokens.upgrade() else { return };
+                tokens.refresh_in_turn().await;
             }
+        });
+    }
+
+    /// Waits for the fetch, so that the first callers after a rotation are not taken for anonymous.
+    async fn refresh_for_new_key(self: &Arc<Self>) {
+        let Some(publisher) = &self.publisher else { return };
+        let mut asked = Arc::clone(&publisher.asked).lock_owned().await;
+        if asked.is_some_and(|then| then.elapsed() < COOLDOWN) {
+            return;
         }
-        Err(closest)
+        let tokens = Arc::clone(self);
+        // A task of its own, which a client cannot cancel by hanging up.
+        let fetching = tokio::spawn(async move {
+            tokens.refresh().await;
+            *asked = Some(Instant::now());
+        });
+        let _ = fetching.await;
+    }
+
+    async fn refresh_in_turn(&self) {
+        let Some(publisher) = &self.publisher else { return };
+        let _turn = publisher.asked.lock().await;
+        self.refresh().await;
+    }
+
+    async fn refresh(&self) {
+        if let Some(publisher) = &self.publisher {
+            publisher.refresh(&self.ring, &self.settings).await;
+        }
     }
 }

@@ -15,8 +15,8 @@ use serde_json::Value;
 use super::Failure;
 use crate::{
     error::{Context, Error, Result},
+    net::tls::read_pem,
     settings::{Jwt, SecretEncoding, Variable},
-    tls::read_pem,
 };
 
 /// How far the issuer's clock may be from ours, in seconds.

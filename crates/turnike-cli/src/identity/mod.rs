@@ -4,24 +4,26 @@
 pub(crate) mod api_keys;
 mod claims;
 mod failure;
+mod hash;
 mod jwks;
 mod jwt;
 mod jwt_key;
+mod key_ring;
 
 use std::sync::Arc;
 
-use aws_lc_rs::digest::{SHA256, digest};
 use http::{HeaderMap, HeaderName, header};
 use turnike::Caller;
 
-pub(crate) use self::failure::Failure;
 use self::{api_keys::ApiKeys, failure::Failures, jwt::Tokens};
+pub(crate) use self::{
+    failure::Failure,
+    hash::{Hash, hash},
+};
 use crate::{
     error::Result,
     settings::{self, Jwt},
 };
-
-pub(crate) type Hash = [u8; 32];
 
 /// Clones share the counts of failures, which so outlast a reload.
 #[derive(Clone, Default)]
@@ -139,11 +141,4 @@ pub(crate) fn bearer(headers: &HeaderMap) -> Option<&[u8]> {
     let (scheme, token) = headers.get(header::AUTHORIZATION)?.as_bytes().split_at_checked(6)?;
     let is_bearer = scheme.eq_ignore_ascii_case(b"bearer") && token.first()?.is_ascii_whitespace();
     is_bearer.then(|| token.trim_ascii())
-}
-
-/// Secrets are stored and compared only as this, so timing tells nothing of them.
-pub(crate) fn hash(secret: &[u8]) -> Hash {
-    let mut hash = Hash::default();
-    hash.copy_from_slice(digest(&SHA256, secret).as_ref());
-    hash
 }

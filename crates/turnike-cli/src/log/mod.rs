@@ -1,6 +1,6 @@
 //! The log, on standard error.
 
-mod backlog;
+mod buffer;
 
 use std::{
     io, thread,
@@ -10,7 +10,7 @@ use std::{
 use parking_lot::Mutex;
 use tracing::Level;
 
-use self::backlog::Backlog;
+use self::buffer::Backlog;
 use crate::settings::{LogFormat, LogLevel};
 
 /// How long a process that is ending waits for the log's reader.

@@ -19,8 +19,7 @@ use std::{
 };
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use turnike::file::TimeSpan;
-use turnike::{Builder, Config, Turnike};
+use turnike::{Builder, Config, Turnike, file::TimeSpan};
 
 use self::{
     log::{Log, Nanos, Reader},
@@ -29,11 +28,10 @@ use self::{
     simulation::Simulation,
 };
 use crate::{
-    commands::print_json,
     error::{Context, Error, Result},
     pages,
     settings::{ConfigArg, LimitArgs},
-    terminal,
+    terminal::{self, print_json},
 };
 
 const DEFAULT_REORDER: Duration = Duration::from_mins(5);

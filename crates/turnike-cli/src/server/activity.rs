@@ -3,37 +3,24 @@
 //! hyper's own header timeout also runs between requests, so it cannot be short for a slow header
 //! and long for keep-alive, and it has none for a client that stops reading.
 
-use std::{
-    net::IpAddr,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
-    },
-    time::Duration,
+use std::sync::{
+    Arc,
+    atomic::{AtomicUsize, Ordering::Relaxed},
 };
 
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::fragments::{self, Fragments};
-use crate::{
-    bounds::{Charge, GRACE, Holding},
-    settings::Timeouts,
-};
-
-/// A wait this short, as for Redis, is no reason to look for a hang-up before forwarding.
-const NO_WAIT: Duration = Duration::from_millis(10);
+use super::{fragments::Fragments, hang_up::HangUpDetector};
+use crate::{bounds::GRACE, settings::Timeouts};
 
 #[derive(Debug)]
 pub(crate) struct Activity {
     state: Mutex<State>,
-    /// Only the connection's own task writes and reads it.
-    is_parked: AtomicBool,
-    /// Whether a waiter has sent more than hyper takes in, so that a hang-up may be stuck behind it.
-    pub(super) has_read_ahead: AtomicBool,
     /// Pieces of responses that HTTP/2 has taken and not yet sent.
     pub(super) unsent: AtomicUsize,
-    fragments: Mutex<Fragments>,
+    pub(super) fragments: Fragments,
+    pub(super) hang_up: HangUpDetector,
 }
 
 #[derive(Debug)]
@@ -50,21 +37,6 @@ struct State {
     last_read: Instant,
 }
 
-/// Marks a connection as serving a request, and counts the request's memory, until it is dropped.
-#[derive(Debug)]
-pub(crate) struct Busy {
-    activity: Arc<Activity>,
-    charge: Charge,
-    /// Whose share of the bounds the request takes.
-    pub(crate) client: IpAddr,
-    is_refused: AtomicBool,
-    is_stalled: bool,
-}
-
-/// Marks an HTTP/1 connection as waiting for its request's turn, until it is dropped.
-#[derive(Debug)]
-pub(crate) struct Parked<'a>(&'a Activity, Instant);
-
 impl Activity {
     pub(super) fn new() -> Arc<Self> {
         let now = Instant::now();
@@ -79,28 +51,27 @@ impl Activity {
         });
         Arc::new(Self {
             state,
-            is_parked: false.into(),
-            has_read_ahead: false.into(),
+
             unsent: 0.into(),
-            fragments: Mutex::default(),
+            fragments: Fragments::default(),
+            hang_up: HangUpDetector::default(),
         })
     }
 
-    pub(super) fn begin(self: &Arc<Self>, client: IpAddr, charge: Charge) -> Busy {
+    pub(super) fn begin_request(&self) {
         let mut state = self.state.lock();
         state.requests += 1;
         (state.head_since, state.head_bytes) = (None, 0);
-        Busy {
-            activity: Arc::clone(self),
-            charge,
-            client,
-            is_refused: false.into(),
-            is_stalled: false,
-        }
     }
 
-    pub(super) fn is_parked(&self) -> bool {
-        self.is_parked.load(Relaxed)
+    pub(super) fn end_request(&self) {
+        let mut state = self.state.lock();
+        state.requests -= 1;
+        state.quiet_since = Instant::now();
+    }
+
+    pub(super) fn is_http2(&self) -> bool {
+        self.state.lock().is_http2
     }
 
     /// Such a client may connect long before its first request.
@@ -128,13 +99,6 @@ impl Activity {
             state.head_bytes += bytes;
         }
         state.head_bytes
-    }
-
-    pub(super) fn change_fragments(&self, holding: &Holding, change: impl FnOnce(&mut Fragments)) {
-        let (before, after) = self.fragments.lock().reweigh(change);
-        if before != after {
-            holding.resize(before, after);
-        }
     }
 
     pub(super) fn note_written(&self) {
@@ -180,94 +144,5 @@ impl Activity {
             Some(since) => since + *timeouts.client,
             None => state.quiet_since.max(state.last_read) + *timeouts.stream,
         }
-    }
-}
-
-impl Busy {
-    pub(crate) fn activity(&self) -> &Arc<Activity> {
-        &self.activity
-    }
-
-    pub(crate) fn holding(&self) -> &Arc<Holding> {
-        self.charge.holding()
-    }
-
-    /// Another for a part of the request that may outlast its response.
-    pub(crate) fn fork(&self) -> Self {
-        self.activity.begin(self.client, self.holding().charge(0))
-    }
-
-    pub(crate) fn set_weight(&mut self, bytes: usize) {
-        self.charge.set(bytes);
-    }
-
-    /// Notes whether an HTTP/2 body may pile up, because nobody is reading it.
-    pub(crate) fn set_stalled(&mut self, is_stalled: bool) {
-        if std::mem::replace(&mut self.is_stalled, is_stalled) != is_stalled {
-            let change =
-                |it: &mut Fragments| if is_stalled { it.stalled += 1 } else { it.stalled -= 1 };
-            self.activity.change_fragments(self.holding(), change);
-        }
-    }
-
-    /// Notes that a piece of an HTTP/2 body has been read.
-    pub(crate) fn note_piece(&self, bytes: usize) {
-        if (1..fragments::SMALL).contains(&bytes) {
-            self.activity
-                .change_fragments(self.holding(), |it| it.unread = it.unread.saturating_sub(1));
-        }
-    }
-
-    /// Has the socket look out for a hang-up. On HTTP/2, hyper never stops reading, and sees it.
-    pub(crate) fn park(&self) -> Parked<'_> {
-        self.activity.is_parked.store(!self.activity.state.lock().is_http2, Relaxed);
-        Parked(&self.activity, Instant::now())
-    }
-
-    /// Whether the client may have left unseen while the request waited.
-    pub(crate) fn may_have_left(&self) -> bool {
-        self.activity.has_read_ahead.swap(false, Relaxed)
-    }
-
-    /// Gives the client little time and memory for reading the answer.
-    pub(crate) fn note_refused(&self) {
-        self.is_refused.store(true, Relaxed);
-    }
-
-    pub(super) fn is_refused(&self) -> bool {
-        self.is_refused.load(Relaxed)
-    }
-}
-
-impl Drop for Parked<'_> {
-    fn drop(&mut self) {
-        let Self(activity, since) = self;
-        activity.is_parked.store(false, Relaxed);
-        if activity.has_read_ahead.load(Relaxed) && since.elapsed() < NO_WAIT {
-            activity.has_read_ahead.store(false, Relaxed);
-        }
-    }
-}
-
-impl Drop for Busy {
-    fn drop(&mut self) {
-        self.set_stalled(false);
-        let mut state = self.activity.state.lock();
-        state.requests -= 1;
-        state.quiet_since = Instant::now();
-    }
-}
-
-/// Returns once `deadline` has passed. It is asked every `shortest` at least, and whatever moves it
-/// sets it no less than that ahead, so nobody has to wake this future or reset a timer.
-pub(crate) async fn expiry(shortest: Duration, deadline: impl Fn() -> Option<Instant>) {
-    loop {
-        let now = Instant::now();
-        let next_look = match deadline() {
-            Some(deadline) if deadline <= now => return,
-            Some(deadline) => deadline.min(now + shortest),
-            None => now + shortest,
-        };
-        tokio::time::sleep_until(next_look).await;
     }
 }

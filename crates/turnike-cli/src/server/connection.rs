@@ -3,7 +3,7 @@
 use std::{convert::Infallible, io, net::IpAddr, pin::Pin, sync::Arc, time::Duration};
 
 use futures_util::FutureExt;
-use http::{HeaderValue, Method, Request, StatusCode, header};
+use http::{HeaderMap, HeaderValue, Method, Request, StatusCode, header};
 use hyper::{
     body::Incoming,
     server::conn::{http1, http2},
@@ -14,7 +14,8 @@ use tokio::{net::TcpStream, sync::watch};
 use turnike::Turnike;
 
 use super::{
-    Activity, BUFFER_BYTES, Busy, Handler, Phase, STREAM_WINDOW, Terms, expiry,
+    Busy, Handler, Terms,
+    activity::Activity,
     pacer::Pacer,
     proxy_protocol,
     response::follow,
@@ -23,7 +24,7 @@ use super::{
 };
 use crate::{
     bounds::{GRACE, Holding, Place, weights},
-    endpoint::{Protocol, Stream},
+    net::{BUFFER_BYTES, Protocol, STREAM_WINDOW, Stream, expiry},
     settings::Timeouts,
 };
 
@@ -31,6 +32,13 @@ const MAX_STREAMS: u32 = 250;
 
 /// Room for many uploads that wait in a queue, beside the one that they wait for.
 const CONNECTION_WINDOW: u32 = 32 * STREAM_WINDOW;
+
+/// What the server tells its connections.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Phase {
+    Serving,
+    Draining,
+}
 
 /// A connection that has been given a place.
 pub(super) struct Arrival {
@@ -75,7 +83,7 @@ pub(super) async fn serve<H: Handler>(
     let is_trusted = turnike.trusts(peer);
     let shared = Arc::new(Shared {
         handler: open(peer),
-        client: (!is_trusted).then(|| super::client_of(&turnike, peer)),
+        client: (!is_trusted).then(|| client_of(&turnike, peer)),
         turnike,
         peer,
         holding: Arc::clone(&holding),
@@ -147,7 +155,7 @@ impl<H> Shared<H> {
     fn begin(&self, request: &Request<Incoming>, protocol: Protocol) -> Busy {
         let weight = weights::request(request);
         if let Some(client) = self.client {
-            return self.activity.begin(client, self.holding.charge(weight));
+            return Busy::new(&self.activity, client, self.holding.charge(weight));
         }
         let client = self.turnike.client_address(self.peer, request.headers());
         let charge = if protocol == Protocol::Http1 {
@@ -156,7 +164,7 @@ impl<H> Shared<H> {
         } else {
             streams::hold_next(&self.holding, client).charge(weight)
         };
-        self.activity.begin(client, charge)
+        Busy::new(&self.activity, client, charge)
     }
 }
 
@@ -173,7 +181,7 @@ async fn greet(
     holding.grow(weights::CONNECTION);
     if terms.proxy_protocol && turnike.trusts(peer) {
         peer = proxy_protocol::read_source(&mut stream, peer).await?;
-        holding.assign(Some(super::client_of(turnike, peer)), false);
+        holding.assign(Some(client_of(turnike, peer)), false);
     }
     // Under TLS too, so that a silent connection is not weighed as a handshake.
     let mut start = [0; 4];
@@ -191,6 +199,11 @@ async fn greet(
         holding.grow(weights::HTTP2);
     }
     Ok((stream, peer, if is_http2 { Protocol::Http2 } else { Protocol::Http1 }))
+}
+
+/// The client that `peer` is, when it speaks for itself.
+pub(super) fn client_of(turnike: &Turnike, peer: IpAddr) -> IpAddr {
+    turnike.client_address(peer, &HeaderMap::new())
 }
 
 /// Decides when a connection has lasted long enough.

@@ -4,15 +4,17 @@
 //! thinly among other frames can so take many times its flow-control window. hyper tells nothing of
 //! unread frames, so the socket counts them as they pass.
 
-use super::pacer::FRAMES_A_TURN;
-use crate::bounds::weights;
+use parking_lot::Mutex;
 
-/// A piece below this size is a fragment. The weight of an unread body covers larger ones.
-pub(super) const SMALL: usize = 8 * 1024;
+use super::pacer::FRAMES_A_TURN;
+use crate::bounds::{Holding, weights};
 
 /// Those of one connection.
 #[derive(Debug, Default)]
-pub(super) struct Fragments {
+pub(super) struct Fragments(Mutex<FragmentCounts>);
+
+#[derive(Debug, Default)]
+pub(super) struct FragmentCounts {
     /// Too many by those of refused requests, which are dropped unseen.
     pub(super) unread: usize,
     /// How many bodies nobody is reading.
@@ -20,17 +22,24 @@ pub(super) struct Fragments {
 }
 
 impl Fragments {
-    /// Applies `change`, and gives their weight before and after it.
-    pub(super) fn reweigh(&mut self, change: impl FnOnce(&mut Self)) -> (usize, usize) {
-        let before = self.weight();
-        change(self);
-        if self.stalled == 0 {
+    /// Applies `change` to the counts, and counts their new weight against `account`.
+    pub(super) fn change(&self, holding: &Holding, change: impl FnOnce(&mut FragmentCounts)) {
+        let mut counts = self.0.lock();
+        let before = counts.weight();
+        change(&mut counts);
+        if counts.stalled == 0 {
             // This many can arrive before the connection's new streams have started.
-            self.unread = self.unread.min(FRAMES_A_TURN);
+            counts.unread = counts.unread.min(FRAMES_A_TURN);
         }
-        (before, self.weight())
+        let after = counts.weight();
+        drop(counts);
+        if before != after {
+            holding.resize(before, after);
+        }
     }
+}
 
+impl FragmentCounts {
     fn weight(&self) -> usize {
         if self.stalled == 0 { 0 } else { self.unread * weights::FRAGMENT }
     }

@@ -1,213 +1,23 @@
-//! An HTTP server that no client can hold up: listening, admitting connections, and draining.
+//! An HTTP server that no client can hold up.
 
 mod activity;
 mod connection;
 mod fragments;
+mod handler;
+mod hang_up;
+mod listener;
 mod oversized;
 mod pacer;
 mod proxy_protocol;
+mod request_guard;
 mod response;
 mod socket;
 mod streams;
 mod workers;
 
-use std::{io::Write, net::IpAddr, sync::Arc, time::Duration};
-
-use bytes::Bytes;
-use http::{HeaderMap, Request, Response};
-use http_body::Body;
-use http_body_util::BodyExt;
-use hyper::body::Incoming;
-use socket2::{Domain, SockRef, Socket, TcpKeepalive, Type};
-use tokio::{
-    net::{TcpListener, TcpStream},
-    sync::watch,
-    time::{sleep, timeout},
-};
-use tokio_rustls::TlsAcceptor;
-use turnike::Turnike;
-
-use self::{activity::Activity, connection::Arrival};
 pub(crate) use self::{
-    activity::{Busy, expiry},
+    handler::{Handler, Terms},
+    listener::{Server, bind},
+    request_guard::Busy,
     workers::{Stopper, Workers},
 };
-use crate::{
-    bounds::{Bound, Bounds, Side},
-    error::{Context, Result},
-    log::Seldom,
-    settings::{Address, Timeouts},
-};
-
-/// The most that is buffered for one direction of one connection.
-pub(crate) const BUFFER_BYTES: usize = 128 * 1024;
-
-/// The most that a peer may send ahead on one HTTP/2 stream.
-pub(crate) const STREAM_WINDOW: u32 = 256 * 1024;
-
-/// The most connections that the kernel accepts ahead of the server.
-const BACKLOG: i32 = 4096;
-
-const FULL: &[u8] = b"HTTP/1.1 503 Service Unavailable\r\nretry-after: 1\r\ncontent-length: 0\r\nconnection: close\r\n\r\n";
-
-pub(crate) type BoxError = Box<dyn std::error::Error + Send + Sync>;
-
-/// Answers the requests of one connection.
-pub(crate) trait Handler: Send + Sync + 'static {
-    type Body: Body<Data = Bytes, Error: Into<BoxError> + Send> + Send + 'static;
-
-    fn handle(
-        &self,
-        request: Request<Incoming>,
-        busy: &Busy,
-    ) -> impl Future<Output = Response<Self::Body>> + Send;
-}
-
-/// What a connection is held to, for as long as it lasts.
-#[derive(Clone)]
-pub(crate) struct Terms {
-    pub(crate) timeouts: Timeouts,
-    pub(crate) max_header_bytes: usize,
-    pub(crate) proxy_protocol: bool,
-    pub(crate) tls: Option<TlsAcceptor>,
-}
-
-/// What the server tells its connections.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Phase {
-    Serving,
-    Draining,
-}
-
-/// The connections of one listener.
-pub(crate) struct Server {
-    pub(crate) bounds: Arc<Bounds>,
-    /// It knows the trusted proxies, and which addresses are one client.
-    turnike: Turnike,
-    phase: watch::Sender<Phase>,
-    troubles: Seldom,
-}
-
-/// Opens a port.
-pub(crate) fn bind(address: &Address) -> Result<std::net::TcpListener> {
-    let open = || {
-        let address = address.resolve()?;
-        let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
-        // On Windows this would let two servers share the port.
-        socket.set_reuse_address(cfg!(unix))?;
-        // Connections inherit these two. The first finds clients that vanished in a quiet stream.
-        socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(Duration::from_secs(60)))?;
-        limit_unsent(&socket);
-        socket.set_nonblocking(true)?;
-        socket.bind(&address.into())?;
-        socket.listen(BACKLOG)?;
-        std::io::Result::Ok(socket.into())
-    };
-    open().context(|| format!("cannot listen on {address}"))
-}
-
-/// Linux calls a socket writable only when a third of a buffer of megabytes has drained, so a slow
-/// and steady reader would pass for one that has stopped. A whole buffer of ours still goes in one
-/// write.
-pub(crate) fn limit_unsent(socket: &Socket) {
-    #[cfg(target_os = "linux")]
-    let _ = socket.set_tcp_notsent_lowat(BUFFER_BYTES as u32);
-    #[cfg(not(target_os = "linux"))]
-    let _ = socket;
-}
-
-/// Reads a body and drops it, until it ends or fails or `patience` runs out.
-pub(crate) async fn discard(mut body: impl Body + Unpin, patience: Duration) {
-    let _ = timeout(patience, async { while let Some(Ok(_)) = body.frame().await {} }).await;
-}
-
-impl Server {
-    pub(crate) fn new(bounds: Arc<Bounds>, turnike: Turnike) -> Arc<Self> {
-        Arc::new(Self {
-            bounds,
-            turnike,
-            phase: watch::Sender::new(Phase::Serving),
-            troubles: Seldom::default(),
-        })
-    }
-
-    pub(crate) fn connections(&self) -> usize {
-        self.bounds.used(Bound::Connections)
-    }
-
-    pub(crate) fn is_draining(&self) -> bool {
-        *self.phase.borrow() == Phase::Draining
-    }
-
-    /// Makes [`run`](Self::run) stop listening, and return when the last connection has ended.
-    pub(crate) fn drain(&self) {
-        self.phase.send_replace(Phase::Draining);
-    }
-
-    /// Serves `listener`. `open` is given each connection's peer, whether it has TLS, and the number
-    /// of its worker.
-    pub(crate) async fn run<H: Handler>(
-        self: Arc<Self>,
-        listener: TcpListener,
-        workers: Workers,
-        terms: impl Fn() -> Terms,
-        open: impl FnOnce(IpAddr, bool, usize) -> H + Clone + Send + 'static,
-    ) {
-        let start = |stream: std::net::TcpStream, peer, place| {
-            let terms = terms();
-            let is_tls = terms.tls.is_some();
-            let Some(place) = place else { return turn_away(stream, is_tls) };
-            let (worker, open) = (workers.least_busy(), open.clone());
-            let (turnike, phase) = (self.turnike.clone(), self.phase.subscribe());
-            workers.spawn(worker, async move {
-                if let Ok(stream) = TcpStream::from_std(stream) {
-                    let open = move |peer| open(peer, is_tls, worker);
-                    connection::serve(Arrival { stream, peer, place }, terms, turnike, open, phase)
-                        .await;
-                }
-            });
-        };
-        let admit = |peer| self.bounds.admit(Side::Client, client_of(&self.turnike, peer));
-        let mut phase = self.phase.subscribe();
-        loop {
-            let accepted = tokio::select! {
-                biased;
-                _ = phase.wait_for(|phase| *phase == Phase::Draining) => break,
-                accepted = listener.accept() => accepted,
-            };
-            // Its worker's runtime registers it anew.
-            match accepted.and_then(|(stream, peer)| Ok((stream.into_std()?, peer.ip()))) {
-                Ok((stream, peer)) => start(stream, peer, admit(peer).await),
-                Err(error) if error.kind() == std::io::ErrorKind::ConnectionAborted => {}
-                Err(error) => {
-                    if let Some(times) = self.troubles.count() {
-                        tracing::error!(%error, times, "cannot accept a connection");
-                    }
-                    sleep(Duration::from_millis(50)).await;
-                }
-            }
-        }
-        // Those that the kernel has accepted may have sent a request already.
-        for _ in 0..BACKLOG {
-            let Ok((socket, peer)) = SockRef::from(&listener).accept() else { break };
-            if let (Some(peer), Ok(())) = (peer.as_socket(), socket.set_nonblocking(true)) {
-                start(socket.into(), peer.ip(), admit(peer.ip()).await);
-            }
-        }
-        drop(listener);
-        self.bounds.emptied().await;
-    }
-}
-
-/// The client that `peer` is, when it speaks for itself.
-fn client_of(turnike: &Turnike, peer: IpAddr) -> IpAddr {
-    turnike.client_address(peer, &HeaderMap::new())
-}
-
-fn turn_away(mut stream: std::net::TcpStream, is_tls: bool) {
-    if !is_tls {
-        // Unread bytes would turn the close into a reset.
-        let _ = std::io::Read::read(&mut stream, &mut [0; 8192]);
-        let _ = stream.write(FULL);
-    }
-}

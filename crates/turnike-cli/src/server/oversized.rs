@@ -3,7 +3,7 @@
 
 use http::StatusCode;
 
-use crate::problem::Problem;
+use crate::messages::Problem;
 
 const TARGET: &[u8] = b"HTTP/1.1 414 ";
 const HEADERS: &[u8] = b"HTTP/1.1 431 ";

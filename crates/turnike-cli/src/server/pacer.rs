@@ -15,7 +15,8 @@ use tokio::{
     task::{JoinHandle, yield_now},
 };
 
-use super::fragments::SMALL;
+/// A piece below this size is a fragment. The weight of an unread body covers larger ones.
+pub(super) const SMALL: usize = 8 * 1024;
 
 /// The frames that one turn takes, where a request counts for many.
 pub(super) const FRAMES_A_TURN: usize = 256;

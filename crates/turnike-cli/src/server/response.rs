@@ -11,10 +11,10 @@ use http::{Response, header};
 use http_body::{Body, Frame, SizeHint};
 use pin_project_lite::pin_project;
 
-use super::{Activity, Busy, streams};
+use super::{Busy, activity::Activity, streams};
 use crate::{
     bounds::{Charge, weights},
-    endpoint::Protocol,
+    net::Protocol,
 };
 
 pin_project! {

@@ -4,7 +4,7 @@ use std::{
     io::{self, IoSlice},
     mem::MaybeUninit,
     pin::Pin,
-    sync::{Arc, atomic::Ordering::Relaxed},
+    sync::Arc,
     task::{Context, Poll, ready},
     time::Duration,
 };
@@ -16,10 +16,10 @@ use tokio::{
     time::{Instant, Sleep, sleep},
 };
 
-use super::{Activity, STREAM_WINDOW, Terms, oversized, pacer::Pacer, streams};
+use super::{Terms, activity::Activity, oversized, pacer::Pacer, streams};
 use crate::{
     bounds::{Charge, Place, weights},
-    endpoint::{Protocol, Stream},
+    net::{Protocol, STREAM_WINDOW, Stream},
 };
 
 /// While closing, the longest wait for more of the client's bytes, and for all of them.
@@ -102,7 +102,7 @@ impl Socket {
     fn read_ahead(&mut self, cx: &mut Context<'_>) -> io::Result<()> {
         let mut space = [MaybeUninit::uninit(); 16 * 1024];
         let holding = self.place.holding();
-        let most = if holding.bounds().is_short_of_memory() { space.len() } else { MAX_AHEAD };
+        let most = if holding.is_short_of_memory() { space.len() } else { MAX_AHEAD };
         while self.ahead.as_ref().is_none_or(|(ahead, _)| ahead.len() + space.len() <= most) {
             let mut buffer = ReadBuf::uninit(&mut space);
             if Pin::new(&mut self.stream).poll_read(cx, &mut buffer)?.is_pending() {
@@ -115,7 +115,7 @@ impl Socket {
                 self.ahead.get_or_insert_with(|| (BytesMut::new(), holding.charge(0)));
             ahead.extend_from_slice(buffer.filled());
             charge.set(ahead.capacity());
-            self.activity.has_read_ahead.store(true, Relaxed);
+            self.activity.hang_up.note_read_ahead();
             // hyper may be waiting for these bytes.
             cx.waker().wake_by_ref();
         }
@@ -153,7 +153,7 @@ impl AsyncRead for Socket {
             buffer.set_filled(start + taken.bytes);
             count = taken.bytes;
             if taken.fragments > 0 {
-                activity.change_fragments(place.holding(), |it| it.unread += taken.fragments);
+                activity.fragments.change(place.holding(), |it| it.unread += taken.fragments);
             }
         }
         ahead.iter_mut().for_each(|(bytes, _)| bytes.advance(count));
@@ -198,7 +198,7 @@ impl AsyncWrite for Socket {
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         // hyper flushes each time that it has polled the handler, even with nothing to write.
-        if self.activity.is_parked() {
+        if self.activity.hang_up.should_read_ahead() {
             self.read_ahead(cx)?;
         }
         let flushed = Pin::new(&mut self.stream).poll_flush(cx);

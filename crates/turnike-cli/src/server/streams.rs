@@ -14,8 +14,10 @@ use std::{
 
 use tokio::time::Instant;
 
-use super::expiry;
-use crate::bounds::{Charge, Holding, weights};
+use crate::{
+    bounds::{Charge, Holding, weights},
+    net::expiry,
+};
 
 /// How long a refusal may wait for its client to take it.
 const REFUSAL_PATIENCE: Duration = Duration::from_secs(5);

@@ -19,7 +19,7 @@ pub(crate) use self::{
     identity::{ApiKeys, Jwt, SecretEncoding},
     limits::LimitArgs,
     setup::{ConfigArg, Setup},
-    values::{Address, Header, Names, Origin, Span, Url, Variable},
+    values::{Address, Header, Names, Origin, Span, Url, Variable, parse_option},
 };
 use crate::error::{Error, Result};
 

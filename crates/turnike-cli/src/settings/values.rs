@@ -17,7 +17,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::Deserialize;
 use turnike::{DAY, file::TimeSpan};
 
-use crate::error::{Error, Result};
+use crate::error::{Context, Error, Result};
 
 /// A length of time, such as "500ms", "30s" or "1h".
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -299,4 +299,13 @@ impl TryFrom<String> for Variable {
         }
         Ok(Self(text))
     }
+}
+
+/// Not left to clap: a bad value is invalid (status 1), not wrong usage, and a URL must not be
+/// repeated with its password.
+pub(crate) fn parse_option<T: TryFrom<String, Error = String>>(
+    option: &str,
+    text: Option<&String>,
+) -> Result<Option<T>> {
+    text.cloned().map(T::try_from).transpose().context(|| option)
 }

@@ -6,12 +6,12 @@ use serde::Serialize;
 use turnike::config::GLOBAL;
 
 use self::audit::Finding;
-use super::{print_json, print_lines, table};
 use crate::{
-    admin::views::{Route, Rules},
     error::{Error, Result},
-    serve::Live,
+    instance::Live,
+    listeners::admin::views::{Route, Rules},
     settings::{ConfigArg, Setup},
+    terminal::{print_json, print_lines, table},
 };
 
 const EXAMPLES: &str = "\

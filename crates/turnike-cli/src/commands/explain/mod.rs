@@ -1,10 +1,11 @@
 //! `turnike explain`: which rules win for a request, and why.
 
+mod args;
 mod caller;
 
 use std::{collections::HashSet, net::IpAddr};
 
-use http::{Extensions, HeaderMap, HeaderName, HeaderValue, Method, Uri};
+use http::{Extensions, HeaderMap, Method};
 use serde::Serialize;
 use turnike::{
     Builder, Config, RequestHead, Turnike,
@@ -12,50 +13,12 @@ use turnike::{
     decide::Explanation,
 };
 
-use super::{attribute, print_json, print_lines, table};
+pub(crate) use self::args::{Args, STRANGER};
 use crate::{
     error::{Context, Error, Result},
-    settings::{ConfigArg, Setup},
+    settings::Setup,
+    terminal::{print_json, print_lines, table},
 };
-
-const EXAMPLES: &str = "\
-Examples:
-  turnike explain POST /api/auth/login
-  turnike explain GET /api/products/7 --caller 42 --tier premium
-  turnike explain POST /api/products/7 -H 'X-HTTP-Method-Override: DELETE'
-  turnike explain GET /api/search --ip 10.0.0.5";
-
-/// An address set aside for documentation, which no rule should name.
-pub(super) const STRANGER: &str = "192.0.2.1";
-
-#[derive(Debug, clap::Args)]
-#[command(after_help = EXAMPLES)]
-pub(crate) struct Args {
-    /// Such as GET
-    method: String,
-    /// Such as /api/products/7, or a whole URL
-    path: String,
-    /// The address that the request comes from
-    #[arg(long, default_value = STRANGER)]
-    ip: IpAddr,
-    /// The verified caller: a user's ID, or api-key:ID with its entry in the file of keys
-    #[arg(long, value_name = "ID")]
-    caller: Option<String>,
-    /// The caller's tier. May be repeated, as a list of roles
-    #[arg(long)]
-    tier: Vec<String>,
-    /// An attribute of the caller. May be repeated
-    #[arg(long, value_name = "NAME=VALUE", value_parser = attribute)]
-    attr: Vec<(String, String)>,
-    /// A request header, such as an API key to verify. May be repeated
-    #[arg(short = 'H', long, value_name = "NAME: VALUE", value_parser = header)]
-    header: Vec<(HeaderName, HeaderValue)>,
-    #[command(flatten)]
-    config: ConfigArg,
-    /// Print JSON
-    #[arg(long)]
-    json: bool,
-}
 
 #[derive(Debug, Serialize)]
 struct Report {
@@ -120,15 +83,6 @@ pub(crate) async fn run(args: &Args) -> Result {
     let head = RequestHead::new(&method, target, &headers, &extensions, Some(args.ip));
     let report = Report::new(&setup, &turnike, &head, notes);
     if args.json { print_json(&report) } else { print_lines(&report.lines(head.path())) }
-}
-
-impl Args {
-    fn target(&self) -> Result<&str> {
-        let is_url = || self.path.parse::<Uri>().is_ok_and(|url| url.scheme().is_some());
-        (self.path.starts_with('/') || is_url())
-            .then_some(&*self.path)
-            .ok_or_else(|| Error::Failed("a path starts with a slash, as in /api/search".into()))
-    }
 }
 
 impl Report {
@@ -262,11 +216,4 @@ fn matching_routes(config: &Config, head: &RequestHead<'_>) -> Vec<String> {
         Some(bare.routes.remove(winner).0)
     };
     std::iter::from_fn(next).take(16).collect()
-}
-
-fn header(text: &str) -> Result<(HeaderName, HeaderValue), &'static str> {
-    let parsed = text
-        .split_once(':')
-        .and_then(|(name, value)| Some((name.trim().parse().ok()?, value.trim().parse().ok()?)));
-    parsed.ok_or("write NAME: VALUE")
 }

@@ -13,7 +13,7 @@ use serde::Serialize;
 
 use self::{lines::Lines, skipped::Unreadable};
 pub(super) use self::{
-    request::{Reader, Request},
+    request::{Format, Nanos, Reader, Request, SECOND},
     skipped::Skipped,
 };
 use crate::{
@@ -21,22 +21,8 @@ use crate::{
     terminal,
 };
 
-/// Nanoseconds: a span, or a moment since the Unix epoch.
-pub(super) type Nanos = u64;
-
-pub(super) const SECOND: Nanos = 1_000_000_000;
-
 /// How many unreadable lines are shown.
 pub(super) const SHOWN_LINES: usize = 5;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub(super) enum Format {
-    /// The combined format too.
-    Common,
-    Caddy,
-    Traefik,
-}
 
 /// What was found in one log.
 #[derive(Debug, Default, Serialize)]

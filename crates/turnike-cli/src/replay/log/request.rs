@@ -8,16 +8,31 @@ use std::{
 use hashbrown::HashMap;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
 use jiff::Timestamp;
+use serde::Serialize;
 use turnike::Turnike;
 
-use super::{Nanos, SECOND, Unreadable};
+use super::Unreadable;
 use crate::named_headers;
+
+/// Nanoseconds: a span, or a moment since the Unix epoch.
+pub(in crate::replay) type Nanos = u64;
+
+pub(in crate::replay) const SECOND: Nanos = 1_000_000_000;
 
 /// The year 2100, which is well within the reach of a manual clock.
 const END_OF_TIME: Nanos = 4_102_444_800 * SECOND;
 
 /// Host names get addresses from the multicast range, where no real client is.
 const FIRST_STAND_IN: u32 = Ipv4Addr::new(224, 0, 0, 0).to_bits();
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(in crate::replay) enum Format {
+    /// The combined format too.
+    Common,
+    Caddy,
+    Traefik,
+}
 
 #[derive(Debug)]
 pub(in crate::replay) struct Request {

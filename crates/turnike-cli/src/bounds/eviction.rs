@@ -1,0 +1,153 @@
+//! Who holds how much at a bound, and so who gives way.
+//!
+//! Counting by client at every request would cost all of them a shared lock. So the holdings are
+//! counted only at a bound, and the count is used for a while.
+
+use std::{
+    cmp::Reverse,
+    collections::{BinaryHeap, HashMap},
+    net::IpAddr,
+    sync::{Arc, Weak},
+};
+
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::{Bound, GRACE, Holding, account::State};
+
+/// A census is used for this many times as long as it took.
+const LIFE: u32 = 20;
+
+#[derive(Debug)]
+pub(super) struct Census {
+    bound: Bound,
+    expiry: Instant,
+    /// How much has been evicted since it was taken.
+    evicted: usize,
+    /// What goes before any client's requests. The first to go is the last in the list.
+    idle: Vec<Weak<Holding>>,
+    shares: HashMap<IpAddr, Share>,
+    /// The client that has just given way for holding most.
+    pub(super) last_heaviest: Option<IpAddr>,
+    /// An entry whose amount is no longer its client's is skipped.
+    heaviest: BinaryHeap<(usize, IpAddr)>,
+}
+
+#[derive(Debug, Default)]
+struct Share {
+    amount: usize,
+    /// Each with its amount. The first to go is the last in the list.
+    holdings: Vec<(Weak<Holding>, usize)>,
+}
+
+impl State {
+    fn amount(&self, bound: Bound) -> usize {
+        match bound {
+            Bound::Memory => self.counted,
+            _ => usize::from(self.side.is_some_and(|side| side.bound() == bound)),
+        }
+    }
+
+    /// An upstream connection in the pool needs no rest: no client is sending on it.
+    fn is_resting(&self, now: Instant) -> bool {
+        self.uses == 0 && (self.client.is_none() || self.last_used + GRACE <= now)
+    }
+}
+
+impl Census {
+    pub(super) fn take(bound: Bound, holdings: &Mutex<Vec<Weak<Holding>>>) -> Self {
+        let now = Instant::now();
+        let holdings = holdings.lock().clone();
+        let states = holdings.into_iter().filter_map(|it| Some((it.upgrade()?.state(), it)));
+        let mut states: Vec<_> = states.filter(|(state, _)| state.amount(bound) > 0).collect();
+        // Among equals the newest goes first, as it has the least work to lose.
+        states.sort_by_key(|(state, _)| {
+            let rest =
+                state.is_resting(now).then_some((state.client.is_none(), Reverse(state.last_used)));
+            (rest, !state.keeps_permit, state.amount(bound))
+        });
+
+        let mut shares = HashMap::<IpAddr, Share>::new();
+        for (state, holding) in &states {
+            if let Some(client) = state.client {
+                let share = shares.entry(client).or_default();
+                share.amount += state.amount(bound);
+                share.holdings.push((Weak::clone(holding), state.amount(bound)));
+            }
+        }
+        // Nobody loses a kept connection to one client's flood.
+        let total: usize = states.iter().map(|(state, _)| state.amount(bound)).sum();
+        let is_flooded =
+            shares.values().any(|share| share.amount > total / 2 && share.holdings.len() > 1);
+        states
+            .retain(|(state, _)| state.is_resting(now) && !(is_flooded && state.client.is_some()));
+        Self {
+            bound,
+            evicted: 0,
+            last_heaviest: None,
+            idle: states.into_iter().map(|(_, holding)| holding).collect(),
+            heaviest: shares.iter().map(|(client, share)| (share.amount, *client)).collect(),
+            shares,
+            expiry: now + now.elapsed() * LIFE,
+        }
+    }
+
+    pub(super) fn is_stale(&self, limit: usize) -> bool {
+        self.evicted > limit / 8 || self.expiry <= Instant::now()
+    }
+
+    /// What to evict for `newcomer`'s connection, or for memory that has been taken already.
+    pub(super) fn next_victim(&mut self, newcomer: Option<IpAddr>) -> Option<Arc<Holding>> {
+        let victim = self.next_idle().or_else(|| self.next_of_heaviest(newcomer))?;
+        self.evicted += victim.state().amount(self.bound);
+        self.recount(newcomer, 0, 1);
+        Some(victim)
+    }
+
+    fn next_idle(&mut self) -> Option<Arc<Holding>> {
+        let now = Instant::now();
+        let holdings = std::iter::from_fn(|| self.idle.pop());
+        holdings.filter_map(|holding| holding.upgrade()).find(|holding| {
+            let state = holding.state();
+            state.is_resting(now) && state.amount(self.bound) > 0
+        })
+    }
+
+    fn next_of_heaviest(&mut self, newcomer: Option<IpAddr>) -> Option<Arc<Holding>> {
+        let share_of = |client| self.shares.get(&client).map_or(0, |share| share.amount);
+        let newcomers = newcomer.map_or(0, |client| share_of(client) + 1);
+        loop {
+            let &(amount, client) = self.heaviest.peek()?;
+            let share = self.shares.get_mut(&client)?;
+            let Some((next, its_amount)) =
+                share.holdings.last().filter(|_| share.amount == amount).cloned()
+            else {
+                self.heaviest.pop();
+                continue;
+            };
+            // It may have ended or changed hands since the census.
+            let next = next.upgrade().map(|holding| (holding.state(), holding));
+            let next =
+                next.filter(|(it, _)| it.client == Some(client) && it.amount(self.bound) > 0);
+            if amount <= newcomers
+                && next.as_ref().is_some_and(|(it, _)| !it.is_resting(Instant::now()))
+            {
+                return None;
+            }
+            share.holdings.pop();
+            self.recount(Some(client), its_amount, 0);
+            if let Some((_, holding)) = next {
+                self.last_heaviest = Some(client);
+                return Some(holding);
+            }
+        }
+    }
+
+    fn recount(&mut self, client: Option<IpAddr>, lost: usize, gained: usize) {
+        if let Some(client) = client {
+            let share = self.shares.entry(client).or_default();
+            share.amount = (share.amount + gained).saturating_sub(lost);
+            self.heaviest.push((share.amount, client));
+        }
+    }
+}

@@ -1,0 +1,183 @@
+//! Reading the files, off the threads that serve, and putting each in force by itself.
+
+use std::{sync::Arc, time::Instant};
+
+use tokio::{sync::Notify, task::spawn_blocking};
+
+use super::{
+    Args,
+    signals::{Signal, Signals},
+    watchers::{Change, Subject, Watchers},
+};
+use crate::{
+    error::{Context, Result},
+    instance::{Instance, Live, Part},
+    settings::{Serve, Setup},
+};
+
+/// Reloads on each change and each SIGHUP, until a signal says to stop.
+pub(super) async fn until_stopped(
+    args: &Args,
+    instance: &Arc<Instance>,
+    mut watchers: Watchers,
+    signals: &mut Signals,
+) -> Result {
+    watchers.start(&instance.turnike)?;
+    let reloader = Reloader { args, instance, watchers, unmet: None, failing: Vec::new() };
+    let hangup = Notify::new();
+    let stopped = async {
+        while signals.next().await != Signal::Stop {
+            hangup.notify_one();
+        }
+    };
+    // A slow reload does not delay the stop.
+    tokio::select! {
+        () = stopped => {}
+        () = reloader.run(&hangup) => {}
+    }
+    Ok(())
+}
+
+/// The only writer of `Instance::live`. On an error, which is logged and counted, what is running
+/// stays in force.
+struct Reloader<'a> {
+    args: &'a Args,
+    instance: &'a Arc<Instance>,
+    watchers: Watchers,
+    /// The latest config file, if it failed for another file that it names. It is tried again when
+    /// that one changes.
+    unmet: Option<Reading>,
+    /// The parts whose latest reload failed.
+    failing: Vec<Part>,
+}
+
+/// A version of the config file that is valid by itself.
+#[derive(Clone)]
+struct Reading {
+    setup: Setup,
+    awaiting_restart: Vec<&'static str>,
+}
+
+impl Reloader<'_> {
+    async fn run(mut self, hangup: &Notify) {
+        let mut last_hangup = None;
+        loop {
+            tokio::select! {
+                Some(change) = self.watchers.next() => {
+                    // An older reading would undo what the signal put in force.
+                    if Some(change.read_at) > last_hangup {
+                        self.apply(change).await;
+                    }
+                }
+                () = hangup.notified() => {
+                    last_hangup = Some(Instant::now());
+                    // Callers first: new rules could take a new key's holder for anonymous.
+                    for part in Part::ALL {
+                        self.reload_part(part, Ok(None)).await;
+                    }
+                    self.reload_config(Ok(None)).await;
+                }
+            }
+        }
+    }
+
+    async fn apply(&mut self, Change { subject, contents, .. }: Change) {
+        let Subject::Part(part, files) = subject else { return self.reload_config(contents).await };
+        let is_named_by = |serve: &Serve| part.files(serve) == files;
+        if is_named_by(&self.instance.live.load_full().serve) {
+            self.reload_part(part, contents).await;
+        }
+        if let Some(reading) = self.unmet.take_if(|it| is_named_by(&it.setup.serve))
+            && let Err(error) = self.put_in_force(reading).await
+        {
+            self.instance.turnike.report_failed_reload(&error);
+        }
+    }
+
+    async fn reload_part(&mut self, part: Part, contents: Result<Option<Vec<u8>>>) {
+        let mut live = Live::clone(&self.instance.live.load());
+        let has_files = !part.files(&live.serve).is_empty();
+        match off_thread(move || live.load_part(part, contents?).map(|()| live)).await {
+            Ok(live) => {
+                self.instance.live.store(Arc::new(live));
+                self.report_success(part, has_files);
+            }
+            Err(error) => {
+                self.failing.extend(Some(part).filter(|it| !self.failing.contains(it)));
+                self.instance.turnike.report_file_reload(part.setting(), Err(&error));
+            }
+        }
+    }
+
+    /// The end of a failure is always reported, and any other success if it `is_news`.
+    fn report_success(&mut self, part: Part, is_news: bool) {
+        if is_news || self.failing.contains(&part) {
+            self.failing.retain(|it| *it != part);
+            self.instance.turnike.report_file_reload(part.setting(), Ok(()));
+        }
+    }
+
+    async fn reload_config(&mut self, contents: Result<Option<Vec<u8>>>) {
+        self.unmet = None;
+        let (args, instance) = (self.args.clone(), Arc::clone(self.instance));
+        let outcome = match off_thread(move || Reading::take(&args, contents?, &instance)).await {
+            Ok(reading) => self.put_in_force(reading).await,
+            Err(error) => Err(error),
+        };
+        if let Err(error) = outcome {
+            self.instance.turnike.report_failed_reload(&error);
+        }
+    }
+
+    /// Reads only the files of the parts whose settings have changed. The limiter itself reports
+    /// how it took the rules.
+    async fn put_in_force(&mut self, reading: Reading) -> Result {
+        let instance = self.instance;
+        let (running, Reading { setup, awaiting_restart }) =
+            (instance.live.load_full(), reading.clone());
+        self.watchers.follow(&[&running.serve, &setup.serve]);
+        self.watchers.start(&instance.turnike)?;
+        let (Setup { file, config, serve }, earlier) = (setup, Arc::clone(&running));
+        let live = off_thread(move || Live::load(serve, &config, Some(&earlier))).await;
+        let live = Arc::new(live.inspect_err(|_| self.unmet = Some(reading))?);
+        live.identity.start().await;
+        // Callers first: new rules over old keys could take a new key's holder for anonymous.
+        instance.live.store(Arc::clone(&live));
+        let awaited =
+            std::mem::replace(&mut *instance.awaiting_restart.lock(), awaiting_restart.clone());
+        if file.is_some_and(|file| instance.turnike.reload_from(&file).is_err()) {
+            instance.live.store(running);
+            *instance.awaiting_restart.lock() = awaited;
+            return Ok(());
+        }
+        self.watchers.follow(&[&live.serve]);
+        for part in Part::ALL.into_iter().filter(|it| it.differs(&running.serve, &live.serve)) {
+            self.report_success(part, false);
+        }
+        if !awaiting_restart.is_empty() {
+            tracing::warn!(
+                settings = awaiting_restart.join(", "),
+                "a restart is needed for these settings to change"
+            );
+        }
+        Ok(())
+    }
+}
+
+impl Reading {
+    fn take(args: &Args, contents: Option<Vec<u8>>, instance: &Instance) -> Result<Self> {
+        let mut setup = args.setup(contents)?;
+        let awaiting_restart = setup.serve.keep_fixed(&instance.live.load().serve);
+        // The new rules must also work in the mode that goes on running.
+        setup.validate()?;
+        setup.serve.refuse_loop(instance.address)?;
+        setup.builder().in_memory().build()?;
+        Ok(Self { setup, awaiting_restart })
+    }
+}
+
+async fn off_thread<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    spawn_blocking(work).await.context(|| "cannot reload")?
+}

@@ -1,0 +1,63 @@
+//! Seeing a request through to its decision, for the proxy and for forward-auth.
+
+use bytes::Bytes;
+use http::{Response, StatusCode};
+use turnike::{
+    Rejection, RequestHead,
+    decide::{Admission, Turn, Verdict, Waiting, no_peer_response},
+};
+
+use super::Instance;
+use crate::{messages::Problem, server::Busy};
+
+pub(crate) enum Outcome {
+    Admitted(Admission),
+    Refused(Rejection),
+    /// With the answer to give.
+    Undecided(Box<Response<Bytes>>),
+}
+
+impl Instance {
+    /// Dropping it frees the request's place in a queue.
+    pub(crate) async fn decide(&self, head: &RequestHead<'_>, busy: &Busy) -> Outcome {
+        let mut verdict = self.turnike.decide(head);
+        loop {
+            let waiting = match verdict {
+                Verdict::Admit(admission) => return Outcome::Admitted(admission),
+                Verdict::Refuse(rejection) => {
+                    busy.note_refused();
+                    return Outcome::Refused(rejection);
+                }
+                Verdict::NoPeer => return Outcome::Undecided(no_peer_response().into()),
+                Verdict::Wait(waiting) => waiting,
+            };
+            // Boxed, so that a request that does not wait does not carry its size.
+            let Some(turn) = Box::pin(self.wait(waiting, busy)).await else {
+                return Outcome::Undecided(stopping().into());
+            };
+            verdict = self.turnike.resume(head, turn);
+        }
+    }
+
+    /// `None` if the server stops first.
+    async fn wait(&self, waiting: Waiting, busy: &Busy) -> Option<Turn> {
+        let _parked = busy.park();
+        let mut is_dismissed = self.dismissal.subscribe();
+        tokio::select! {
+            biased;
+            turn = waiting => Some(turn),
+            _ = is_dismissed.wait_for(|it| *it) => None,
+        }
+    }
+
+    /// Ends every wait, from now on. Tells whether there was any.
+    pub(crate) fn dismiss_waiters(&self) -> bool {
+        let has_waiters = self.dismissal.receiver_count() > 0;
+        self.dismissal.send_replace(true);
+        has_waiters
+    }
+}
+
+fn stopping() -> Response<Bytes> {
+    Problem::new(StatusCode::SERVICE_UNAVAILABLE, "The server is stopping.").whole()
+}

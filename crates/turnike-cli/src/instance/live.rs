@@ -1,0 +1,91 @@
+//! What a running server shares, and the part of it that a reload replaces.
+
+use std::sync::Arc;
+
+use tokio_rustls::TlsAcceptor;
+use turnike::Config;
+
+use super::Part;
+use crate::{
+    error::{Context, Error, Result},
+    identity::{self, Hash, Identity},
+    messages::DecidingHeaders,
+    net::tls,
+    settings::Serve,
+    upstream::Upstream,
+};
+
+/// The settings in force, with the files and secrets that they name.
+#[derive(Clone)]
+pub(crate) struct Live {
+    pub(crate) serve: Serve,
+    pub(crate) deciding: Arc<DecidingHeaders>,
+    pub(crate) identity: Identity,
+    /// `None` under forward-auth.
+    pub(crate) upstream: Option<Arc<Upstream>>,
+    pub(crate) admin_token: Option<Hash>,
+    pub(crate) tls: Option<TlsAcceptor>,
+}
+
+impl Live {
+    pub(crate) fn load(serve: Serve, config: &Config, running: Option<&Self>) -> Result<Self> {
+        let (live, errors) = Self::load_each(serve, config, running);
+        errors.into_iter().next().map_or(Ok(live), Err)
+    }
+
+    /// Reads the files and secrets of each part whose settings are not as in `running`, and connects
+    /// to nothing. Each that fails adds an error.
+    pub(crate) fn load_each(
+        serve: Serve,
+        config: &Config,
+        running: Option<&Self>,
+    ) -> (Self, Vec<Error>) {
+        let admin_token = admin_token(&serve);
+        let mut live = Self {
+            deciding: DecidingHeaders::new(config, &serve).into(),
+            identity: running.map(|it| it.identity.clone()).unwrap_or_default(),
+            upstream: running.and_then(|it| it.upstream.clone()),
+            admin_token: admin_token.as_ref().ok().copied().flatten(),
+            tls: running.and_then(|it| it.tls.clone()),
+            serve,
+        };
+        let mut errors = Vec::new();
+        for part in Part::ALL {
+            if running.is_none_or(|it| part.differs(&it.serve, &live.serve)) {
+                errors.extend(live.load_part(part, None).err());
+            }
+        }
+        errors.extend(admin_token.err());
+        (live, errors)
+    }
+
+    /// Reads one part's files, unless they are the API keys and their `contents` are given.
+    pub(crate) fn load_part(&mut self, part: Part, contents: Option<Vec<u8>>) -> Result {
+        let serve = &self.serve;
+        match part {
+            Part::ApiKeys => self.identity.load_keys(serve.api_keys.as_ref(), contents)?,
+            Part::Jwt => self.identity.load_tokens(serve.jwt.as_ref())?,
+            Part::Upstream => {
+                let upstream = serve.upstream.as_ref().map(|url| Upstream::new(url, serve));
+                self.upstream = upstream.transpose()?.map(Arc::new);
+            }
+            Part::Tls => self.tls = serve.tls.as_ref().map(tls::acceptor).transpose()?,
+        }
+        Ok(())
+    }
+}
+
+/// The admin listener's token, which it must have unless it is on loopback.
+fn admin_token(serve: &Serve) -> Result<Option<Hash>> {
+    let Some(address) = &serve.admin else { return Ok(None) };
+    if let Some(token) = serve.admin_token()? {
+        return Ok(Some(identity::hash(token.as_bytes())));
+    }
+    if !address.resolve().context(|| format!("cannot listen on {address}"))?.ip().is_loopback() {
+        return Err(Error::Unset {
+            setting: "serve.admin, which needs a token off loopback",
+            name: "TURNIKE_ADMIN_TOKEN".into(),
+        });
+    }
+    Ok(None)
+}

@@ -1,0 +1,55 @@
+//! Who may use the admin listener.
+//!
+//! The operator's browser can reach it, so every page that the operator visits can try to. A page
+//! cannot learn the token, and the browser names it in `Sec-Fetch-Site` and `Origin`. Through DNS
+//! rebinding it can pass for the same origin, but `Host` then has its name.
+
+use std::net::IpAddr;
+
+use http::{HeaderMap, StatusCode, header, uri::Authority};
+
+use crate::{
+    identity::{Hash, bearer, hash},
+    messages::Problem,
+};
+
+/// Enough for a page that holds no data. Without a token the listener is on loopback.
+pub(super) fn require_own_host(headers: &HeaderMap, token: Option<&Hash>) -> Result<(), Problem> {
+    let host = headers.get(header::HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
+    let is_loopback = |host: Authority| {
+        let name = host.host().trim_matches(['[', ']']);
+        name.eq_ignore_ascii_case("localhost")
+            || name.parse::<IpAddr>().is_ok_and(|it| it.is_loopback())
+    };
+    if token.is_none() && !host.is_some_and(is_loopback) {
+        return Err(forbidden(
+            "Without a token, the admin listener answers only to localhost and loopback addresses.",
+        ));
+    }
+    Ok(())
+}
+
+/// For whatever shows or changes data.
+pub(super) fn require_operator(headers: &HeaderMap, token: Option<&Hash>) -> Result<(), Problem> {
+    require_own_host(headers, token)?;
+    let site = headers.get("sec-fetch-site");
+    let origin =
+        headers.get(header::ORIGIN).map(|origin| origin.as_bytes().strip_prefix(b"http://"));
+    let host = headers.get(header::HOST).map(|host| host.as_bytes());
+    // With a token it may be behind a proxy, which changes the scheme and the host.
+    let is_other_origin = token.is_none() && origin.is_some_and(|origin| origin != host);
+    if is_other_origin || site.is_some_and(|site| site != "same-origin" && site != "none") {
+        return Err(forbidden("Other web pages may not use the admin listener."));
+    }
+    if token.is_some_and(|token| bearer(headers).map(hash).as_ref() != Some(token)) {
+        return Err(Problem::new(
+            StatusCode::UNAUTHORIZED,
+            "Send the admin token as Authorization: Bearer.",
+        ));
+    }
+    Ok(())
+}
+
+fn forbidden(detail: &'static str) -> Problem {
+    Problem::new(StatusCode::FORBIDDEN, detail)
+}

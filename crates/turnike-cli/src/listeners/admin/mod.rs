@@ -1,0 +1,180 @@
+//! The admin listener: health, metrics, and the JSON calls for the commands and the dashboard.
+
+mod access;
+mod history;
+mod metrics;
+pub(crate) mod views;
+
+use std::{io, net::TcpListener, sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use http::{HeaderValue, Method, Request, Response, StatusCode, header};
+use http_body_util::{BodyExt, Full, Limited};
+use hyper::body::Incoming;
+use parking_lot::Mutex;
+use serde::Serialize;
+use tokio::time::timeout;
+use turnike::{Client, observe::UsageError};
+
+use self::{
+    history::History,
+    views::{ClientUsage, ResetRequest},
+};
+use crate::{
+    bounds::Bounds,
+    instance::Instance,
+    messages::{Problem, content},
+    pages,
+    server::{Busy, Handler, Server, Terms, Workers},
+    settings::Timeouts,
+};
+
+pub(crate) const MAX_CONNECTIONS: u32 = 100;
+const MAX_BUFFERED_BYTES: usize = 16 * 1024 * 1024;
+const MAX_BODY_BYTES: usize = 64 * 1024;
+
+struct Admin(Arc<Instance>, Arc<Mutex<History>>);
+
+/// Serves on the calling thread, which no client's request keeps busy.
+pub(crate) fn start(instance: &Arc<Instance>, listener: TcpListener) -> io::Result<()> {
+    let listener = tokio::net::TcpListener::from_std(listener)?;
+    let instance = Arc::clone(instance);
+    let history = History::start(instance.turnike.clone());
+    let server =
+        Server::new(Bounds::new(MAX_CONNECTIONS, MAX_BUFFERED_BYTES), instance.turnike.clone());
+    let terms = || Terms {
+        timeouts: Timeouts::default(),
+        max_header_bytes: 32 * 1024,
+        proxy_protocol: false,
+        tls: None,
+    };
+    tokio::spawn(server.run(listener, Workers::here(), terms, |_, _, _| Admin(instance, history)));
+    Ok(())
+}
+
+impl Handler for Admin {
+    type Body = Full<Bytes>;
+
+    async fn handle(&self, mut request: Request<Incoming>, _: &Busy) -> Response<Full<Bytes>> {
+        // HTTP/2 has the host in the target.
+        if let Some(host) = request.uri().authority().and_then(|host| host.as_str().try_into().ok())
+        {
+            request.headers_mut().insert(header::HOST, host);
+        }
+        let mut response = self.route(request).await.unwrap_or_else(Problem::whole);
+        let mut set =
+            |name, value| response.headers_mut().insert(name, HeaderValue::from_static(value));
+        set("cache-control", "no-store");
+        set("x-content-type-options", "nosniff");
+        set("x-frame-options", "DENY");
+        set("cross-origin-resource-policy", "same-origin");
+        if response.status() == StatusCode::UNAUTHORIZED {
+            response
+                .headers_mut()
+                .insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+        }
+        response.map(Full::new)
+    }
+}
+
+impl Admin {
+    async fn route(&self, request: Request<Incoming>) -> Result<Response<Bytes>, Problem> {
+        let Instance { turnike, live, server, .. } = &*self.0;
+        let token = live.load().admin_token;
+        let (head, body) = request.into_parts();
+        let is_read = head.method == Method::GET || head.method == Method::HEAD;
+        let query = |name: &str| {
+            let mut pairs = form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes());
+            pairs.find(|(key, _)| key == name).map(|(_, value)| value.into_owned())
+        };
+
+        // What holds no data comes first: a browser cannot send a token for a page.
+        if is_read && head.uri.path() == "/healthz" {
+            return match server.is_draining() {
+                false => Ok(content("text/plain; charset=utf-8", "ok\n")),
+                true => {
+                    Err(Problem::new(StatusCode::SERVICE_UNAVAILABLE, "The server is stopping."))
+                }
+            };
+        }
+        if is_read && head.uri.path() == "/" {
+            access::require_own_host(&head.headers, token.as_ref())?;
+            return Ok(content("text/html; charset=utf-8", pages::dashboard()));
+        }
+
+        access::require_operator(&head.headers, token.as_ref())?;
+        match head.uri.path() {
+            "/metrics" if is_read => Ok(metrics::response(&self.0)),
+            "/api/statistics" if is_read => json(&views::statistics(&self.0)),
+            "/api/history" if is_read => json(&*self.1.lock()),
+            "/api/rules" if is_read => json(&views::Rules::of(&turnike.config())),
+            "/api/most-refused" if is_read => {
+                let count = query("count").map_or(Ok(20), |count| count.parse());
+                let count =
+                    count.map_err(|_| Problem::bad_request("count must be a whole number."))?;
+                json(&views::most_refused(turnike, count))
+            }
+            "/api/inspect" if is_read => {
+                let client = self.client(&query("client").unwrap_or_default())?;
+                json(&ClientUsage::of(&client, turnike.inspect(&client).await.map_err(no_usage)?))
+            }
+            "/api/reset" if head.method == Method::POST => {
+                // A form cannot send this type, and a script on another origin needs our consent.
+                let content_type = head.headers.get(header::CONTENT_TYPE);
+                if !content_type.is_some_and(|it| it.as_bytes().starts_with(b"application/json")) {
+                    return Err(Problem::new(
+                        StatusCode::UNSUPPORTED_MEDIA_TYPE,
+                        "Send application/json.",
+                    ));
+                }
+                let client = self.client(&read_reset(body).await?.client)?;
+                let before = turnike.reset(&client).await.map_err(no_usage)?;
+                // Other kinds of client are named by a value that may be a secret.
+                let is_shown = !matches!(client, Client::Value(..) | Client::Text(_));
+                tracing::info!(
+                    client = is_shown.then(|| client.to_string()),
+                    limits = before.len(),
+                    "reset a client's usage"
+                );
+                json(&ClientUsage::of(&client, before))
+            }
+            "/api/reset" => Err(Problem::new(StatusCode::METHOD_NOT_ALLOWED, "A reset is a POST.")),
+            _ => Err(Problem::new(StatusCode::NOT_FOUND, "The admin listener has no such call.")),
+        }
+    }
+
+    /// A key that is given in place of its id would be shown and logged as one.
+    fn client(&self, text: &str) -> Result<Client, Problem> {
+        let client = text.parse().map_err(|error| Problem::bad_request(format!("{error}")))?;
+        if let Client::ApiKey(id) | Client::User(id) | Client::Caller(id) = &client
+            && self.0.live.load().identity.is_key(id)
+        {
+            return Err(Problem::bad_request("That is a key, not its id."));
+        }
+        Ok(client)
+    }
+}
+
+async fn read_reset(body: Incoming) -> Result<ResetRequest, Problem> {
+    let body = timeout(Duration::from_secs(10), Limited::new(body, MAX_BODY_BYTES).collect()).await;
+    let request = body
+        .ok()
+        .and_then(Result::ok)
+        .and_then(|body| serde_json::from_slice(&body.to_bytes()).ok());
+    request.ok_or_else(|| Problem::bad_request(r#"Send {"client": "203.0.113.7"}."#))
+}
+
+fn no_usage(error: UsageError) -> Problem {
+    match error {
+        UsageError::NotCounted { .. } => Problem::bad_request(error.to_string()),
+        other => unavailable(other),
+    }
+}
+
+fn unavailable(error: impl std::fmt::Display) -> Problem {
+    Problem::new(StatusCode::SERVICE_UNAVAILABLE, error.to_string())
+}
+
+fn json(view: &impl Serialize) -> Result<Response<Bytes>, Problem> {
+    Ok(content("application/json", serde_json::to_vec(view).map_err(unavailable)?))
+}

@@ -1,0 +1,5 @@
+//! The kinds of listener. Each is a `Handler`, which `turnike serve` runs on a `Server`.
+
+pub(crate) mod admin;
+pub(crate) mod forward_auth;
+pub(crate) mod proxy;

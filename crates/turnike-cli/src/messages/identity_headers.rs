@@ -1,0 +1,66 @@
+//! The headers that decide whose budget a request takes. The upstream must read them as the limiter
+//! did.
+
+use http::{HeaderMap, HeaderName, header};
+use turnike::Config;
+
+use super::Problem;
+use crate::{
+    named_headers::{forwarded_header, key_headers},
+    settings::Serve,
+};
+
+#[derive(Debug)]
+pub(crate) struct DecidingHeaders {
+    pub(crate) forwarded: HeaderName,
+    credentials: Vec<HeaderName>,
+    /// Those two kinds, and the headers that limits count by.
+    all: Vec<HeaderName>,
+}
+
+impl DecidingHeaders {
+    pub(crate) fn new(config: &Config, serve: &Serve) -> Self {
+        let forwarded = forwarded_header(config);
+        let token = serve.jwt.as_ref().map(|_| header::AUTHORIZATION);
+        let credentials = Vec::from_iter(
+            serve.api_keys.as_ref().map(|keys| keys.header.0.clone()).into_iter().chain(token),
+        );
+        let mut all = key_headers(config);
+        for name in credentials.iter().chain([&forwarded]) {
+            if !all.contains(name) {
+                all.push(name.clone());
+            }
+        }
+        Self { forwarded, credentials, all }
+    }
+
+    pub(crate) fn contains(&self, name: &HeaderName) -> bool {
+        self.all.contains(name)
+    }
+
+    /// Whether `name` is another spelling of one of them. CGI, PHP, Rack and WSGI read `x_api_key`
+    /// as `x-api-key`.
+    pub(crate) fn is_imitated_by(&self, name: &HeaderName) -> bool {
+        self.all.iter().any(|deciding| is_alike(deciding, name)) && !self.contains(name)
+    }
+
+    /// Servers differ on which of two credentials they read, so a request could be counted as one
+    /// caller's and served as another's.
+    pub(crate) fn require_one_credential(&self, headers: &HeaderMap) -> Result<(), Problem> {
+        for name in &self.credentials {
+            let mut values = headers.get_all(name).into_iter();
+            if values.next().is_some_and(|first| values.any(|other| other != first)) {
+                return Err(Problem::bad_request(format!(
+                    "The request has more than one {name} header."
+                )));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn is_alike(a: &HeaderName, b: &HeaderName) -> bool {
+    let fold = |byte: u8| if byte.is_ascii_alphanumeric() { byte } else { b'-' };
+    let (a, b) = (a.as_str(), b.as_str());
+    a.len() == b.len() && a.bytes().map(fold).eq(b.bytes().map(fold))
+}

@@ -1,0 +1,30 @@
+//! What a listener gives the server: a handler for requests, and settings for connections.
+
+use bytes::Bytes;
+use http::{Request, Response};
+use http_body::Body;
+use hyper::body::Incoming;
+use tokio_rustls::TlsAcceptor;
+
+use super::Busy;
+use crate::{error::BoxError, settings::Timeouts};
+
+/// Answers the requests of one connection.
+pub(crate) trait Handler: Send + Sync + 'static {
+    type Body: Body<Data = Bytes, Error: Into<BoxError> + Send> + Send + 'static;
+
+    fn handle(
+        &self,
+        request: Request<Incoming>,
+        busy: &Busy,
+    ) -> impl Future<Output = Response<Self::Body>> + Send;
+}
+
+/// What a connection is held to, for as long as it lasts.
+#[derive(Clone)]
+pub(crate) struct Terms {
+    pub(crate) timeouts: Timeouts,
+    pub(crate) max_header_bytes: usize,
+    pub(crate) proxy_protocol: bool,
+    pub(crate) tls: Option<TlsAcceptor>,
+}

@@ -1,0 +1,92 @@
+//! A handler's link to the connection that its request came on.
+
+use std::{
+    net::IpAddr,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+};
+
+use super::{activity::Activity, hang_up::Parked, pacer::SMALL};
+use crate::bounds::{Charge, Holding};
+
+/// Marks a connection as serving a request, and counts the request's memory, until it is dropped.
+#[derive(Debug)]
+pub(crate) struct Busy {
+    activity: Arc<Activity>,
+    charge: Charge,
+    /// Whose share of the bounds the request takes.
+    pub(crate) client: IpAddr,
+    is_refused: AtomicBool,
+    is_stalled: bool,
+}
+
+impl Busy {
+    pub(super) fn new(activity: &Arc<Activity>, client: IpAddr, charge: Charge) -> Self {
+        activity.begin_request();
+        let activity = Arc::clone(activity);
+        Self { activity, charge, client, is_refused: false.into(), is_stalled: false }
+    }
+
+    pub(crate) fn activity(&self) -> &Arc<Activity> {
+        &self.activity
+    }
+
+    pub(crate) fn holding(&self) -> &Arc<Holding> {
+        self.charge.holding()
+    }
+
+    /// Another for a part of the request that may outlast its response.
+    pub(crate) fn fork(&self) -> Self {
+        Self::new(&self.activity, self.client, self.holding().charge(0))
+    }
+
+    pub(crate) fn set_weight(&mut self, bytes: usize) {
+        self.charge.set(bytes);
+    }
+
+    /// Notes whether an HTTP/2 body may pile up, because nobody is reading it.
+    pub(crate) fn set_stalled(&mut self, is_stalled: bool) {
+        if std::mem::replace(&mut self.is_stalled, is_stalled) != is_stalled {
+            self.activity.fragments.change(self.holding(), |it| {
+                if is_stalled { it.stalled += 1 } else { it.stalled -= 1 }
+            });
+        }
+    }
+
+    /// Notes that a piece of an HTTP/2 body has been read.
+    pub(crate) fn note_piece(&self, bytes: usize) {
+        if (1..SMALL).contains(&bytes) {
+            self.activity
+                .fragments
+                .change(self.holding(), |it| it.unread = it.unread.saturating_sub(1));
+        }
+    }
+
+    /// Has the socket look out for a hang-up. On HTTP/2, hyper never stops reading, and sees it.
+    pub(crate) fn park(&self) -> Parked<'_> {
+        self.activity.hang_up.begin_wait(self.activity.is_http2())
+    }
+
+    /// Whether the client may have left unseen while the request waited.
+    pub(crate) fn may_have_left(&self) -> bool {
+        self.activity.hang_up.take_read_ahead()
+    }
+
+    /// Gives the client little time and memory for reading the answer.
+    pub(crate) fn note_refused(&self) {
+        self.is_refused.store(true, Relaxed);
+    }
+
+    pub(super) fn is_refused(&self) -> bool {
+        self.is_refused.load(Relaxed)
+    }
+}
+
+impl Drop for Busy {
+    fn drop(&mut self) {
+        self.set_stalled(false);
+        self.activity.end_request();
+    }
+}

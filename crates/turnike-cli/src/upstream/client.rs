@@ -1,0 +1,191 @@
+//! Sending a request to the upstream: on which connection, for how long, and when a second time.
+
+use std::{error::Error, mem, sync::Arc, time::Duration};
+
+use http::{HeaderValue, Request, Response, Uri, Version, header, uri::Authority};
+use tokio::time::timeout;
+
+use super::{
+    Call, Manner, connection_auth,
+    connector::Dialer,
+    download::Download,
+    error::Failure,
+    exchange::{Exchange, Lease},
+    pool::{MAX_IDLE, Pool},
+    upload::{RequestBody, Upload},
+};
+use crate::{
+    error::{Context, Result},
+    log::Seldom,
+    messages::Problem,
+    net::Endpoint,
+    settings::{Serve, Timeouts, Url},
+};
+
+/// A request that crosses the upstream's closing of an idle connection is lost. One that cannot be
+/// sent again therefore takes only a connection younger than gunicorn's 2 s, the shortest common
+/// keep-alive.
+const SURELY_OPEN: Duration = Duration::from_millis(1500);
+
+pub(crate) struct Upstream {
+    endpoint: Endpoint,
+    /// Its own name, as a `Host` header.
+    pub(crate) host: HeaderValue,
+    pub(crate) preserves_host: bool,
+    /// One for each worker, since a connection belongs to a runtime.
+    pools: Vec<Arc<Pool>>,
+    timeouts: Timeouts,
+    failures: Seldom,
+}
+
+impl Upstream {
+    pub(crate) fn new(url: &Url, serve: &Serve) -> Result<Self> {
+        Ok(Self {
+            endpoint: Endpoint::new(url.clone(), serve.upstream_ca_file.as_deref())?,
+            host: url.authority().as_str().try_into().context(|| format!("cannot use {url}"))?,
+            // A TLS server expects the name that it was asked for in the handshake.
+            preserves_host: serve.preserve_host.unwrap_or(!url.is_https()),
+            pools: (0..serve.workers()).map(|_| Pool::shared()).collect(),
+            timeouts: serve.timeouts,
+            failures: Seldom::default(),
+        })
+    }
+
+    pub(crate) async fn send(
+        &self,
+        call: &Call<'_>,
+        head: &mut Request<()>,
+    ) -> Result<Response<Download>, Failure> {
+        let url = &self.endpoint.url;
+        let private =
+            call.login.pool(url, call.client, connection_auth::is_attempt(head.headers()));
+        let pool = private.as_ref().unwrap_or(&self.pools[call.worker]);
+        if call.manner != Manner::Http1 {
+            return Box::pin(self.send_multiplexed(call, pool, head)).await;
+        }
+        let mut response = self.send_alone(call, pool, head).await?;
+        if connection_auth::is_challenge(&response)
+            && let Some(pool) = call.login.pool(url, call.client, true)
+        {
+            response.body_mut().return_to(&pool);
+        }
+        Ok(response)
+    }
+
+    /// Sends a request again only if none of it went out, or if it is idempotent, has no body, and
+    /// failed on a connection that had been kept.
+    async fn send_alone(
+        &self,
+        call: &Call<'_>,
+        pool: &Arc<Pool>,
+        head: &mut Request<()>,
+    ) -> Result<Response<Download>, Failure> {
+        let is_repeatable = call.upload.is_none() && head.method().is_idempotent();
+        let mut kept = pool.take(if is_repeatable { MAX_IDLE } else { SURELY_OPEN });
+        loop {
+            let was_kept = kept.is_some();
+            let connection = match kept.take() {
+                Some(connection) => connection,
+                None => Box::pin(self.connecting(pool.connect(self.dialer(call)))).await?,
+            };
+            let has_spare = was_kept && is_repeatable;
+            let sent = if has_spare { head.clone() } else { mem::take(head) };
+            match self.exchange(call, Lease::Alone(connection, Arc::downgrade(pool)), sent).await {
+                Err(Failure::Unsent(unsent, _)) if was_kept => *head = *unsent,
+                Err(Failure::Unanswered(error)) if has_spare && !error.is_parse() => {}
+                result => return result,
+            }
+        }
+    }
+
+    /// Also sends a request again if the upstream says that it has not processed it.
+    async fn send_multiplexed(
+        &self,
+        call: &Call<'_>,
+        pool: &Pool,
+        head: &mut Request<()>,
+    ) -> Result<Response<Download>, Failure> {
+        self.address_for_http2(head);
+        let is_repeatable = call.upload.is_none() && head.method().is_idempotent();
+        let mut is_first = true;
+        call.upload.inspect(|upload| upload.keep_for_replay());
+        loop {
+            let stream = self.connecting(pool.multiplexer.stream(self.dialer(call))).await?;
+            let connection = Arc::clone(stream.holding());
+            let result = self.exchange(call, Lease::Multiplexed(stream), head.clone()).await;
+            let (is_unprocessed, is_streams_own) = match &result {
+                Err(Failure::Unsent(..)) => (true, false),
+                Err(Failure::Unanswered(error)) => {
+                    let error = causes(error).find_map(|cause| cause.downcast_ref::<h2::Error>());
+                    (error.is_some_and(is_unprocessed), error.is_some_and(h2::Error::is_reset))
+                }
+                _ => return result,
+            };
+            if is_unprocessed || !is_streams_own {
+                pool.multiplexer.retire(&connection, call.client).await;
+            }
+            let may_repeat = is_unprocessed || is_repeatable;
+            if !(mem::take(&mut is_first) && may_repeat && call.upload.is_none_or(Upload::rewind)) {
+                return result;
+            }
+        }
+    }
+
+    fn exchange(
+        &self,
+        call: &Call<'_>,
+        lease: Lease,
+        head: Request<()>,
+    ) -> impl Future<Output = Result<Response<Download>, Failure>> + use<> {
+        let Timeouts { upstream, stream, .. } = self.timeouts;
+        let patience = if call.manner == Manner::Grpc { *stream } else { *upstream };
+        let request = head.map(|()| RequestBody::new(call.upload));
+        Exchange::new(lease, call, *upstream).run(request, patience, *stream)
+    }
+
+    fn dialer<'a>(&'a self, call: &Call<'a>) -> Dialer<'a> {
+        let (endpoint, patience) = (&self.endpoint, *self.timeouts.connect);
+        Dialer { endpoint, patience, bounds: call.bounds, client: call.client }
+    }
+
+    /// HTTP/2 carries the host in the target.
+    fn address_for_http2(&self, request: &mut Request<()>) {
+        let url = &self.endpoint.url;
+        let host = request.headers_mut().remove(header::HOST);
+        let host = host.and_then(|host| Authority::try_from(host.as_bytes()).ok());
+        let mut parts = mem::take(request.uri_mut()).into_parts();
+        parts.scheme = Some(url.scheme().clone());
+        parts.authority = Some(host.unwrap_or_else(|| url.authority().clone()));
+        *request.uri_mut() = Uri::from_parts(parts).unwrap_or_default();
+        *request.version_mut() = Version::HTTP_2;
+    }
+
+    async fn connecting<T>(
+        &self,
+        connect: impl Future<Output = Result<T, Failure>>,
+    ) -> Result<T, Failure> {
+        timeout(*self.timeouts.connect, connect).await.unwrap_or(Err(Failure::ConnectTimeout))
+    }
+
+    /// Logs the cause, and gives the client's version, which names nothing inside the network.
+    pub(crate) fn report(&self, failure: &Failure) -> Problem {
+        let problem = failure.problem();
+        if failure.is_the_upstreams()
+            && let Some(times) = self.failures.count()
+        {
+            let error = causes(failure).map(ToString::to_string).collect::<Vec<_>>().join(": ");
+            let status = problem.status().as_u16();
+            tracing::error!(upstream = %self.endpoint.url, status, error, times, "the upstream failed");
+        }
+        problem
+    }
+}
+
+/// Whether the stream was refused, or lies past the last one of a GOAWAY (RFC 9113, section 8.7).
+fn is_unprocessed(error: &h2::Error) -> bool {
+    error.is_remote() && (error.is_go_away() || error.reason() == Some(h2::Reason::REFUSED_STREAM))
+}
+
+fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
+    std::iter::successors(Some(error), |cause| (*cause).source())
+}

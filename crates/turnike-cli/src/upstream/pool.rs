@@ -1,0 +1,134 @@
+//! Connections to the upstream: one worker's, or those that a client has logged in on.
+
+use std::{
+    collections::VecDeque,
+    net::IpAddr,
+    sync::{Arc, Once},
+    time::Duration,
+};
+
+use hyper::client::conn::http1;
+use hyper_util::rt::TokioIo;
+use parking_lot::Mutex;
+use tokio::{
+    sync::oneshot,
+    time::{Instant, sleep},
+};
+
+use super::{
+    connector::Dialer,
+    error::Failure,
+    multiplexer::Multiplexer,
+    stream::{Link, Wire},
+    upload::RequestBody,
+};
+use crate::{
+    bounds::{Charge, Holding},
+    net::{BUFFER_BYTES, Protocol},
+};
+
+pub(super) const MAX_IDLE: Duration = Duration::from_secs(30);
+
+/// In a response. Their bytes are limited to [`BUFFER_BYTES`].
+const MAX_HEADERS: usize = 1000;
+
+pub(super) struct Pool {
+    /// The client that alone may use it.
+    pub(super) owner: Option<IpAddr>,
+    /// The longest idle first.
+    idle: Mutex<VecDeque<(Connection, Instant)>>,
+    pub(super) multiplexer: Multiplexer,
+    sweeper: Once,
+}
+
+/// One that speaks HTTP/1.
+pub(super) struct Connection {
+    pub(super) sender: http1::SendRequest<RequestBody>,
+    pub(super) holding: Arc<Holding>,
+    /// Its wire, once hyper has given up an exchange that holds a permit.
+    pub(super) remains: oneshot::Receiver<Wire>,
+    /// Keeps it from being closed as idle, while it is out of the pool.
+    in_use: Option<Charge>,
+}
+
+impl Pool {
+    pub(super) fn shared() -> Arc<Self> {
+        Self::new(None)
+    }
+
+    pub(super) fn private(owner: IpAddr) -> Arc<Self> {
+        Self::new(Some(owner))
+    }
+
+    fn new(owner: Option<IpAddr>) -> Arc<Self> {
+        Arc::new(Self {
+            owner,
+            idle: Mutex::default(),
+            multiplexer: Multiplexer::new(owner),
+            sweeper: Once::new(),
+        })
+    }
+
+    /// The connection that was used last, if that was within `max_idle`. An older one is closed, so
+    /// that the pool does not grow by the one that takes its place. A login is kept at any age.
+    pub(super) fn take(&self, max_idle: Duration) -> Option<Connection> {
+        let mut idle = self.idle.lock();
+        let is_open = |it: &Connection| it.sender.is_ready() && !it.holding.is_evicted();
+        let (mut connection, since) =
+            std::iter::from_fn(|| idle.pop_back()).find(|(it, _)| is_open(it))?;
+        drop(idle);
+        connection.in_use = Some(connection.holding.charge(0));
+        (self.owner.is_some() || since.elapsed() < max_idle).then_some(connection)
+    }
+
+    /// Keeps a connection whose response has ended, once its request has too.
+    pub(super) fn put(self: &Arc<Self>, mut connection: Connection) {
+        if connection.sender.is_ready() {
+            self.rest(connection);
+        } else if !connection.sender.is_closed() {
+            let pool = Arc::downgrade(self);
+            tokio::spawn(async move {
+                if let (Ok(()), Some(pool)) = (connection.sender.ready().await, pool.upgrade()) {
+                    pool.rest(connection);
+                }
+            });
+        }
+    }
+
+    fn rest(&self, mut connection: Connection) {
+        connection.holding.assign(self.owner, false);
+        connection.in_use = None;
+        self.idle.lock().push_back((connection, Instant::now()));
+    }
+
+    pub(super) async fn connect(
+        self: &Arc<Self>,
+        dialer: Dialer<'_>,
+    ) -> Result<Connection, Failure> {
+        if self.owner.is_none() {
+            self.sweeper.call_once(|| self.sweep());
+        }
+        let (wire, in_use) = dialer.dial(Protocol::Http1).await?;
+        let holding = Arc::clone(in_use.holding());
+        let (heir, remains) = oneshot::channel();
+        let (sender, connection) = http1::Builder::new()
+            .writev(false)
+            .max_buf_size(BUFFER_BYTES)
+            .max_headers(MAX_HEADERS)
+            .handshake(TokioIo::new(Link::http1(wire, heir)))
+            .await?;
+        holding.abort_on_eviction(tokio::spawn(connection.with_upgrades()).abort_handle());
+        Ok(Connection { sender, holding, remains, in_use: Some(in_use) })
+    }
+
+    fn sweep(self: &Arc<Self>) {
+        let pool = Arc::downgrade(self);
+        tokio::spawn(async move {
+            loop {
+                sleep(MAX_IDLE).await;
+                let Some(pool) = pool.upgrade() else { return };
+                pool.idle.lock().retain(|(_, since)| since.elapsed() < MAX_IDLE);
+            }
+        });
+    }
+}

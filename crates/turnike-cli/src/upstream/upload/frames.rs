@@ -1,0 +1,47 @@
+//! Frames of a request body that are kept in memory.
+
+use std::collections::VecDeque;
+
+use bytes::Bytes;
+use http_body::Frame;
+
+use crate::bounds::weights;
+
+#[derive(Debug, Default)]
+pub(super) struct Frames {
+    frames: VecDeque<Frame<Bytes>>,
+    pub(super) bytes: usize,
+}
+
+/// A copy for keeping. The original keeps alive all of the read buffer that it was cut from.
+pub(super) fn detached(frame: &Frame<Bytes>) -> Frame<Bytes> {
+    match frame.data_ref() {
+        Some(data) => Frame::data(Bytes::copy_from_slice(data)),
+        None => Frame::trailers(frame.trailers_ref().cloned().unwrap_or_default()),
+    }
+}
+
+impl Frames {
+    pub(super) fn push(&mut self, frame: Frame<Bytes>) {
+        self.bytes += frame.data_ref().map_or(0, Bytes::len);
+        self.frames.push_back(frame);
+    }
+
+    pub(super) fn pop(&mut self) -> Option<Frame<Bytes>> {
+        let frame = self.frames.pop_front()?;
+        self.bytes -= frame.data_ref().map_or(0, Bytes::len);
+        Some(frame)
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.frames.is_empty()
+    }
+
+    pub(super) fn ends_with_trailers(&self) -> bool {
+        self.frames.back().is_some_and(Frame::is_trailers)
+    }
+
+    pub(super) fn weight(&self) -> usize {
+        weights::pieces(self.frames.len(), self.bytes)
+    }
+}

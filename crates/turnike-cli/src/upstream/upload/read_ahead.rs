@@ -1,0 +1,77 @@
+//! Reading a request body that the upstream has not asked for, or never will.
+
+use std::{
+    future::{pending, poll_fn},
+    task::Poll,
+    time::Duration,
+};
+
+use http_body::Body;
+use tokio::time::{sleep, timeout};
+
+use super::{RequestBody, Turn, Upload};
+use crate::net::discard;
+
+/// The largest refused body that is read to keep its connection, and the longest wait for it.
+const MAX_DISCARDED: u64 = 64 * 1024;
+const DISCARD_PATIENCE: Duration = Duration::from_secs(2);
+
+/// How much of an HTTP/2 body is read before the upstream asks for it. A shorter one then counts for
+/// its own size, and not for all that its client is allowed to send ahead.
+const READ_AHEAD: usize = 16 * 1024;
+
+/// How far a waiter's body is read at its turn, to find a hang-up behind it. The bytes are more than
+/// the kernels' buffers hold, by default.
+const CATCH_UP_BYTES: usize = 16 * 1024 * 1024;
+const CATCH_UP_SILENCE: Duration = Duration::from_millis(250);
+const CATCH_UP_IN_ALL: Duration = Duration::from_secs(1);
+
+impl Upload {
+    /// Runs `work`, and meanwhile reads the start of an HTTP/2 body that no connection has asked for.
+    pub(crate) async fn reading_ahead<T>(&self, work: impl Future<Output = T>) -> T {
+        let read = poll_fn(|cx| {
+            let mut flow = self.0.lock();
+            if flow.turn == Turn::Nobody {
+                let is_waiting = loop {
+                    match flow.poll_ahead(READ_AHEAD, cx) {
+                        Poll::Ready(true) => {}
+                        poll => break poll.is_pending(),
+                    }
+                };
+                flow.weigh(is_waiting, 0);
+            }
+            Poll::<()>::Pending
+        });
+        tokio::select! {
+            biased;
+            output = work => output,
+            () = read => pending().await,
+        }
+    }
+
+    /// Reads what a waiter has sent, so that a hang-up behind it shows before anything is forwarded.
+    pub(crate) async fn catch_up(&self) {
+        let next = || poll_fn(|cx| self.0.lock().poll_ahead(CATCH_UP_BYTES, cx));
+        let read = async {
+            while timeout(CATCH_UP_SILENCE, next()).await == Ok(true)
+                && !self.0.lock().is_short_of_memory()
+            {}
+        };
+        let _ = timeout(CATCH_UP_IN_ALL, read).await;
+        // hyper looks for the connection's end only after the body's.
+        sleep(Duration::from_millis(1)).await;
+    }
+
+    /// Whether the body has been read to its end, or is small and is now read and dropped.
+    pub(crate) fn will_be_read(&self, awaits_consent: bool) -> bool {
+        let flow = self.0.lock();
+        let Some(body) = &flow.body else { return flow.has_ended() };
+        let is_small = body.size_hint().exact().is_some_and(|size| size <= MAX_DISCARDED);
+        if flow.turn != Turn::Nobody || flow.downloaded.is_some() || awaits_consent || !is_small {
+            return false;
+        }
+        drop(flow);
+        tokio::spawn(discard(RequestBody::new(Some(self)), DISCARD_PATIENCE));
+        true
+    }
+}

@@ -1,0 +1,147 @@
+//! The state of an upload, and the steps that read the client's body and count its memory.
+
+use std::{
+    pin::Pin,
+    task::{Context, Poll, Waker, ready},
+};
+
+use bytes::Bytes;
+use http_body::{Body, Frame};
+use hyper::body::Incoming;
+use tokio::time::Instant;
+
+use super::frames::{Frames, detached};
+use crate::{
+    bounds::weights,
+    error::BoxError,
+    net::BUFFER_BYTES,
+    server::Busy,
+    upstream::body_timeout::{Next, Patience, Stalled},
+};
+
+/// Whose turn it is while a request is being sent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Turn {
+    /// No connection has asked for the body yet.
+    Nobody,
+    Client,
+    Upstream,
+    ClientStalled,
+    ClientFailed,
+}
+
+#[derive(Debug)]
+pub(super) struct Flow {
+    /// `None` once it has ended, failed or been abandoned.
+    pub(super) body: Option<Incoming>,
+    pub(super) is_http2: bool,
+    pub(super) patience: Patience,
+    /// What has been read and not sent.
+    pub(super) ahead: Frames,
+    /// What has been sent, while it may have to be sent again.
+    pub(super) sent: Option<Frames>,
+    pub(super) turn: Turn,
+    /// Only the latest attempt may read.
+    pub(super) attempt: u32,
+    pub(super) reader: Option<Waker>,
+    /// When a piece of the request last moved, and one of the response.
+    pub(super) uploaded: Instant,
+    pub(super) downloaded: Option<Instant>,
+    /// The upload may outlast the response. `None` once it has been abandoned.
+    pub(super) busy: Option<Busy>,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("the request was given up")]
+pub(super) struct Abandoned;
+
+impl Flow {
+    fn has_failed(&self) -> bool {
+        self.busy.is_none() || matches!(self.turn, Turn::ClientStalled | Turn::ClientFailed)
+    }
+
+    pub(super) fn has_ended(&self) -> bool {
+        self.body.is_none() && self.ahead.is_empty() && !self.has_failed()
+    }
+
+    pub(super) fn is_short_of_memory(&self) -> bool {
+        self.busy.as_ref().is_none_or(|busy| busy.holding().is_short_of_memory())
+    }
+
+    /// Reads one frame, unless those that wait weigh `most`. Tells whether there may be more to read.
+    pub(super) fn poll_ahead(&mut self, most: usize, cx: &mut Context<'_>) -> Poll<bool> {
+        let Some(body) = self.body.as_mut().filter(|_| self.ahead.weight() < most) else {
+            return Poll::Ready(false);
+        };
+        let next = ready!(Pin::new(body).poll_frame(cx)).map(|next| next.map_err(Into::into));
+        self.note_read(next.as_ref());
+        next.into_iter().flatten().for_each(|frame| self.ahead.push(detached(&frame)));
+        self.weigh(true, 0);
+        Poll::Ready(self.body.is_some())
+    }
+
+    pub(super) fn poll_frame(&mut self, cx: &mut Context<'_>) -> Next {
+        if self.has_failed() {
+            return Poll::Ready(Some(Err(Abandoned.into())));
+        }
+        self.turn = Turn::Upstream;
+        let next = match (self.ahead.pop(), &mut self.body) {
+            (Some(frame), _) => Some(Ok(frame)),
+            (None, None) => None,
+            (None, Some(body)) => {
+                let Poll::Ready(next) = self.patience.poll_frame(body, cx, || self.downloaded)
+                else {
+                    (self.turn, self.reader) = (Turn::Client, Some(cx.waker().clone()));
+                    self.weigh(true, 0);
+                    return Poll::Pending;
+                };
+                self.note_read(next.as_ref());
+                next
+            }
+        };
+        if let Some(Ok(frame)) = &next {
+            self.uploaded = Instant::now();
+            self.keep(frame);
+            self.weigh(false, frame.data_ref().map_or(0, Bytes::len));
+        }
+        Poll::Ready(next)
+    }
+
+    /// Lets go of the client's body once it has ended or failed.
+    fn note_read(&mut self, next: Option<&Result<Frame<Bytes>, BoxError>>) {
+        if let (true, Some(busy), Some(Ok(frame))) = (self.is_http2, &self.busy, next) {
+            busy.note_piece(frame.data_ref().map_or(0, Bytes::len));
+        }
+        match next {
+            Some(Ok(frame))
+                if frame.is_data() && !self.body.as_ref().is_none_or(Body::is_end_stream) =>
+            {
+                return;
+            }
+            Some(Err(error)) if error.is::<Stalled>() => self.turn = Turn::ClientStalled,
+            Some(Err(_)) => self.turn = Turn::ClientFailed,
+            Some(Ok(_)) | None => {}
+        }
+        self.body = None;
+    }
+
+    fn keep(&mut self, frame: &Frame<Bytes>) {
+        let Some(sent) = &mut self.sent else { return };
+        sent.push(detached(frame));
+        if sent.bytes > BUFFER_BYTES || sent.weight() > 2 * BUFFER_BYTES {
+            self.sent = None;
+        }
+    }
+
+    /// `is_waiting` tells that the next frame will be read as it arrives, and `sending` how many bytes
+    /// the upstream's connection has just been given.
+    pub(super) fn weigh(&mut self, is_waiting: bool, sending: usize) {
+        let unread =
+            self.body.as_ref().filter(|_| self.is_http2 && !is_waiting).map_or(0, weights::unread);
+        let kept = self.ahead.weight() + self.sent.as_ref().map_or(0, Frames::weight);
+        if let Some(busy) = &mut self.busy {
+            busy.set_stalled(unread > 0);
+            busy.set_weight(unread + kept + sending);
+        }
+    }
+}
