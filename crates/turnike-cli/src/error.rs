@@ -20,11 +20,11 @@ pub(crate) enum Error {
 }
 
 /// Says what was being done when a cause arose: `cannot read keys.toml: permission denied`.
-pub(crate) trait Context<T> {
+pub(crate) trait ResultExt<T> {
     fn context<D: Display>(self, doing: impl FnOnce() -> D) -> Result<T>;
 }
 
-impl<T, E: Display> Context<T> for Result<T, E> {
+impl<T, E: Display> ResultExt<T> for Result<T, E> {
     fn context<D: Display>(self, doing: impl FnOnce() -> D) -> Result<T> {
         self.map_err(|cause| Error::Failed(format!("{}: {cause}", doing())))
     }

@@ -40,7 +40,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::{
     commands::{check, explain, key, schema, serve, usage},
-    error::{Context, Result},
+    error::{Result, ResultExt},
 };
 
 #[global_allocator]
@@ -72,20 +72,20 @@ struct Cli {
 #[derive(Debug, Subcommand)]
 enum Command {
     /// Limit an API, as a reverse proxy or for another proxy
-    Serve(serve::Args),
+    Serve(serve::ServeArgs),
     /// Validate the file, list its routes and limits, and audit them
-    Check(check::Args),
+    Check(check::CheckArgs),
     /// Show which rules win for a request, and why
-    Explain(explain::Args),
+    Explain(explain::ExplainArgs),
     /// Show what the limits would have done to the traffic in access logs
-    Replay(replay::Args),
+    Replay(replay::ReplayArgs),
     /// Show what a client has used, on a running server
-    Inspect(usage::Args),
+    Inspect(usage::UsageArgs),
     /// Give a client its whole quota back, on a running server
-    Reset(usage::Args),
+    Reset(usage::UsageArgs),
     /// Manage API keys
     #[command(subcommand)]
-    Key(key::Command),
+    Key(key::KeyCommand),
     /// Print the file's JSON Schema, for your editor
     Schema,
     /// Print a completion script for your shell

@@ -8,7 +8,7 @@ use std::{
 
 use serde::Serialize;
 
-use crate::error::{Context, Error, Result};
+use crate::error::{Error, Result, ResultExt};
 
 /// Spells out the characters that would move the cursor, start an escape sequence or reorder the
 /// line, so that users' text stays text.

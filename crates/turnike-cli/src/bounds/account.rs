@@ -25,7 +25,7 @@ pub(super) trait Ledger: Debug + Send + Sync {
     /// Whether buffers should stop growing, so that a busy server slows down before it evicts.
     fn is_short_of_memory(&self) -> bool;
 
-    fn register(&self, holding: &Arc<Holding>);
+    fn register(&self, account: &Arc<Account>);
 
     /// Evicts accounts until memory is within its bound. The caller must hold no account's lock.
     fn relieve_memory(&self);
@@ -34,17 +34,17 @@ pub(super) trait Ledger: Debug + Send + Sync {
 /// A connection on either side, or one stream of a proxy that speaks for many clients. Whoever
 /// serves it waits for [`evicted`](Self::evicted), and then drops all of it.
 #[derive(Debug)]
-pub(crate) struct Holding {
+pub(crate) struct Account {
     ledger: Arc<dyn Ledger>,
     /// A stream's connection.
-    parent: Option<Arc<Holding>>,
-    state: Mutex<State>,
+    parent: Option<Arc<Account>>,
+    state: Mutex<AccountState>,
     evicted: SetOnce<()>,
     task: OnceLock<AbortHandle>,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct State {
+pub(super) struct AccountState {
     /// `None` for an upstream connection that is in the pool, or carries many clients' streams.
     pub(super) client: Option<IpAddr>,
     /// The side whose bound counts it as a connection.
@@ -64,12 +64,12 @@ pub(super) struct State {
 
 /// One use of a holding, and the memory that it takes, until it is dropped.
 #[derive(Debug)]
-pub(crate) struct Charge {
-    holding: Arc<Holding>,
+pub(crate) struct Allocation {
+    account: Arc<Account>,
     bytes: usize,
 }
 
-impl Holding {
+impl Account {
     /// `bounds` has counted it already.
     pub(super) fn connection(ledger: Arc<dyn Ledger>, side: Side, client: IpAddr) -> Arc<Self> {
         Self::new(ledger, None, Some(side), client)
@@ -86,7 +86,7 @@ impl Holding {
         side: Option<Side>,
         client: IpAddr,
     ) -> Arc<Self> {
-        let state = Mutex::new(State {
+        let state = Mutex::new(AccountState {
             client: Some(client),
             side,
             bytes: 0,
@@ -96,22 +96,22 @@ impl Holding {
             keeps_permit: false,
             is_over: false,
         });
-        let holding = Arc::new(Self {
+        let account = Arc::new(Self {
             ledger,
             parent,
             state,
             evicted: SetOnce::new(),
             task: OnceLock::new(),
         });
-        holding.ledger.register(&holding);
-        holding
+        account.ledger.register(&account);
+        account
     }
 
     pub(crate) fn is_short_of_memory(&self) -> bool {
         self.ledger.is_short_of_memory()
     }
 
-    pub(super) fn state(&self) -> State {
+    pub(super) fn state(&self) -> AccountState {
         *self.state.lock()
     }
 
@@ -130,9 +130,9 @@ impl Holding {
         (state.client, state.keeps_permit) = (client, keeps_permit);
     }
 
-    pub(crate) fn charge(self: &Arc<Self>, bytes: usize) -> Charge {
+    pub(crate) fn allocate(self: &Arc<Self>, bytes: usize) -> Allocation {
         self.change(0, bytes, |state| state.uses += 1);
-        Charge { holding: Arc::clone(self), bytes }
+        Allocation { account: Arc::clone(self), bytes }
     }
 
     /// Counts memory that stays taken while it is idle.
@@ -198,23 +198,23 @@ impl Holding {
         self.ledger.total(Bound::Memory).fetch_sub(mem::take(&mut state.counted), Relaxed);
         let (client, bytes) = (state.client, mem::take(&mut state.bytes));
         drop(state);
-        if let Some(heir) = self.heir() {
-            heir.grow(bytes);
+        if let Some(successor) = self.successor() {
+            successor.grow(bytes);
         }
         client
     }
 
     /// Who answers for the charges that outlast it.
-    fn heir(&self) -> Option<&Self> {
+    fn successor(&self) -> Option<&Self> {
         self.parent.as_deref().filter(|_| !self.is_evicted())
     }
 
-    fn change(&self, old: usize, new: usize, also: fn(&mut State)) {
+    fn change(&self, old: usize, new: usize, also: fn(&mut AccountState)) {
         let mut state = self.state.lock();
         also(&mut state);
         if state.is_over {
             drop(state);
-            return self.heir().map_or((), |heir| heir.resize(old, new));
+            return self.successor().map_or((), |successor| successor.resize(old, new));
         }
         state.bytes = (state.bytes + new).saturating_sub(old);
         let (bytes, counted) = (state.bytes, state.counted);
@@ -231,27 +231,27 @@ impl Holding {
     }
 }
 
-impl Drop for Holding {
+impl Drop for Account {
     fn drop(&mut self) {
         self.ledger.total(Bound::Memory).fetch_sub(self.state.get_mut().counted, Relaxed);
     }
 }
 
-impl Charge {
-    pub(crate) fn holding(&self) -> &Arc<Holding> {
-        &self.holding
+impl Allocation {
+    pub(crate) fn account(&self) -> &Arc<Account> {
+        &self.account
     }
 
     pub(crate) fn set(&mut self, bytes: usize) {
         if bytes != self.bytes {
-            self.holding.resize(mem::replace(&mut self.bytes, bytes), bytes);
+            self.account.resize(mem::replace(&mut self.bytes, bytes), bytes);
         }
     }
 }
 
-impl Drop for Charge {
+impl Drop for Allocation {
     fn drop(&mut self) {
-        self.holding.change(self.bytes, 0, |state| {
+        self.account.change(self.bytes, 0, |state| {
             state.uses -= 1;
             if state.uses == 0 && state.client.is_some() {
                 state.last_used = Instant::now();

@@ -13,20 +13,20 @@ use std::{
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::{Bound, GRACE, Holding, account::State};
+use super::{Account, Bound, GRACE, account::AccountState};
 
 /// A census is used for this many times as long as it took.
 const LIFE: u32 = 20;
 
 #[derive(Debug)]
-pub(super) struct Census {
+pub(super) struct EvictionPlan {
     bound: Bound,
     expiry: Instant,
     /// How much has been evicted since it was taken.
     evicted: usize,
     /// What goes before any client's requests. The first to go is the last in the list.
-    idle: Vec<Weak<Holding>>,
-    shares: HashMap<IpAddr, Share>,
+    idle: Vec<Weak<Account>>,
+    shares: HashMap<IpAddr, ClientShare>,
     /// The client that has just given way for holding most.
     pub(super) last_heaviest: Option<IpAddr>,
     /// An entry whose amount is no longer its client's is skipped.
@@ -34,13 +34,13 @@ pub(super) struct Census {
 }
 
 #[derive(Debug, Default)]
-struct Share {
+struct ClientShare {
     amount: usize,
     /// Each with its amount. The first to go is the last in the list.
-    holdings: Vec<(Weak<Holding>, usize)>,
+    accounts: Vec<(Weak<Account>, usize)>,
 }
 
-impl State {
+impl AccountState {
     fn amount(&self, bound: Bound) -> usize {
         match bound {
             Bound::Memory => self.counted,
@@ -49,43 +49,42 @@ impl State {
     }
 
     /// An upstream connection in the pool needs no rest: no client is sending on it.
-    fn is_resting(&self, now: Instant) -> bool {
+    fn is_idle(&self, now: Instant) -> bool {
         self.uses == 0 && (self.client.is_none() || self.last_used + GRACE <= now)
     }
 }
 
-impl Census {
-    pub(super) fn take(bound: Bound, holdings: &Mutex<Vec<Weak<Holding>>>) -> Self {
+impl EvictionPlan {
+    pub(super) fn take(bound: Bound, accounts: &Mutex<Vec<Weak<Account>>>) -> Self {
         let now = Instant::now();
-        let holdings = holdings.lock().clone();
-        let states = holdings.into_iter().filter_map(|it| Some((it.upgrade()?.state(), it)));
+        let accounts = accounts.lock().clone();
+        let states = accounts.into_iter().filter_map(|it| Some((it.upgrade()?.state(), it)));
         let mut states: Vec<_> = states.filter(|(state, _)| state.amount(bound) > 0).collect();
         // Among equals the newest goes first, as it has the least work to lose.
         states.sort_by_key(|(state, _)| {
             let rest =
-                state.is_resting(now).then_some((state.client.is_none(), Reverse(state.last_used)));
+                state.is_idle(now).then_some((state.client.is_none(), Reverse(state.last_used)));
             (rest, !state.keeps_permit, state.amount(bound))
         });
 
-        let mut shares = HashMap::<IpAddr, Share>::new();
-        for (state, holding) in &states {
+        let mut shares = HashMap::<IpAddr, ClientShare>::new();
+        for (state, account) in &states {
             if let Some(client) = state.client {
                 let share = shares.entry(client).or_default();
                 share.amount += state.amount(bound);
-                share.holdings.push((Weak::clone(holding), state.amount(bound)));
+                share.accounts.push((Weak::clone(account), state.amount(bound)));
             }
         }
         // Nobody loses a kept connection to one client's flood.
         let total: usize = states.iter().map(|(state, _)| state.amount(bound)).sum();
         let is_flooded =
-            shares.values().any(|share| share.amount > total / 2 && share.holdings.len() > 1);
-        states
-            .retain(|(state, _)| state.is_resting(now) && !(is_flooded && state.client.is_some()));
+            shares.values().any(|share| share.amount > total / 2 && share.accounts.len() > 1);
+        states.retain(|(state, _)| state.is_idle(now) && !(is_flooded && state.client.is_some()));
         Self {
             bound,
             evicted: 0,
             last_heaviest: None,
-            idle: states.into_iter().map(|(_, holding)| holding).collect(),
+            idle: states.into_iter().map(|(_, account)| account).collect(),
             heaviest: shares.iter().map(|(client, share)| (share.amount, *client)).collect(),
             shares,
             expiry: now + now.elapsed() * LIFE,
@@ -97,48 +96,48 @@ impl Census {
     }
 
     /// What to evict for `newcomer`'s connection, or for memory that has been taken already.
-    pub(super) fn next_victim(&mut self, newcomer: Option<IpAddr>) -> Option<Arc<Holding>> {
+    pub(super) fn next_victim(&mut self, newcomer: Option<IpAddr>) -> Option<Arc<Account>> {
         let victim = self.next_idle().or_else(|| self.next_of_heaviest(newcomer))?;
         self.evicted += victim.state().amount(self.bound);
         self.recount(newcomer, 0, 1);
         Some(victim)
     }
 
-    fn next_idle(&mut self) -> Option<Arc<Holding>> {
+    fn next_idle(&mut self) -> Option<Arc<Account>> {
         let now = Instant::now();
-        let holdings = std::iter::from_fn(|| self.idle.pop());
-        holdings.filter_map(|holding| holding.upgrade()).find(|holding| {
-            let state = holding.state();
-            state.is_resting(now) && state.amount(self.bound) > 0
+        let accounts = std::iter::from_fn(|| self.idle.pop());
+        accounts.filter_map(|account| account.upgrade()).find(|account| {
+            let state = account.state();
+            state.is_idle(now) && state.amount(self.bound) > 0
         })
     }
 
-    fn next_of_heaviest(&mut self, newcomer: Option<IpAddr>) -> Option<Arc<Holding>> {
+    fn next_of_heaviest(&mut self, newcomer: Option<IpAddr>) -> Option<Arc<Account>> {
         let share_of = |client| self.shares.get(&client).map_or(0, |share| share.amount);
         let newcomers = newcomer.map_or(0, |client| share_of(client) + 1);
         loop {
             let &(amount, client) = self.heaviest.peek()?;
             let share = self.shares.get_mut(&client)?;
             let Some((next, its_amount)) =
-                share.holdings.last().filter(|_| share.amount == amount).cloned()
+                share.accounts.last().filter(|_| share.amount == amount).cloned()
             else {
                 self.heaviest.pop();
                 continue;
             };
             // It may have ended or changed hands since the census.
-            let next = next.upgrade().map(|holding| (holding.state(), holding));
+            let next = next.upgrade().map(|account| (account.state(), account));
             let next =
                 next.filter(|(it, _)| it.client == Some(client) && it.amount(self.bound) > 0);
             if amount <= newcomers
-                && next.as_ref().is_some_and(|(it, _)| !it.is_resting(Instant::now()))
+                && next.as_ref().is_some_and(|(it, _)| !it.is_idle(Instant::now()))
             {
                 return None;
             }
-            share.holdings.pop();
+            share.accounts.pop();
             self.recount(Some(client), its_amount, 0);
-            if let Some((_, holding)) = next {
+            if let Some((_, account)) = next {
                 self.last_heaviest = Some(client);
-                return Some(holding);
+                return Some(account);
             }
         }
     }

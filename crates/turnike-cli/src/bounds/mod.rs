@@ -23,20 +23,20 @@ use std::{
 use parking_lot::Mutex;
 use tokio::{sync::Semaphore, time::Instant};
 
-use self::{account::Ledger, eviction::Census};
+use self::{account::Ledger, eviction::EvictionPlan};
 pub(crate) use self::{
-    account::{Charge, Holding},
+    account::{Account, Allocation},
     bound::{Bound, GRACE, Side},
-    slot::Place,
+    slot::ConnectionSlot,
 };
-use crate::log::Seldom;
+use crate::log::LogThrottle;
 
 /// The descriptors, on each side, for connections that have given way and are not closed yet.
 pub(crate) const CLOSING: u32 = 16;
 
 /// How long a client that has given way for memory gets no new connection, while little is left.
 /// Refusing one costs far less than letting it fill and closing it.
-const HELD_BACK: Duration = Duration::from_secs(1);
+const BACKOFF: Duration = Duration::from_secs(1);
 
 #[derive(Debug)]
 pub(crate) struct Bounds {
@@ -44,9 +44,9 @@ pub(crate) struct Bounds {
     gauges: [Gauge; 3],
     /// By [`Side`].
     descriptors: [Arc<Semaphore>; 2],
-    holdings: Mutex<Vec<Weak<Holding>>>,
+    accounts: Mutex<Vec<Weak<Account>>>,
     /// Who, and until when.
-    held_back: Mutex<Option<(IpAddr, Instant)>>,
+    backoff: Mutex<Option<(IpAddr, Instant)>>,
 }
 
 #[derive(Debug, Default)]
@@ -54,9 +54,9 @@ struct Gauge {
     limit: usize,
     used: AtomicUsize,
     /// Taken when the bound is first reached, and again as it ages.
-    census: Mutex<Option<Census>>,
+    plan: Mutex<Option<EvictionPlan>>,
     given_way: AtomicU64,
-    warnings: Seldom,
+    warnings: LogThrottle,
 }
 
 impl Bounds {
@@ -67,8 +67,8 @@ impl Bounds {
         Arc::new(Self {
             gauges: [gauge(count), gauge(count), gauge(bytes)],
             descriptors: [(); 2].map(|()| Arc::new(Semaphore::new(count + CLOSING as usize))),
-            holdings: Mutex::default(),
-            held_back: Mutex::default(),
+            accounts: Mutex::default(),
+            backoff: Mutex::default(),
         })
     }
 
@@ -86,8 +86,12 @@ impl Bounds {
     }
 
     /// A place for one more connection, or `None` if `client` is the one to give way.
-    pub(crate) async fn admit(self: &Arc<Self>, side: Side, client: IpAddr) -> Option<Place> {
-        if self.is_held_back(client) {
+    pub(crate) async fn admit(
+        self: &Arc<Self>,
+        side: Side,
+        client: IpAddr,
+    ) -> Option<ConnectionSlot> {
+        if self.is_backing_off(client) {
             self.note_given_way(Bound::Memory, Some(client));
             return None;
         }
@@ -99,7 +103,7 @@ impl Bounds {
             self.note_given_way(bound, Some(client));
             return None;
         }
-        Some(Place::new(Holding::connection(self.clone(), side, client), descriptor))
+        Some(ConnectionSlot::new(Account::connection(self.clone(), side, client), descriptor))
     }
 
     /// Returns when no client has a connection.
@@ -113,20 +117,20 @@ impl Bounds {
         &self.gauges[bound as usize]
     }
 
-    fn is_held_back(&self, client: IpAddr) -> bool {
+    fn is_backing_off(&self, client: IpAddr) -> bool {
         self.used(Bound::Memory) > self.limit(Bound::Memory) / 8 * 7
-            && self.held_back.lock().is_some_and(|(it, end)| it == client && Instant::now() < end)
+            && self.backoff.lock().is_some_and(|(it, end)| it == client && Instant::now() < end)
     }
 
     /// Evicts one holding, unless that would take from a client who has no more than `newcomer`.
     fn make_room(&self, bound: Bound, newcomer: Option<IpAddr>) -> bool {
         let gauge = self.gauge(bound);
-        let mut census = gauge.census.lock();
-        census.take_if(|census| census.is_stale(gauge.limit));
-        let census = census.get_or_insert_with(|| Census::take(bound, &self.holdings));
-        let Some(victim) = census.next_victim(newcomer) else { return false };
-        if let (Bound::Memory, Some(client)) = (bound, census.last_heaviest.take()) {
-            *self.held_back.lock() = Some((client, Instant::now() + HELD_BACK));
+        let mut plan = gauge.plan.lock();
+        plan.take_if(|plan| plan.is_stale(gauge.limit));
+        let plan = plan.get_or_insert_with(|| EvictionPlan::take(bound, &self.accounts));
+        let Some(victim) = plan.next_victim(newcomer) else { return false };
+        if let (Bound::Memory, Some(client)) = (bound, plan.last_heaviest.take()) {
+            *self.backoff.lock() = Some((client, Instant::now() + BACKOFF));
         }
         // Closing a spare upstream connection costs no client anything.
         if let client @ Some(_) = victim.evict() {
@@ -160,15 +164,15 @@ impl Ledger for Bounds {
         self.used(Bound::Memory) > self.limit(Bound::Memory) / 3 * 2
     }
 
-    fn register(&self, holding: &Arc<Holding>) {
-        let mut holdings = self.holdings.lock();
+    fn register(&self, account: &Arc<Account>) {
+        let mut accounts = self.accounts.lock();
         // Sweeping only when the list is full costs each entry a constant.
-        if holdings.len() == holdings.capacity() {
-            holdings.retain(|holding| holding.strong_count() > 0);
-            let live = holdings.len();
-            holdings.reserve(live);
+        if accounts.len() == accounts.capacity() {
+            accounts.retain(|account| account.strong_count() > 0);
+            let live = accounts.len();
+            accounts.reserve(live);
         }
-        holdings.push(Arc::downgrade(holding));
+        accounts.push(Arc::downgrade(account));
     }
 
     fn relieve_memory(&self) {

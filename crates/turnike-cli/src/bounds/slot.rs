@@ -12,27 +12,27 @@ use tokio::{
     sync::OwnedSemaphorePermit,
 };
 
-use super::Holding;
+use super::Account;
 
 /// The size that hyper's read buffer starts with. It doubles whenever a read fills it.
 const SMALL_READ: usize = 8192;
 
 /// Keep it beside the socket, for it stands for the descriptor.
 #[derive(Debug)]
-pub(crate) struct Place {
-    holding: Arc<Holding>,
+pub(crate) struct ConnectionSlot {
+    account: Arc<Account>,
     largest_read: usize,
     largest_write: usize,
     _descriptor: OwnedSemaphorePermit,
 }
 
-impl Place {
-    pub(super) fn new(holding: Arc<Holding>, descriptor: OwnedSemaphorePermit) -> Self {
-        Self { holding, largest_read: 0, largest_write: 0, _descriptor: descriptor }
+impl ConnectionSlot {
+    pub(super) fn new(account: Arc<Account>, descriptor: OwnedSemaphorePermit) -> Self {
+        Self { account, largest_read: 0, largest_write: 0, _descriptor: descriptor }
     }
 
-    pub(crate) fn holding(&self) -> &Arc<Holding> {
-        &self.holding
+    pub(crate) fn account(&self) -> &Arc<Account> {
+        &self.account
     }
 
     /// Reads into hyper's buffer, and lets that grow only while there is memory for it. Gives the
@@ -45,7 +45,7 @@ impl Place {
     ) -> Poll<io::Result<usize>> {
         let before = buffer.filled().len();
         let room = self.largest_read.max(SMALL_READ);
-        if buffer.remaining() > room && self.holding.is_short_of_memory() {
+        if buffer.remaining() > room && self.account.is_short_of_memory() {
             let mut part = ReadBuf::new(buffer.initialize_unfilled_to(room));
             ready!(Pin::new(stream).poll_read(cx, &mut part))?;
             let count = part.filled().len();
@@ -60,24 +60,24 @@ impl Place {
 
     /// Notes that the read buffer holds `bytes`.
     pub(crate) fn note_read(&mut self, bytes: usize) {
-        weigh(&self.holding, &mut self.largest_read, bytes);
+        weigh(&self.account, &mut self.largest_read, bytes);
     }
 
     /// Notes that the write buffer holds `bytes`.
     pub(crate) fn note_write(&mut self, bytes: usize) {
-        weigh(&self.holding, &mut self.largest_write, bytes);
+        weigh(&self.account, &mut self.largest_write, bytes);
     }
 }
 
 /// hyper's buffers grow by doubling, and keep their size while the connection is idle.
-fn weigh(holding: &Holding, largest: &mut usize, bytes: usize) {
+fn weigh(account: &Account, largest: &mut usize, bytes: usize) {
     if bytes > *largest {
-        holding.grow(2 * (bytes - std::mem::replace(largest, bytes)));
+        account.grow(2 * (bytes - std::mem::replace(largest, bytes)));
     }
 }
 
-impl Drop for Place {
+impl Drop for ConnectionSlot {
     fn drop(&mut self) {
-        self.holding.vacate();
+        self.account.vacate();
     }
 }

@@ -12,9 +12,9 @@ use serde_json::json;
 
 use super::attribute;
 use crate::{
-    error::{Context, Error, Result},
+    error::{Error, Result, ResultExt},
     identity::{
-        api_keys::{self, ApiKeys},
+        api_keys::{self, ApiKeyTable},
         hash,
     },
     terminal::{self, print_json},
@@ -28,14 +28,14 @@ Examples:
 The key is shown once and stored nowhere. The file holds its hash, and a running server reloads it.";
 
 #[derive(Debug, clap::Subcommand)]
-pub(crate) enum Command {
+pub(crate) enum KeyCommand {
     /// Make an API key, and the entry that lets the server recognise it
-    New(Args),
+    New(NewKeyArgs),
 }
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLES)]
-pub(crate) struct Args {
+pub(crate) struct NewKeyArgs {
     /// The name that logs show. Keys with one id share a budget [default: a random one]
     #[arg(value_parser = NonEmptyStringValueParser::new())]
     id: Option<String>,
@@ -53,7 +53,7 @@ pub(crate) struct Args {
     json: bool,
 }
 
-pub(crate) fn run(Command::New(args): &Command) -> Result {
+pub(crate) fn run(KeyCommand::New(args): &KeyCommand) -> Result {
     let key = format!("tk_{}", random::<32>()?);
     let id = args.id.clone().map_or_else(|| random::<4>().map(|it| format!("key-{it}")), Ok)?;
     let sha256 = hex::encode(hash(key.as_bytes()));
@@ -70,7 +70,7 @@ pub(crate) fn run(Command::New(args): &Command) -> Result {
     }
 }
 
-impl Args {
+impl NewKeyArgs {
     fn entry(&self, id: &str, sha256: &str) -> Result<String> {
         // Without control characters, a JSON string is a TOML string.
         let quoted = |text: &str| match terminal::safe(text) {
@@ -98,7 +98,7 @@ fn append(path: &Path, entry: &str) -> Result {
     let result = file
         .write_all(text.as_bytes())
         .context(writing)
-        .and_then(|()| ApiKeys::parse(path, api_keys::read(path)?));
+        .and_then(|()| ApiKeyTable::parse(path, api_keys::read(path)?));
     if result.is_err() {
         file.set_len(length).context(writing)?;
     }

@@ -14,10 +14,10 @@ use serde_json::Value;
 use turnike::{Client, file::Document};
 
 use crate::{
-    error::{Context, Error, Result},
-    listeners::admin::views::{ClientUsage, ResetRequest},
+    error::{Error, Result, ResultExt},
+    listeners::admin::views::{ResetRequest, UsageView},
     net::Endpoint,
-    settings::{Address, ConfigArg, Serve, Url, Variable, parse_option},
+    settings::{ConfigArg, EnvVar, HostPort, HttpUrl, Serve, parse_option},
     terminal::{print_json, print_lines, table},
 };
 
@@ -31,7 +31,7 @@ The admin token, if there is one, comes from TURNIKE_ADMIN_TOKEN or the file's a
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLES)]
-pub(crate) struct Args {
+pub(crate) struct UsageArgs {
     /// An address, user:ID, api-key:ID, attr:NAME=VALUE, header:NAME=VALUE, param:NAME=VALUE or everyone
     client: String,
     #[command(flatten)]
@@ -44,7 +44,7 @@ pub(crate) struct Args {
     json: bool,
 }
 
-pub(crate) async fn inspect(args: &Args) -> Result {
+pub(crate) async fn inspect(args: &UsageArgs) -> Result {
     let query = form_urlencoded::Serializer::new(String::new())
         .append_pair("client", &args.client)
         .finish();
@@ -52,7 +52,7 @@ pub(crate) async fn inspect(args: &Args) -> Result {
     args.print(&usage, &usage.client)
 }
 
-pub(crate) async fn reset(args: &Args) -> Result {
+pub(crate) async fn reset(args: &UsageArgs) -> Result {
     let body = serde_json::to_vec(&ResetRequest { client: args.client.clone() })
         .context(|| "cannot write JSON")?;
     let usage = args
@@ -61,8 +61,8 @@ pub(crate) async fn reset(args: &Args) -> Result {
     args.print(&usage, &format!("{} has been reset. Before:", usage.client))
 }
 
-impl Args {
-    async fn ask(&self, mut request: Builder, body: Vec<u8>) -> Result<ClientUsage> {
+impl UsageArgs {
+    async fn ask(&self, mut request: Builder, body: Vec<u8>) -> Result<UsageView> {
         self.client.parse::<Client>().context(|| "cannot tell who is meant")?;
         let serve = match admin_settings(&self.config.path) {
             Ok(serve) => serve,
@@ -97,7 +97,7 @@ impl Args {
         Err(Error::Failed(format!("{url} answered {}: {refusal}", response.status())))
     }
 
-    fn url(&self, serve: &Serve) -> Result<Url> {
+    fn url(&self, serve: &Serve) -> Result<HttpUrl> {
         let address = match (&self.admin, &serve.admin) {
             (Some(given), _) => Some(given.clone()),
             (None, Some(address)) => Some(
@@ -115,7 +115,7 @@ impl Args {
         })
     }
 
-    fn print(&self, usage: &ClientUsage, heading: &str) -> Result {
+    fn print(&self, usage: &UsageView, heading: &str) -> Result {
         if self.json {
             return print_json(usage);
         }
@@ -145,13 +145,13 @@ impl Args {
 /// and that is when these commands are needed.
 fn admin_settings(path: &Path) -> Result<Serve> {
     #[derive(Default, Deserialize)]
-    struct Keys {
-        admin: Option<Address>,
-        admin_token_env: Option<Variable>,
+    struct AdminKeys {
+        admin: Option<HostPort>,
+        admin_token_env: Option<EnvVar>,
         #[serde(flatten)]
         _others: BTreeMap<String, IgnoredAny>,
     }
-    let Keys { admin, admin_token_env, .. } =
+    let AdminKeys { admin, admin_token_env, .. } =
         Document::read(path)?.section("serve")?.unwrap_or_default();
     Ok(Serve { admin, admin_token_env, ..Serve::default() })
 }

@@ -5,16 +5,17 @@ use std::{borrow::Cow, slice};
 use serde_json::Value;
 use turnike::Caller;
 
-use super::Failure;
-use crate::settings::{Jwt, Names};
+use super::CredentialError;
+use crate::settings::{Jwt, NameList};
 
 /// The most characters of a claim that a failure quotes.
 const MAX_QUOTED: usize = 200;
 
-pub(super) fn caller(claims: &Value, settings: &Jwt) -> Result<Caller<'static>, Failure> {
+pub(super) fn caller(claims: &Value, settings: &Jwt) -> Result<Caller<'static>, CredentialError> {
     check_parties(claims, settings)?;
     let Jwt { id_claim, tier_claim, attrs, .. } = settings;
-    let id = text(claim(claims, id_claim)).ok_or_else(|| Failure::NoId(id_claim.clone()))?;
+    let id =
+        text(claim(claims, id_claim)).ok_or_else(|| CredentialError::NoId(id_claim.clone()))?;
     let tiers = tier_claim.iter().flat_map(|name| tiers(claim(claims, name)));
     let caller = tiers.fold(Caller::new(id.into_owned()), Caller::tier);
     let attrs = attrs.iter().flat_map(|(attr, name)| {
@@ -24,14 +25,14 @@ pub(super) fn caller(claims: &Value, settings: &Jwt) -> Result<Caller<'static>, 
 }
 
 /// Checks who made the token, and for whom.
-fn check_parties(claims: &Value, settings: &Jwt) -> Result<(), Failure> {
-    let has_any = |name: &str, wanted: &Names| {
+fn check_parties(claims: &Value, settings: &Jwt) -> Result<(), CredentialError> {
+    let has_any = |name: &str, wanted: &NameList| {
         values(claims, name).iter().any(|found| wanted.iter().any(|it| it == found))
     };
     if let Some(wanted) = &settings.issuer
         && !has_any("iss", wanted)
     {
-        return Err(Failure::Issuer {
+        return Err(CredentialError::Issuer {
             found: quoted(&claims["iss"]),
             wanted: listed(wanted.iter()),
         });
@@ -42,7 +43,7 @@ fn check_parties(claims: &Value, settings: &Jwt) -> Result<(), Failure> {
     {
         let found = Vec::from_iter(names.iter().map(|name| quoted(claim(claims, name))));
         let (claim, found) = (names.join(" or "), found.join(" or "));
-        return Err(Failure::Audience { claim, found, wanted: listed(wanted.iter()) });
+        return Err(CredentialError::Audience { claim, found, wanted: listed(wanted.iter()) });
     }
     Ok(())
 }

@@ -13,7 +13,7 @@ const LOG_INTERVAL: Duration = Duration::from_secs(60);
 
 /// Its words hold nothing that a client chose. They quote a claim only once the signature is good.
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum Failure {
+pub(crate) enum CredentialError {
     #[error("the API key is not in the file of keys")]
     UnknownApiKey,
     #[error(
@@ -54,7 +54,7 @@ const REASONS: [&str; 10] = [
     "missing_claim",
 ];
 
-impl Failure {
+impl CredentialError {
     fn reason(&self) -> &'static str {
         match self {
             Self::UnknownApiKey => "unknown_api_key",
@@ -77,24 +77,24 @@ impl Failure {
 }
 
 /// The failures since the start, by reason.
-pub(super) struct Failures(Mutex<BTreeMap<&'static str, Tally>>);
+pub(super) struct FailureCounts(Mutex<BTreeMap<&'static str, FailureCount>>);
 
 #[derive(Default)]
-struct Tally {
+struct FailureCount {
     total: u64,
     /// When the last line was written, and the total then.
     logged: Option<(Instant, u64)>,
 }
 
-impl Default for Failures {
+impl Default for FailureCounts {
     fn default() -> Self {
-        Self(Mutex::new(REASONS.map(|reason| (reason, Tally::default())).into()))
+        Self(Mutex::new(REASONS.map(|reason| (reason, FailureCount::default())).into()))
     }
 }
 
-impl Failures {
+impl FailureCounts {
     #[cold]
-    pub(super) fn record(&self, failure: &Failure) {
+    pub(super) fn record(&self, failure: &CredentialError) {
         let reason = failure.reason();
         let times = self.0.lock().entry(reason).or_default().count(Instant::now());
         if let Some(times) = times {
@@ -103,11 +103,11 @@ impl Failures {
     }
 
     pub(super) fn totals(&self) -> Vec<(&'static str, u64)> {
-        self.0.lock().iter().map(|(reason, tally)| (*reason, tally.total)).collect()
+        self.0.lock().iter().map(|(reason, count)| (*reason, count.total)).collect()
     }
 }
 
-impl Tally {
+impl FailureCount {
     /// If a line is due, gives the number of failures since the last one.
     fn count(&mut self, now: Instant) -> Option<u64> {
         self.total += 1;
@@ -125,8 +125,8 @@ mod tests {
 
     #[test]
     fn a_line_sums_up_the_failures_since_the_last_one() {
-        let (mut tally, start) = (Tally::default(), Instant::now());
-        let lines = [0, 1, 59, 60, 61, 500].map(|it| tally.count(start + Duration::from_secs(it)));
+        let (mut count, start) = (FailureCount::default(), Instant::now());
+        let lines = [0, 1, 59, 60, 61, 500].map(|it| count.count(start + Duration::from_secs(it)));
         assert_eq!(lines, [Some(1), None, None, Some(3), None, Some(2)]);
     }
 }

@@ -16,19 +16,19 @@ use serde_json::Value;
 use tokio::{sync::Mutex, time::Instant};
 
 use super::{
-    jwt_key::{Key, Unusable},
-    key_ring::Ring,
+    jwt_key::{JwtKey, KeyError},
+    key_ring::KeyRing,
 };
 use crate::{
     error::{BoxError, Result},
     net::Endpoint,
-    settings::{Jwt, Url},
+    settings::{HttpUrl, Jwt},
 };
 
 const MAX_BYTES: usize = 1 << 20;
-const PATIENCE: Duration = Duration::from_secs(3);
+const FETCH_TIMEOUT: Duration = Duration::from_secs(3);
 
-pub(super) struct Publisher {
+pub(super) struct JwksClient {
     endpoint: Endpoint,
     /// When a token last caused a fetch. Locked during any fetch.
     pub(super) asked: Arc<Mutex<Option<Instant>>>,
@@ -45,8 +45,8 @@ struct KeySet {
     keys: Vec<Value>,
 }
 
-impl Publisher {
-    pub(super) fn new(url: Url, earlier: Option<&Self>) -> Result<Self> {
+impl JwksClient {
+    pub(super) fn new(url: HttpUrl, earlier: Option<&Self>) -> Result<Self> {
         let document =
             earlier.filter(|it| it.endpoint.url == url).map(|it| it.document.lock().clone());
         Ok(Self {
@@ -58,15 +58,15 @@ impl Publisher {
         })
     }
 
-    pub(super) fn known_keys(&self, settings: &Jwt) -> Vec<Key> {
+    pub(super) fn known_keys(&self, settings: &Jwt) -> Vec<JwtKey> {
         usable_keys(&self.document.lock(), settings).unwrap_or_default()
     }
 
     /// Replaces the keys in `ring` if the published set has changed. A failure leaves them in force.
-    pub(super) async fn refresh(&self, ring: &ArcSwap<Ring>, settings: &Jwt) {
+    pub(super) async fn refresh(&self, ring: &ArcSwap<KeyRing>, settings: &Jwt) {
         let fetched = self.fetch().await.and_then(|document| {
             if document != *self.document.lock() || ring.load().keys.is_empty() {
-                ring.store(Arc::new(Ring::of(usable_keys(&document, settings)?)));
+                ring.store(Arc::new(KeyRing::of(usable_keys(&document, settings)?)));
                 *self.document.lock() = document;
             }
             Ok(())
@@ -80,7 +80,7 @@ impl Publisher {
 
     async fn fetch(&self) -> Result<Bytes, BoxError> {
         let request = Request::get(self.endpoint.url.target().as_str()).body(Default::default())?;
-        let response = match self.endpoint.fetch(request, MAX_BYTES, PATIENCE).await {
+        let response = match self.endpoint.fetch(request, MAX_BYTES, FETCH_TIMEOUT).await {
             Err(error) if error.is::<LengthLimitError>() => {
                 return Err("the key set is over the limit of 1 MiB".into());
             }
@@ -93,7 +93,7 @@ impl Publisher {
     }
 }
 
-fn usable_keys(document: &[u8], settings: &Jwt) -> Result<Vec<Key>, BoxError> {
+fn usable_keys(document: &[u8], settings: &Jwt) -> Result<Vec<JwtKey>, BoxError> {
     let set: KeySet =
         serde_json::from_slice(document).map_err(|_| "the answer is not a JSON key set")?;
     let (mut keys, mut skipped) = (Vec::new(), Vec::new());
@@ -137,11 +137,11 @@ fn tidied(published: &Value) -> Value {
     key
 }
 
-fn usable_key(published: &Value, settings: &Jwt) -> Result<Key, Unusable> {
-    let jwk = Jwk::deserialize(tidied(published)).map_err(|_| Unusable::Unreadable)?;
+fn usable_key(published: &Value, settings: &Jwt) -> Result<JwtKey, KeyError> {
+    let jwk = Jwk::deserialize(tidied(published)).map_err(|_| KeyError::Unreadable)?;
     // A published shared secret is no secret.
     let key = DecodingKey::from_jwk(&jwk).ok().filter(|key| key.family() != AlgorithmFamily::Hmac);
     let own = jwk.common.key_algorithm.map(Algorithm::try_from).transpose();
-    let own = own.map_err(|_| Unusable::UnknownAlgorithm)?;
-    Key::new(jwk.common.key_id, key.ok_or(Unusable::Unreadable)?, own, settings)
+    let own = own.map_err(|_| KeyError::UnknownAlgorithm)?;
+    JwtKey::new(jwk.common.key_id, key.ok_or(KeyError::Unreadable)?, own, settings)
 }

@@ -6,38 +6,41 @@ use arc_swap::ArcSwap;
 use tokio::time::{Instant, sleep};
 use turnike::Caller;
 
-use super::{Failure, jwks::Publisher, jwt_key, key_ring::Ring};
+use super::{CredentialError, jwks::JwksClient, jwt_key, key_ring::KeyRing};
 use crate::{error::Result, settings::Jwt};
 
 /// Anyone can send a token that no known key fits, so that causes a fetch only this often.
 const COOLDOWN: Duration = Duration::from_secs(5);
 
-pub(super) struct Tokens {
+pub(super) struct JwtVerifier {
     pub(super) settings: Jwt,
-    ring: ArcSwap<Ring>,
-    pub(super) publisher: Option<Publisher>,
+    ring: ArcSwap<KeyRing>,
+    pub(super) jwks: Option<JwksClient>,
 }
 
-impl Tokens {
+impl JwtVerifier {
     /// Starts from the keys that `earlier` fetched from the same URL: the issuer may be down.
     pub(super) fn new(settings: &Jwt, earlier: Option<&Self>) -> Result<Self> {
         let mut keys = jwt_key::configured(settings)?;
-        let earlier = earlier.and_then(|it| it.publisher.as_ref());
-        let publisher =
-            settings.jwks_url.clone().map(|url| Publisher::new(url, earlier)).transpose()?;
-        keys.extend(publisher.iter().flat_map(|it| it.known_keys(settings)));
+        let earlier = earlier.and_then(|it| it.jwks.as_ref());
+        let jwks =
+            settings.jwks_url.clone().map(|url| JwksClient::new(url, earlier)).transpose()?;
+        keys.extend(jwks.iter().flat_map(|it| it.known_keys(settings)));
         Ok(Self {
             settings: settings.clone(),
-            ring: ArcSwap::from_pointee(Ring::of(keys)),
-            publisher,
+            ring: ArcSwap::from_pointee(KeyRing::of(keys)),
+            jwks,
         })
     }
 
-    pub(super) async fn verify(self: &Arc<Self>, token: &[u8]) -> Result<Caller<'static>, Failure> {
+    pub(super) async fn verify(
+        self: &Arc<Self>,
+        token: &[u8],
+    ) -> Result<Caller<'static>, CredentialError> {
         let ring = self.ring.load_full();
         let outcome = ring.verify(token, &self.settings);
         // An issuer may rotate its key and keep the `kid`, or give none.
-        if self.publisher.is_some() && outcome.as_ref().is_err_and(Failure::is_about_keys) {
+        if self.jwks.is_some() && outcome.as_ref().is_err_and(CredentialError::is_about_keys) {
             self.refresh_for_new_key().await;
             let newer = self.ring.load_full();
             if !Arc::ptr_eq(&ring, &newer) {
@@ -48,7 +51,7 @@ impl Tokens {
     }
 
     pub(super) async fn start(self: &Arc<Self>) {
-        if self.publisher.as_ref().is_none_or(|it| it.started.set(()).is_err()) {
+        if self.jwks.as_ref().is_none_or(|it| it.started.set(()).is_err()) {
             return;
         }
         self.refresh_in_turn().await;
@@ -64,8 +67,8 @@ impl Tokens {
 
     /// Waits for the fetch, so that the first callers after a rotation are not taken for anonymous.
     async fn refresh_for_new_key(self: &Arc<Self>) {
-        let Some(publisher) = &self.publisher else { return };
-        let mut asked = Arc::clone(&publisher.asked).lock_owned().await;
+        let Some(jwks) = &self.jwks else { return };
+        let mut asked = Arc::clone(&jwks.asked).lock_owned().await;
         if asked.is_some_and(|then| then.elapsed() < COOLDOWN) {
             return;
         }
@@ -79,14 +82,14 @@ impl Tokens {
     }
 
     async fn refresh_in_turn(&self) {
-        let Some(publisher) = &self.publisher else { return };
-        let _turn = publisher.asked.lock().await;
+        let Some(jwks) = &self.jwks else { return };
+        let _turn = jwks.asked.lock().await;
         self.refresh().await;
     }
 
     async fn refresh(&self) {
-        if let Some(publisher) = &self.publisher {
-            publisher.refresh(&self.ring, &self.settings).await;
+        if let Some(jwks) = &self.jwks {
+            jwks.refresh(&self.ring, &self.settings).await;
         }
     }
 }

@@ -12,11 +12,11 @@ use jsonwebtoken::{
 };
 use serde_json::Value;
 
-use super::Failure;
+use super::CredentialError;
 use crate::{
-    error::{Context, Error, Result},
+    error::{Error, Result, ResultExt},
     net::tls::read_pem,
-    settings::{Jwt, SecretEncoding, Variable},
+    settings::{EnvVar, Jwt, SecretEncoding},
 };
 
 /// How far the issuer's clock may be from ours, in seconds.
@@ -27,14 +27,14 @@ pub(super) const LEEWAY: u64 = 5;
 const MAX_PEM_BLOCK_BYTES: usize = 8 << 10;
 const PARSER_STACK_BYTES: usize = 64 << 20;
 
-pub(super) struct Key {
+pub(super) struct JwtKey {
     pub(super) id: Option<String>,
     key: DecodingKey,
     validation: Validation,
 }
 
 #[derive(Debug, thiserror::Error)]
-pub(super) enum Unusable {
+pub(super) enum KeyError {
     #[error("it is no RSA, EC or Ed25519 public key")]
     Unreadable,
     #[error("it is over the limit of 8 KiB for one key or certificate")]
@@ -49,7 +49,7 @@ pub(super) enum Unusable {
     Algorithm(Algorithm),
 }
 
-impl Key {
+impl JwtKey {
     /// The key and the settings choose the algorithms, never the token. `own` is the one that the
     /// key was published for.
     pub(super) fn new(
@@ -57,11 +57,11 @@ impl Key {
         key: DecodingKey,
         own: Option<Algorithm>,
         settings: &Jwt,
-    ) -> Result<Self, Unusable> {
+    ) -> Result<Self, KeyError> {
         let mut algorithms = algorithms_of(&key)?;
         for pinned in own.into_iter().chain(settings.algorithm) {
             if !algorithms.contains(&pinned) {
-                return Err(Unusable::Algorithm(pinned));
+                return Err(KeyError::Algorithm(pinned));
             }
             algorithms = vec![pinned];
         }
@@ -77,35 +77,39 @@ impl Key {
     }
 
     /// The claims of a token that this key signed with `algorithm`, and whose time is now.
-    pub(super) fn open(&self, token: &[u8], algorithm: Algorithm) -> Result<Value, Failure> {
+    pub(super) fn open(
+        &self,
+        token: &[u8],
+        algorithm: Algorithm,
+    ) -> Result<Value, CredentialError> {
         let opened = decode(token, &self.key, &self.validation);
         opened.map(|token| token.claims).map_err(|error| match error.into_kind() {
-            ErrorKind::InvalidAlgorithm => Failure::Algorithm(algorithm),
-            ErrorKind::InvalidSignature => Failure::Signature,
-            ErrorKind::ExpiredSignature => Failure::Expired,
-            ErrorKind::ImmatureSignature => Failure::NotYetValid,
+            ErrorKind::InvalidAlgorithm => CredentialError::Algorithm(algorithm),
+            ErrorKind::InvalidSignature => CredentialError::Signature,
+            ErrorKind::ExpiredSignature => CredentialError::Expired,
+            ErrorKind::ImmatureSignature => CredentialError::NotYetValid,
             ErrorKind::MissingRequiredClaim(name) | ErrorKind::InvalidClaimFormat(name) => {
-                Failure::Time(name)
+                CredentialError::Time(name)
             }
-            _ => Failure::Malformed,
+            _ => CredentialError::Malformed,
         })
     }
 }
 
 /// The JWT library takes any bytes for a key, and finds out only when every signature fails.
-fn algorithms_of(key: &DecodingKey) -> Result<Vec<Algorithm>, Unusable> {
+fn algorithms_of(key: &DecodingKey) -> Result<Vec<Algorithm>, KeyError> {
     let bytes = key.try_get_as_bytes().unwrap_or_default();
     let curve = |algorithm, kind| ParsedPublicKey::new(kind, bytes).map(|_| vec![algorithm]);
     match key.family() {
         AlgorithmFamily::Hmac => Ok(AlgorithmFamily::Hmac.algorithms().to_vec()),
-        AlgorithmFamily::Rsa => match rsa_bits(key).ok_or(Unusable::Unreadable)? {
+        AlgorithmFamily::Rsa => match rsa_bits(key).ok_or(KeyError::Unreadable)? {
             2048..=8192 => Ok(AlgorithmFamily::Rsa.algorithms().to_vec()),
-            bits => Err(Unusable::RsaSize(bits)),
+            bits => Err(KeyError::RsaSize(bits)),
         },
         AlgorithmFamily::Ec => curve(Algorithm::ES256, &ECDSA_P256_SHA256_FIXED)
             .or_else(|_| curve(Algorithm::ES384, &ECDSA_P384_SHA384_FIXED))
-            .map_err(|_| Unusable::Curve),
-        AlgorithmFamily::Ed => curve(Algorithm::EdDSA, &ED25519).map_err(|_| Unusable::Curve),
+            .map_err(|_| KeyError::Curve),
+        AlgorithmFamily::Ed => curve(Algorithm::EdDSA, &ED25519).map_err(|_| KeyError::Curve),
     }
 }
 
@@ -119,7 +123,7 @@ fn rsa_bits(key: &DecodingKey) -> Option<usize> {
 }
 
 /// The keys of `secret_env` or `public_key_file`.
-pub(super) fn configured(settings: &Jwt) -> Result<Vec<Key>> {
+pub(super) fn configured(settings: &Jwt) -> Result<Vec<JwtKey>> {
     match (&settings.secret_env, &settings.public_key_file) {
         (Some(variable), _) => from_secret(variable, settings),
         (_, Some(path)) => thread::scope(|scope| {
@@ -132,7 +136,7 @@ pub(super) fn configured(settings: &Jwt) -> Result<Vec<Key>> {
     }
 }
 
-fn from_secret(variable: &Variable, settings: &Jwt) -> Result<Vec<Key>> {
+fn from_secret(variable: &EnvVar, settings: &Jwt) -> Result<Vec<JwtKey>> {
     const SETTING: &str = "serve.jwt.secret_env";
     let unusable = || format!("cannot use the secret of {SETTING}");
     let failed = |why| Error::Failed(format!("{}: {why}", unusable()));
@@ -148,7 +152,7 @@ fn from_secret(variable: &Variable, settings: &Jwt) -> Result<Vec<Key>> {
     secrets.dedup();
     let key = |secret: &Vec<u8>| {
         let key = DecodingKey::from_secret(secret).context(unusable)?;
-        Key::new(None, key, None, settings).context(unusable)
+        JwtKey::new(None, key, None, settings).context(unusable)
     };
     secrets.iter().map(key).collect()
 }
@@ -162,7 +166,7 @@ fn base64(text: &str) -> Option<Vec<u8>> {
 
 /// Every public key in the file, so that one can be rotated. Of certificates only the first counts,
 /// since the rest are its authorities.
-fn from_file(path: &Path, settings: &Jwt) -> Result<Vec<Key>> {
+fn from_file(path: &Path, settings: &Jwt) -> Result<Vec<JwtKey>> {
     let (pem, name) = (read_pem(path)?, path.display());
     let pem = String::from_utf8_lossy(&pem);
     if pem.contains("PRIVATE KEY") {
@@ -175,7 +179,7 @@ fn from_file(path: &Path, settings: &Jwt) -> Result<Vec<Key>> {
     let blocks = blocks("PUBLIC KEY-----").chain(blocks("CERTIFICATE-----").take(1));
     let keys = blocks.map(|block| {
         let key = from_pem(&format!("-----BEGIN {block}"));
-        key.and_then(|key| Key::new(None, key, None, settings))
+        key.and_then(|key| JwtKey::new(None, key, None, settings))
             .context(|| format!("cannot verify tokens with the key in {name}"))
     });
     let keys = keys.collect::<Result<Vec<_>>>()?;
@@ -185,10 +189,10 @@ fn from_file(path: &Path, settings: &Jwt) -> Result<Vec<Key>> {
     Ok(keys)
 }
 
-fn from_pem(block: &str) -> Result<DecodingKey, Unusable> {
+fn from_pem(block: &str) -> Result<DecodingKey, KeyError> {
     if block.find("-----END").is_some_and(|length| length > MAX_PEM_BLOCK_BYTES) {
-        return Err(Unusable::TooLarge);
+        return Err(KeyError::TooLarge);
     }
     let readers = [DecodingKey::from_rsa_pem, DecodingKey::from_ec_pem, DecodingKey::from_ed_pem];
-    readers.iter().find_map(|read| read(block.as_bytes()).ok()).ok_or(Unusable::Unreadable)
+    readers.iter().find_map(|read| read(block.as_bytes()).ok()).ok_or(KeyError::Unreadable)
 }

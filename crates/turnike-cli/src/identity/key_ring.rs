@@ -7,8 +7,8 @@ use serde_json::Value;
 use turnike::Caller;
 
 use super::{
-    Failure, Hash, claims, hash,
-    jwt_key::{Key, LEEWAY},
+    CredentialError, SecretHash, claims, hash,
+    jwt_key::{JwtKey, LEEWAY},
 };
 use crate::settings::Jwt;
 
@@ -17,36 +17,40 @@ const MAX_REMEMBERED: usize = 16_384;
 const MAX_REMEMBERED_BYTES: usize = 32 << 20;
 
 /// The keys in force, and what they have verified, which goes when they do.
-pub(super) struct Ring {
-    pub(super) keys: Vec<Key>,
-    verified: Mutex<Verified>,
+pub(super) struct KeyRing {
+    pub(super) keys: Vec<JwtKey>,
+    verified: Mutex<TokenCache>,
 }
 
 /// Checking a signature costs more than proxying a request.
 #[derive(Default)]
-struct Verified {
+struct TokenCache {
     /// Each has its time of expiry.
-    callers: HashMap<Hash, (Caller<'static>, u64)>,
+    callers: HashMap<SecretHash, (Caller<'static>, u64)>,
     token_bytes: usize,
 }
 
-impl Ring {
-    pub(super) fn of(keys: Vec<Key>) -> Self {
+impl KeyRing {
+    pub(super) fn of(keys: Vec<JwtKey>) -> Self {
         Self { keys, verified: Mutex::default() }
     }
 
-    pub(super) fn verify(&self, token: &[u8], settings: &Jwt) -> Result<Caller<'static>, Failure> {
+    pub(super) fn verify(
+        &self,
+        token: &[u8],
+        settings: &Jwt,
+    ) -> Result<Caller<'static>, CredentialError> {
         let fingerprint = hash(token);
         if let Some((caller, expiry)) = self.verified.lock().callers.get(&fingerprint) {
             let is_current = expiry.saturating_add(LEEWAY) >= get_current_timestamp();
-            return is_current.then(|| caller.clone()).ok_or(Failure::Expired);
+            return is_current.then(|| caller.clone()).ok_or(CredentialError::Expired);
         }
         let claims = self.open(token)?;
         let caller = claims::caller(&claims, settings)?;
         let expiry = claims["exp"].as_f64().map_or(u64::MAX, |seconds| seconds as u64);
         let mut verified = self.verified.lock();
         if verified.callers.len() >= MAX_REMEMBERED || verified.token_bytes > MAX_REMEMBERED_BYTES {
-            *verified = Verified::default();
+            *verified = TokenCache::default();
         }
         verified.token_bytes += token.len();
         verified.callers.insert(fingerprint, (caller.clone(), expiry));
@@ -54,13 +58,15 @@ impl Ring {
     }
 
     /// Of several keys' failures, gives that of the key that came closest.
-    fn open(&self, token: &[u8]) -> Result<Value, Failure> {
-        let header = decode_header(token).map_err(|_| Failure::Malformed)?;
-        let may_fit = |key: &&Key| header.kid.is_none() || key.id.is_none() || key.id == header.kid;
-        let mut closest = Failure::UnknownKey;
+    fn open(&self, token: &[u8]) -> Result<Value, CredentialError> {
+        let header = decode_header(token).map_err(|_| CredentialError::Malformed)?;
+        let may_fit =
+            |key: &&JwtKey| header.kid.is_none() || key.id.is_none() || key.id == header.kid;
+        let mut closest = CredentialError::UnknownKey;
         for key in self.keys.iter().filter(may_fit) {
             match key.open(token, header.alg) {
-                Err(Failure::Algorithm(_)) if matches!(closest, Failure::Signature) => {}
+                Err(CredentialError::Algorithm(_))
+                    if matches!(closest, CredentialError::Signature) => {}
                 Err(failure) if failure.is_about_keys() => closest = failure,
                 outcome => return outcome,
             }

@@ -15,10 +15,10 @@ use std::sync::Arc;
 use http::{HeaderMap, HeaderName, header};
 use turnike::Caller;
 
-use self::{api_keys::ApiKeys, failure::Failures, jwt::Tokens};
+use self::{api_keys::ApiKeyTable, failure::FailureCounts, jwt::JwtVerifier};
 pub(crate) use self::{
-    failure::Failure,
-    hash::{Hash, hash},
+    failure::CredentialError,
+    hash::{SecretHash, hash},
 };
 use crate::{
     error::Result,
@@ -27,13 +27,13 @@ use crate::{
 
 /// Clones share the counts of failures, which so outlast a reload.
 #[derive(Clone, Default)]
-pub(crate) struct Identity {
-    keys: Option<(HeaderName, Arc<ApiKeys>)>,
-    tokens: Option<Arc<Tokens>>,
-    failures: Arc<Failures>,
+pub(crate) struct Authenticator {
+    keys: Option<(HeaderName, Arc<ApiKeyTable>)>,
+    tokens: Option<Arc<JwtVerifier>>,
+    failures: Arc<FailureCounts>,
 }
 
-impl Identity {
+impl Authenticator {
     /// Reads the file of keys, unless its `contents` are given. An error changes nothing.
     pub(crate) fn load_keys(
         &mut self,
@@ -42,7 +42,7 @@ impl Identity {
     ) -> Result {
         let load = |settings::ApiKeys { header, file }: &_| -> Result<_> {
             let contents = contents.map_or_else(|| api_keys::read(file), Ok)?;
-            Ok((header.0.clone(), Arc::new(ApiKeys::parse(file, contents)?)))
+            Ok((header.0.clone(), Arc::new(ApiKeyTable::parse(file, contents)?)))
         };
         self.keys = settings.map(load).transpose()?;
         Ok(())
@@ -52,7 +52,7 @@ impl Identity {
     pub(crate) fn load_tokens(&mut self, settings: Option<&Jwt>) -> Result {
         let load = |jwt: &Jwt| match &self.tokens {
             Some(same) if jwt.jwks_url.is_some() && same.settings == *jwt => Ok(Arc::clone(same)),
-            earlier => Tokens::new(jwt, earlier.as_deref()).map(Arc::new),
+            earlier => JwtVerifier::new(jwt, earlier.as_deref()).map(Arc::new),
         };
         self.tokens = settings.map(load).transpose()?;
         Ok(())
@@ -74,7 +74,7 @@ impl Identity {
     pub(crate) async fn identify(
         &self,
         headers: &HeaderMap,
-        mut failed: impl FnMut(Failure),
+        mut failed: impl FnMut(CredentialError),
     ) -> Option<Caller<'static>> {
         let mut bad_token = None;
         if let Some(tokens) = &self.tokens
@@ -94,13 +94,13 @@ impl Identity {
         if let Some((name, caller)) = &key
             && *name == header::AUTHORIZATION
         {
-            bad_token.take_if(|it| caller.is_some() || matches!(it, Failure::Malformed));
+            bad_token.take_if(|it| caller.is_some() || matches!(it, CredentialError::Malformed));
             key.take_if(|_| bad_token.is_some());
         }
         bad_token.into_iter().for_each(&mut failed);
         let (_, caller) = key?;
         if caller.is_none() {
-            failed(Failure::UnknownApiKey);
+            failed(CredentialError::UnknownApiKey);
         }
         caller
     }
@@ -122,7 +122,7 @@ impl Identity {
 
     /// Why the latest fetch of `jwks_url` failed, if it did.
     pub(crate) fn fetch_error(&self) -> Option<String> {
-        self.tokens.as_ref()?.publisher.as_ref()?.error.lock().clone()
+        self.tokens.as_ref()?.jwks.as_ref()?.error.lock().clone()
     }
 }
 

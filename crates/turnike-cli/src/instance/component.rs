@@ -5,14 +5,14 @@ use std::path::PathBuf;
 use crate::settings::Serve;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Part {
+pub(crate) enum Component {
     ApiKeys,
     Jwt,
     Upstream,
     Tls,
 }
 
-impl Part {
+impl Component {
     pub(crate) const ALL: [Self; 4] = [Self::ApiKeys, Self::Jwt, Self::Upstream, Self::Tls];
 
     /// How the log names it.

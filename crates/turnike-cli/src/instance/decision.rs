@@ -8,9 +8,9 @@ use turnike::{
 };
 
 use super::Instance;
-use crate::{messages::Problem, server::Busy};
+use crate::{messages::ProblemDetails, server::RequestGuard};
 
-pub(crate) enum Outcome {
+pub(crate) enum FinalVerdict {
     Admitted(Admission),
     Refused(Rejection),
     /// With the answer to give.
@@ -19,29 +19,33 @@ pub(crate) enum Outcome {
 
 impl Instance {
     /// Dropping it frees the request's place in a queue.
-    pub(crate) async fn decide(&self, head: &RequestHead<'_>, busy: &Busy) -> Outcome {
+    pub(crate) async fn decide(
+        &self,
+        head: &RequestHead<'_>,
+        guard: &RequestGuard,
+    ) -> FinalVerdict {
         let mut verdict = self.turnike.decide(head);
         loop {
             let waiting = match verdict {
-                Verdict::Admit(admission) => return Outcome::Admitted(admission),
+                Verdict::Admit(admission) => return FinalVerdict::Admitted(admission),
                 Verdict::Refuse(rejection) => {
-                    busy.note_refused();
-                    return Outcome::Refused(rejection);
+                    guard.note_refused();
+                    return FinalVerdict::Refused(rejection);
                 }
-                Verdict::NoPeer => return Outcome::Undecided(no_peer_response().into()),
+                Verdict::NoPeer => return FinalVerdict::Undecided(no_peer_response().into()),
                 Verdict::Wait(waiting) => waiting,
             };
             // Boxed, so that a request that does not wait does not carry its size.
-            let Some(turn) = Box::pin(self.wait(waiting, busy)).await else {
-                return Outcome::Undecided(stopping().into());
+            let Some(turn) = Box::pin(self.wait(waiting, guard)).await else {
+                return FinalVerdict::Undecided(stopping().into());
             };
             verdict = self.turnike.resume(head, turn);
         }
     }
 
     /// `None` if the server stops first.
-    async fn wait(&self, waiting: Waiting, busy: &Busy) -> Option<Turn> {
-        let _parked = busy.park();
+    async fn wait(&self, waiting: Waiting, guard: &RequestGuard) -> Option<Turn> {
+        let _waiting = guard.begin_wait();
         let mut is_dismissed = self.dismissal.subscribe();
         tokio::select! {
             biased;
@@ -59,5 +63,5 @@ impl Instance {
 }
 
 fn stopping() -> Response<Bytes> {
-    Problem::new(StatusCode::SERVICE_UNAVAILABLE, "The server is stopping.").whole()
+    ProblemDetails::new(StatusCode::SERVICE_UNAVAILABLE, "The server is stopping.").whole()
 }

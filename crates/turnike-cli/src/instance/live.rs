@@ -5,11 +5,11 @@ use std::sync::Arc;
 use tokio_rustls::TlsAcceptor;
 use turnike::Config;
 
-use super::Part;
+use super::Component;
 use crate::{
-    error::{Context, Error, Result},
-    identity::{self, Hash, Identity},
-    messages::DecidingHeaders,
+    error::{Error, Result, ResultExt},
+    identity::{self, Authenticator, SecretHash},
+    messages::IdentityHeaders,
     net::tls,
     settings::Serve,
     upstream::Upstream,
@@ -17,17 +17,17 @@ use crate::{
 
 /// The settings in force, with the files and secrets that they name.
 #[derive(Clone)]
-pub(crate) struct Live {
+pub(crate) struct LiveSettings {
     pub(crate) serve: Serve,
-    pub(crate) deciding: Arc<DecidingHeaders>,
-    pub(crate) identity: Identity,
+    pub(crate) identity_headers: Arc<IdentityHeaders>,
+    pub(crate) identity: Authenticator,
     /// `None` under forward-auth.
     pub(crate) upstream: Option<Arc<Upstream>>,
-    pub(crate) admin_token: Option<Hash>,
+    pub(crate) admin_token: Option<SecretHash>,
     pub(crate) tls: Option<TlsAcceptor>,
 }
 
-impl Live {
+impl LiveSettings {
     pub(crate) fn load(serve: Serve, config: &Config, running: Option<&Self>) -> Result<Self> {
         let (live, errors) = Self::load_each(serve, config, running);
         errors.into_iter().next().map_or(Ok(live), Err)
@@ -42,7 +42,7 @@ impl Live {
     ) -> (Self, Vec<Error>) {
         let admin_token = admin_token(&serve);
         let mut live = Self {
-            deciding: DecidingHeaders::new(config, &serve).into(),
+            identity_headers: IdentityHeaders::new(config, &serve).into(),
             identity: running.map(|it| it.identity.clone()).unwrap_or_default(),
             upstream: running.and_then(|it| it.upstream.clone()),
             admin_token: admin_token.as_ref().ok().copied().flatten(),
@@ -50,9 +50,9 @@ impl Live {
             serve,
         };
         let mut errors = Vec::new();
-        for part in Part::ALL {
-            if running.is_none_or(|it| part.differs(&it.serve, &live.serve)) {
-                errors.extend(live.load_part(part, None).err());
+        for component in Component::ALL {
+            if running.is_none_or(|it| component.differs(&it.serve, &live.serve)) {
+                errors.extend(live.load_component(component, None).err());
             }
         }
         errors.extend(admin_token.err());
@@ -60,23 +60,27 @@ impl Live {
     }
 
     /// Reads one part's files, unless they are the API keys and their `contents` are given.
-    pub(crate) fn load_part(&mut self, part: Part, contents: Option<Vec<u8>>) -> Result {
+    pub(crate) fn load_component(
+        &mut self,
+        component: Component,
+        contents: Option<Vec<u8>>,
+    ) -> Result {
         let serve = &self.serve;
-        match part {
-            Part::ApiKeys => self.identity.load_keys(serve.api_keys.as_ref(), contents)?,
-            Part::Jwt => self.identity.load_tokens(serve.jwt.as_ref())?,
-            Part::Upstream => {
+        match component {
+            Component::ApiKeys => self.identity.load_keys(serve.api_keys.as_ref(), contents)?,
+            Component::Jwt => self.identity.load_tokens(serve.jwt.as_ref())?,
+            Component::Upstream => {
                 let upstream = serve.upstream.as_ref().map(|url| Upstream::new(url, serve));
                 self.upstream = upstream.transpose()?.map(Arc::new);
             }
-            Part::Tls => self.tls = serve.tls.as_ref().map(tls::acceptor).transpose()?,
+            Component::Tls => self.tls = serve.tls.as_ref().map(tls::acceptor).transpose()?,
         }
         Ok(())
     }
 }
 
 /// The admin listener's token, which it must have unless it is on loopback.
-fn admin_token(serve: &Serve) -> Result<Option<Hash>> {
+fn admin_token(serve: &Serve) -> Result<Option<SecretHash>> {
     let Some(address) = &serve.admin else { return Ok(None) };
     if let Some(token) = serve.admin_token()? {
         return Ok(Some(identity::hash(token.as_bytes())));

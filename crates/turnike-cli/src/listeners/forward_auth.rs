@@ -12,10 +12,10 @@ use hyper::body::Incoming;
 use turnike::RequestHead;
 
 use crate::{
-    instance::{Instance, Live, Outcome},
-    messages::{AllowedOrigin, Problem},
+    instance::{FinalVerdict, Instance, LiveSettings},
+    messages::{AllowedOrigin, ProblemDetails},
     net::discard,
-    server::{Busy, Handler},
+    server::{Handler, RequestGuard},
 };
 
 const METHOD: HeaderName = HeaderName::from_static("x-forwarded-method");
@@ -33,14 +33,18 @@ pub(crate) struct ForwardAuth {
 impl Handler for ForwardAuth {
     type Body = Full<Bytes>;
 
-    async fn handle(&self, request: Request<Incoming>, busy: &Busy) -> Response<Full<Bytes>> {
+    async fn handle(
+        &self,
+        request: Request<Incoming>,
+        guard: &RequestGuard,
+    ) -> Response<Full<Bytes>> {
         let live = self.instance.live.load_full();
         // The query is never read: Caddy appends the client's.
         let is_nginx = match request.uri().path() {
             "/check" => false,
             "/check/nginx" => true,
             _ => {
-                return Problem::new(
+                return ProblemDetails::new(
                     StatusCode::NOT_FOUND,
                     "Ask /check, or /check/nginx from nginx.",
                 )
@@ -57,7 +61,7 @@ impl Handler for ForwardAuth {
             }
         };
         let origin = AllowedOrigin::of(request.headers(), &live.serve.cors_origins);
-        let mut response = self.decide(&method, &target, request, &live, busy).await;
+        let mut response = self.decide(&method, &target, request, &live, guard).await;
         if response.status() != StatusCode::OK {
             if let Some(origin) = origin {
                 origin.allow(response.headers_mut());
@@ -72,16 +76,17 @@ impl Handler for ForwardAuth {
 
 impl ForwardAuth {
     /// The method and target of the client's request.
-    fn described(&self, headers: &HeaderMap) -> Result<(Method, String), Problem> {
+    fn described(&self, headers: &HeaderMap) -> Result<(Method, String), ProblemDetails> {
         if !self.instance.turnike.trusts(self.peer) {
             let detail = format!(
                 "{} is not in trusted_proxies, so it may not ask for decisions.",
                 self.peer.to_canonical()
             );
-            return Err(Problem::new(StatusCode::FORBIDDEN, detail));
+            return Err(ProblemDetails::new(StatusCode::FORBIDDEN, detail));
         }
-        let invalid =
-            |name| Problem::bad_request(format!("The proxy must send one valid {name} header."));
+        let invalid = |name| {
+            ProblemDetails::bad_request(format!("The proxy must send one valid {name} header."))
+        };
         let only = |name| {
             let mut values = headers.get_all(&name).into_iter();
             values.next().filter(|_| values.next().is_none()).ok_or_else(|| invalid(name))
@@ -100,8 +105,8 @@ impl ForwardAuth {
         method: &Method,
         target: &str,
         request: Request<Incoming>,
-        live: &Live,
-        busy: &Busy,
+        live: &LiveSettings,
+        guard: &RequestGuard,
     ) -> Response<Bytes> {
         let (mut request, mut body) = request.into_parts();
         let has_body = !body.is_end_stream();
@@ -110,14 +115,17 @@ impl ForwardAuth {
             discard(&mut body, *live.serve.timeouts.client).await;
         }
         // The other proxy passes the request on as it is, so an ambiguous one must stop here.
-        let imitation = request.headers.keys().find(|name| live.deciding.is_imitated_by(name));
+        let imitation =
+            request.headers.keys().find(|name| live.identity_headers.is_imitated_by(name));
         let screened = match imitation {
-            Some(name) => Err(Problem::bad_request(format!("The header {name} imitates another."))),
+            Some(name) => {
+                Err(ProblemDetails::bad_request(format!("The header {name} imitates another.")))
+            }
             // Some servers end the path there, and others read on.
             None if target.contains('#') => {
-                Err(Problem::bad_request("The request's target has a fragment."))
+                Err(ProblemDetails::bad_request("The request's target has a fragment."))
             }
-            None => live.deciding.require_one_credential(&request.headers),
+            None => live.identity_headers.require_one_credential(&request.headers),
         };
         if let Err(problem) = screened {
             return problem.whole();
@@ -134,16 +142,16 @@ impl ForwardAuth {
             Some(self.peer),
         )
         .with_body(has_body || tells_of_body(&request.headers));
-        match self.instance.decide(&head, busy).await {
-            Outcome::Admitted(admission) => {
+        match self.instance.decide(&head, guard).await {
+            FinalVerdict::Admitted(admission) => {
                 let mut response = Response::default();
                 // There is nothing to hold or refund: such limits are refused at start-up.
                 drop(admission.finish(StatusCode::OK, response.headers_mut()));
                 response
             }
             // Never an RPC form: that may be a 200, which a proxy takes for permission.
-            Outcome::Refused(rejection) => rejection.response(),
-            Outcome::Undecided(response) => *response,
+            FinalVerdict::Refused(rejection) => rejection.response(),
+            FinalVerdict::Undecided(response) => *response,
         }
     }
 }

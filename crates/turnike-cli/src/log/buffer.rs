@@ -12,20 +12,20 @@ use parking_lot::{Condvar, Mutex};
 /// Past this, lines are dropped. As much again may be on its way out.
 const MAX_BYTES: usize = 1024 * 1024;
 
-pub(super) struct Backlog {
-    state: Mutex<State>,
+pub(super) struct LogBuffer {
+    state: Mutex<BufferState>,
     changed: Condvar,
 }
 
-struct State {
+struct BufferState {
     lines: Vec<u8>,
     is_writing: bool,
     dropped: u64,
 }
 
-impl Backlog {
+impl LogBuffer {
     pub(super) const fn new() -> Self {
-        let state = State { lines: Vec::new(), is_writing: false, dropped: 0 };
+        let state = BufferState { lines: Vec::new(), is_writing: false, dropped: 0 };
         Self { state: Mutex::new(state), changed: Condvar::new() }
     }
 
@@ -54,15 +54,15 @@ impl Backlog {
         is_open
     }
 
-    /// Returns when every line is out, or after `patience`.
-    pub(super) fn wait_until_empty(&self, patience: Duration) {
-        let has_lines = |state: &mut State| state.is_writing || !state.lines.is_empty();
-        self.changed.wait_while_for(&mut self.state.lock(), has_lines, patience);
+    /// Returns when every line is out, or after `max_wait`.
+    pub(super) fn wait_until_empty(&self, max_wait: Duration) {
+        let has_lines = |state: &mut BufferState| state.is_writing || !state.lines.is_empty();
+        self.changed.wait_while_for(&mut self.state.lock(), has_lines, max_wait);
     }
 }
 
 /// Each write is one whole line.
-impl Write for &Backlog {
+impl Write for &LogBuffer {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
         let mut state = self.state.lock();
         if state.lines.len() + line.len() > MAX_BYTES {
@@ -85,22 +85,22 @@ mod tests {
 
     #[test]
     fn lines_past_the_bound_are_dropped_whole_and_counted() {
-        let backlog = Backlog::new();
+        let buffer = LogBuffer::new();
         let line = "x".repeat(1023) + "\n";
         for _ in 0..1030 {
-            (&backlog).write_all(line.as_bytes()).unwrap();
+            (&buffer).write_all(line.as_bytes()).unwrap();
         }
         let mut output = Vec::new();
-        assert!(backlog.write_out(&mut output));
+        assert!(buffer.write_out(&mut output));
         assert_eq!(output, line.repeat(1024).as_bytes());
-        assert_eq!(backlog.dropped(), 6);
+        assert_eq!(buffer.dropped(), 6);
     }
 
     #[test]
     fn lines_that_the_output_refuses_are_counted() {
-        let backlog = Backlog::new();
-        (&backlog).write_all(b"one\ntwo\n").unwrap();
-        assert!(!backlog.write_out(&mut [0; 4][..]));
-        assert_eq!(backlog.dropped(), 1);
+        let buffer = LogBuffer::new();
+        (&buffer).write_all(b"one\ntwo\n").unwrap();
+        assert!(!buffer.write_out(&mut [0; 4][..]));
+        assert_eq!(buffer.dropped(), 1);
     }
 }

@@ -10,25 +10,25 @@ use std::{
 use parking_lot::Mutex;
 use tracing::Level;
 
-use self::buffer::Backlog;
+use self::buffer::LogBuffer;
 use crate::settings::{LogFormat, LogLevel};
 
 /// How long a process that is ending waits for the log's reader.
 pub(crate) const LAST_LINES: Duration = Duration::from_millis(250);
 
-static BACKLOG: Backlog = Backlog::new();
+static BUFFER: LogBuffer = LogBuffer::new();
 
 /// Writes out the last lines when it is dropped.
 #[must_use]
-pub(crate) struct Log(());
+pub(crate) struct LogGuard(());
 
-impl Drop for Log {
+impl Drop for LogGuard {
     fn drop(&mut self) {
-        BACKLOG.wait_until_empty(LAST_LINES);
+        BUFFER.wait_until_empty(LAST_LINES);
     }
 }
 
-pub(crate) fn start(format: LogFormat, level: LogLevel) -> io::Result<Log> {
+pub(crate) fn start(format: LogFormat, level: LogLevel) -> io::Result<LogGuard> {
     thread::Builder::new().name("log".into()).spawn(write_for_ever)?;
     let level = match level {
         LogLevel::Error => Level::ERROR,
@@ -36,7 +36,7 @@ pub(crate) fn start(format: LogFormat, level: LogLevel) -> io::Result<Log> {
         LogLevel::Info => Level::INFO,
     };
     let log = tracing_subscriber::fmt()
-        .with_writer(|| &BACKLOG)
+        .with_writer(|| &BUFFER)
         .with_max_level(level)
         .with_target(false)
         // These would go straight to standard error, which may block.
@@ -45,20 +45,20 @@ pub(crate) fn start(format: LogFormat, level: LogLevel) -> io::Result<Log> {
         LogFormat::Text => log.init(),
         LogFormat::Json => log.json().flatten_event(true).init(),
     }
-    Ok(Log(()))
+    Ok(LogGuard(()))
 }
 
 /// How many lines the log's reader has missed.
 pub(crate) fn dropped_lines() -> u64 {
-    BACKLOG.dropped()
+    BUFFER.dropped()
 }
 
 fn write_for_ever() {
     let mut reported = 0;
     loop {
         // A closed output would drop the report too, and so cause another.
-        let is_open = BACKLOG.write_out(io::stderr());
-        let dropped = BACKLOG.dropped();
+        let is_open = BUFFER.write_out(io::stderr());
+        let dropped = BUFFER.dropped();
         if is_open && dropped > reported {
             let lines = dropped - std::mem::replace(&mut reported, dropped);
             tracing::error!(lines, "dropped log lines: their reader did not keep up");
@@ -68,9 +68,9 @@ fn write_for_ever() {
 
 /// Keeps an event that every request could cause to one line a second.
 #[derive(Debug, Default)]
-pub(crate) struct Seldom(Mutex<(Option<Instant>, u64)>);
+pub(crate) struct LogThrottle(Mutex<(Option<Instant>, u64)>);
 
-impl Seldom {
+impl LogThrottle {
     pub(crate) const fn new() -> Self {
         Self(Mutex::new((None, 0)))
     }

@@ -2,7 +2,7 @@
 
 use http::{HeaderMap, HeaderValue, header};
 
-use crate::settings::Origin;
+use crate::settings::CorsOrigin;
 
 const EXPOSED: HeaderValue = HeaderValue::from_static(
     "retry-after, x-ratelimit-limit, x-ratelimit-remaining, x-ratelimit-reset, ratelimit, ratelimit-policy",
@@ -20,7 +20,7 @@ pub(crate) enum AllowedOrigin {
 }
 
 impl AllowedOrigin {
-    pub(crate) fn of(request: &HeaderMap, allowed: &[Origin]) -> Option<Self> {
+    pub(crate) fn of(request: &HeaderMap, allowed: &[CorsOrigin]) -> Option<Self> {
         if allowed.is_empty() {
             return None;
         }

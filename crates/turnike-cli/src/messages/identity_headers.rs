@@ -4,21 +4,21 @@
 use http::{HeaderMap, HeaderName, header};
 use turnike::Config;
 
-use super::Problem;
+use super::ProblemDetails;
 use crate::{
     named_headers::{forwarded_header, key_headers},
     settings::Serve,
 };
 
 #[derive(Debug)]
-pub(crate) struct DecidingHeaders {
+pub(crate) struct IdentityHeaders {
     pub(crate) forwarded: HeaderName,
     credentials: Vec<HeaderName>,
     /// Those two kinds, and the headers that limits count by.
     all: Vec<HeaderName>,
 }
 
-impl DecidingHeaders {
+impl IdentityHeaders {
     pub(crate) fn new(config: &Config, serve: &Serve) -> Self {
         let forwarded = forwarded_header(config);
         let token = serve.jwt.as_ref().map(|_| header::AUTHORIZATION);
@@ -46,11 +46,11 @@ impl DecidingHeaders {
 
     /// Servers differ on which of two credentials they read, so a request could be counted as one
     /// caller's and served as another's.
-    pub(crate) fn require_one_credential(&self, headers: &HeaderMap) -> Result<(), Problem> {
+    pub(crate) fn require_one_credential(&self, headers: &HeaderMap) -> Result<(), ProblemDetails> {
         for name in &self.credentials {
             let mut values = headers.get_all(name).into_iter();
             if values.next().is_some_and(|first| values.any(|other| other != first)) {
-                return Err(Problem::bad_request(format!(
+                return Err(ProblemDetails::bad_request(format!(
                     "The request has more than one {name} header."
                 )));
             }

@@ -8,8 +8,8 @@ use http::HeaderValue;
 
 pub(crate) use self::{
     cors::AllowedOrigin,
-    identity_headers::DecidingHeaders,
-    problem::{Problem, content},
+    identity_headers::IdentityHeaders,
+    problem::{ProblemDetails, content},
 };
 
 /// Whether the content's type is `essence`, with or without a suffix or parameters.

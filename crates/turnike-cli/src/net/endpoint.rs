@@ -22,10 +22,10 @@ use tokio::{
 };
 use tokio_rustls::{TlsConnector, rustls::pki_types::ServerName};
 
-use super::{Protocol, Stream, limit_unsent, tls};
+use super::{BoxStream, HttpVersion, limit_unsent, tls};
 use crate::{
-    error::{BoxError, Context, Result},
-    settings::Url,
+    error::{BoxError, Result, ResultExt},
+    settings::HttpUrl,
 };
 
 /// Each name lookup takes a thread and descriptors, and cannot be cancelled.
@@ -35,20 +35,20 @@ static LOOKUPS: Semaphore = Semaphore::const_new(32);
 const LOST: Duration = Duration::from_secs(20);
 
 pub(crate) struct Endpoint {
-    pub(crate) url: Url,
-    tls: Option<Secured>,
+    pub(crate) url: HttpUrl,
+    tls: Option<TlsClient>,
     /// The address that answered last, which is tried first.
     last_good: Mutex<Option<SocketAddr>>,
 }
 
-struct Secured {
+struct TlsClient {
     name: ServerName<'static>,
     http1: TlsConnector,
     http2: TlsConnector,
 }
 
 impl Endpoint {
-    pub(crate) fn new(url: Url, ca_file: Option<&Path>) -> Result<Self> {
+    pub(crate) fn new(url: HttpUrl, ca_file: Option<&Path>) -> Result<Self> {
         if !url.is_https() {
             return Ok(Self { url, tls: None, last_good: Mutex::default() });
         }
@@ -60,22 +60,22 @@ impl Endpoint {
         };
         let name =
             ServerName::try_from(url.host().to_owned()).context(|| format!("cannot use {url}"))?;
-        let tls = Secured { name, http1: offering(b"http/1.1"), http2: offering(b"h2") };
+        let tls = TlsClient { name, http1: offering(b"http/1.1"), http2: offering(b"h2") };
         Ok(Self { url, tls: Some(tls), last_good: Mutex::default() })
     }
 
-    /// `patience` is shared among the host's addresses. The caller enforces it on the whole.
+    /// `max_wait` is shared among the host's addresses. The caller enforces it on the whole.
     pub(crate) async fn connect(
         &self,
-        protocol: Protocol,
-        patience: Duration,
-    ) -> io::Result<Stream> {
-        let stream = self.dial(Instant::now() + patience).await?;
+        protocol: HttpVersion,
+        max_wait: Duration,
+    ) -> io::Result<BoxStream> {
+        let stream = self.dial(Instant::now() + max_wait).await?;
         stream.set_nodelay(true)?;
         limit_unsent(&SockRef::from(&stream));
         watch_for_loss(&SockRef::from(&stream), protocol)?;
-        let Some(Secured { name, http1, http2 }) = &self.tls else { return Ok(Box::new(stream)) };
-        let connector = if protocol == Protocol::Http1 { http1 } else { http2 };
+        let Some(TlsClient { name, http1, http2 }) = &self.tls else { return Ok(Box::new(stream)) };
+        let connector = if protocol == HttpVersion::Http1 { http1 } else { http2 };
         Ok(Box::new(connector.connect(name.clone(), stream).await?))
     }
 
@@ -117,30 +117,30 @@ impl Endpoint {
         &self,
         mut request: Request<Full<Bytes>>,
         max_bytes: usize,
-        patience: Duration,
+        max_wait: Duration,
     ) -> Result<Response<Bytes>, BoxError> {
         request.headers_mut().insert(header::HOST, self.url.authority().as_str().try_into()?);
         request.headers_mut().insert(header::USER_AGENT, "turnike".try_into()?);
         let exchange = async {
-            let stream = TokioIo::new(self.connect(Protocol::Http1, patience).await?);
+            let stream = TokioIo::new(self.connect(HttpVersion::Http1, max_wait).await?);
             let (mut sender, connection) = hyper::client::conn::http1::handshake(stream).await?;
             tokio::spawn(connection);
             let (head, body) = sender.send_request(request).await?.into_parts();
             let body = Limited::new(body, max_bytes).collect().await?.to_bytes();
             Ok(Response::from_parts(head, body))
         };
-        timeout(patience, exchange).await.unwrap_or_else(|_| Err("no answer in time".into()))
+        timeout(max_wait, exchange).await.unwrap_or_else(|_| Err("no answer in time".into()))
     }
 }
 
 /// Has the kernel find a host that vanished without closing its connections. gRPC servers punish
 /// pings that are frequent enough for that.
-fn watch_for_loss(socket: &SockRef<'_>, protocol: Protocol) -> io::Result<()> {
+fn watch_for_loss(socket: &SockRef<'_>, protocol: HttpVersion) -> io::Result<()> {
     let probes = TcpKeepalive::new().with_time(LOST / 2).with_interval(LOST / 10).with_retries(5);
     socket.set_tcp_keepalive(&probes)?;
     // Keepalive rests while data is unacknowledged. This timeout covers that, but would also end an
     // HTTP/1 upload that the server is slow to read.
-    if protocol == Protocol::Http2 {
+    if protocol == HttpVersion::Http2 {
         #[cfg(target_os = "linux")]
         socket.set_tcp_user_timeout(Some(LOST))?;
     }

@@ -22,14 +22,14 @@ pub(crate) const BUFFER_BYTES: usize = 128 * 1024;
 pub(crate) const STREAM_WINDOW: u32 = 256 * 1024;
 
 /// A connection, with or without TLS.
-pub(crate) type Stream = Box<dyn Duplex>;
+pub(crate) type BoxStream = Box<dyn Duplex>;
 
 pub(crate) trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
 
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Duplex for T {}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Protocol {
+pub(crate) enum HttpVersion {
     Http1,
     Http2,
 }
@@ -44,9 +44,9 @@ pub(crate) fn limit_unsent(socket: &Socket) {
     let _ = socket;
 }
 
-/// Reads a body and drops it, until it ends or fails or `patience` runs out.
-pub(crate) async fn discard(mut body: impl Body + Unpin, patience: Duration) {
-    let _ = timeout(patience, async { while let Some(Ok(_)) = body.frame().await {} }).await;
+/// Reads a body and drops it, until it ends or fails or `max_wait` runs out.
+pub(crate) async fn discard(mut body: impl Body + Unpin, max_wait: Duration) {
+    let _ = timeout(max_wait, async { while let Some(Ok(_)) = body.frame().await {} }).await;
 }
 
 /// Returns once `deadline` has passed. It is asked every `shortest` at least, and whatever moves it

@@ -13,8 +13,8 @@ use tokio_rustls::{
 use turnike::file::read_bytes;
 
 use crate::{
-    error::{Context, Error, Result},
-    settings::Tls,
+    error::{Error, Result, ResultExt},
+    settings::TlsSettings,
 };
 
 /// Many times the size of a system's whole bundle of authorities.
@@ -26,7 +26,7 @@ pub(crate) fn read_pem(path: &Path) -> Result<Vec<u8>> {
     Ok(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).to_vec())
 }
 
-pub(crate) fn acceptor(Tls { cert_file, key_file }: &Tls) -> Result<TlsAcceptor> {
+pub(crate) fn acceptor(TlsSettings { cert_file, key_file }: &TlsSettings) -> Result<TlsAcceptor> {
     let chain = certificates(cert_file)?;
     let key = PrivateKeyDer::from_pem_slice(&read_pem(key_file)?)
         .context(|| format!("cannot read a private key from {}", key_file.display()))?;

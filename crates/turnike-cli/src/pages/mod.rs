@@ -4,7 +4,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::Serialize;
 use sha2::{Digest, Sha256};
 
-use crate::error::{Context, Result};
+use crate::error::{Result, ResultExt};
 
 const STYLE: &str = include_str!("style.css");
 const SHARED_SCRIPT: &str = concat!(include_str!("kit.js"), include_str!("chart.js"));

@@ -6,10 +6,10 @@ use hashbrown::HashMap;
 use http::HeaderMap;
 use turnike::{Builder, Config, Turnike, config};
 
-use super::log::Request;
+use super::log::LoggedRequest;
 use crate::error::Result;
 
-pub(super) struct Clients {
+pub(super) struct ClientResolver {
     /// Has the rules' settings for clients, and no limits.
     finder: Turnike,
     ipv6_prefix: u8,
@@ -17,7 +17,7 @@ pub(super) struct Clients {
     pub(super) hosts: HashMap<IpAddr, Box<str>>,
 }
 
-impl Clients {
+impl ClientResolver {
     pub(super) fn new(clients: &config::Clients) -> Result<Self> {
         let mut config = Config::default();
         config.clients = clients.clone();
@@ -26,7 +26,7 @@ impl Clients {
     }
 
     /// The address that the request counts against; for IPv6, its prefix.
-    pub(super) fn of(&self, request: &Request) -> IpAddr {
+    pub(super) fn of(&self, request: &LoggedRequest) -> IpAddr {
         match &request.headers.0 {
             Some(headers) => self.finder.client_address(request.peer, headers),
             None => self.finder.client_address(request.peer, &HeaderMap::new()),

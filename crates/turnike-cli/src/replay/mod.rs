@@ -1,15 +1,15 @@
 //! `turnike replay`: what the limits would have done to logged traffic.
 
 mod clients;
-mod findings;
 mod log;
+mod measurements;
 mod notes;
 mod order;
 mod peaks;
 mod report;
 mod simulation;
-mod tally;
 mod text;
+mod totals;
 
 use std::{
     fs,
@@ -24,11 +24,11 @@ use turnike::{Builder, Config, Turnike, file::TimeSpan};
 use self::{
     log::{Log, Nanos, Reader},
     order::Merge,
-    report::Report,
+    report::ReplayReport,
     simulation::Simulation,
 };
 use crate::{
-    error::{Context, Error, Result},
+    error::{Error, Result, ResultExt},
     pages,
     settings::{ConfigArg, LimitArgs},
     terminal::{self, print_json},
@@ -46,7 +46,7 @@ Examples:
 /// read, plain or in gzip. Nothing is sent anywhere, and Redis is not used.
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLES)]
-pub(crate) struct Args {
+pub(crate) struct ReplayArgs {
     /// Access logs, in any order; `-` is standard input
     #[arg(value_name = "LOG", default_value = "-")]
     logs: Vec<PathBuf>,
@@ -68,7 +68,7 @@ pub(crate) struct Args {
     json: bool,
 }
 
-pub(crate) fn run(args: &Args) -> Result {
+pub(crate) fn run(args: &ReplayArgs) -> Result {
     let turnike = args.rules()?.in_memory().build()?;
     args.check(&turnike)?;
 
@@ -86,7 +86,7 @@ pub(crate) fn run(args: &Args) -> Result {
     })
 }
 
-fn replay(args: &Args, turnike: &Turnike) -> Result<Report> {
+fn replay(args: &ReplayArgs, turnike: &Turnike) -> Result<ReplayReport> {
     let progress = progress_bar(&args.logs);
     let logs = args.logs.iter().map(|path| Log::open(path, &progress)).collect::<Result<_>>()?;
     let span = args
@@ -107,15 +107,16 @@ fn replay(args: &Args, turnike: &Turnike) -> Result<Report> {
     while let Some(requests) = merge.next_second()? {
         requests.into_iter().for_each(|request| simulation.play(request));
     }
-    let (mut findings, disorder) = (simulation.finish(), merge.disorder);
+    let (mut measurements, disorder) = (simulation.finish(), merge.disorder);
     let (logs, reader) = merge.finish();
-    findings.clients.hosts = reader.into_hosts();
+    measurements.clients.hosts = reader.into_hosts();
 
-    let mut notes = notes::notes(&findings, &logs, args.tier.as_deref());
-    if findings.late > 0 {
-        let (problem, option) = notes::late_lines(findings.late, disorder);
+    let mut notes = notes::notes(&measurements, &logs, args.tier.as_deref());
+    if measurements.late > 0 {
+        let (problem, option) = notes::late_lines(measurements.late, disorder);
         // A few are long requests. Many, played in one instant, would be a burst that never was.
-        let is_unsorted = findings.late > (findings.all.timeline.total().requests / 20).max(20);
+        let is_unsorted =
+            measurements.late > (measurements.all.timeline.total().requests / 20).max(20);
         if is_unsorted && args.reorder.is_none() {
             return Err(Error::Failed(format!(
                 "{problem}; if logs were joined, name each file on its own, or else give {option}"
@@ -123,10 +124,10 @@ fn replay(args: &Args, turnike: &Turnike) -> Result<Report> {
         }
         notes.insert(0, format!("{problem}, and counted as arriving later. {option} covers all."));
     }
-    Ok(Report::new(&findings, logs, notes))
+    Ok(ReplayReport::new(&measurements, logs, notes))
 }
 
-impl Args {
+impl ReplayArgs {
     fn rules(&self) -> Result<Builder> {
         if let Some(config) = self.limits.config()? {
             return Ok(config.into());

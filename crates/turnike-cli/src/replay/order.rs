@@ -5,7 +5,7 @@ use std::{
     collections::{BTreeMap, BinaryHeap},
 };
 
-use super::log::{Log, Nanos, Reader, Request, SECOND, Summary};
+use super::log::{Log, LoggedRequest, Nanos, Reader, SECOND, Summary};
 use crate::error::Result;
 
 /// Holds each request back until every log has moved `span` past it.
@@ -17,7 +17,7 @@ pub(super) struct Merge {
     /// would let one line from the future end all reordering.
     fronts: BinaryHeap<Reverse<(Nanos, usize)>>,
     /// By second, in the order read.
-    held: BTreeMap<u64, Vec<Request>>,
+    held: BTreeMap<u64, Vec<LoggedRequest>>,
     /// The latest time in each log so far.
     latest: Vec<Nanos>,
     /// The furthest that a line was behind an earlier one of its log.
@@ -35,12 +35,12 @@ impl Merge {
     }
 
     /// The requests that have been read and not handed out.
-    pub(super) fn held(&self) -> impl Iterator<Item = &Request> {
+    pub(super) fn held(&self) -> impl Iterator<Item = &LoggedRequest> {
         self.held.values().flatten()
     }
 
     /// The requests of the next second that has any. Those with equal times stay in the order read.
-    pub(super) fn next_second(&mut self) -> Result<Option<Vec<Request>>> {
+    pub(super) fn next_second(&mut self) -> Result<Option<Vec<LoggedRequest>>> {
         while let Some(&Reverse((front, log))) = self.fronts.peek() {
             let settled = front.saturating_sub(self.span) / SECOND;
             if self.held.first_key_value().is_some_and(|(second, _)| *second < settled) {

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use hashbrown::HashMap;
 use turnike::{Algorithm, DAY, Limit, LimitError, Limiter, ManualClock, Reservation, key::Key};
 
-use super::tally::BATCH;
+use super::totals::BATCH;
 
 /// The largest count that a limit may have.
 pub(super) const MAX_COUNT: u64 = 1_000_000_000_000;
@@ -18,7 +18,7 @@ const MAX_REFILL_DAYS: u128 = 3650;
 
 pub(super) struct Peaks {
     /// `None` for concurrency.
-    twin: Option<Twin>,
+    unbounded: Option<UnboundedLimiter>,
     /// For concurrency, the permits that each budget holds now.
     held: HashMap<Key, u64>,
     peaks: HashMap<Key, u64>,
@@ -26,13 +26,13 @@ pub(super) struct Peaks {
     batch: Vec<(Key, u64)>,
 }
 
-struct Twin {
+struct UnboundedLimiter {
     limiter: Limiter,
     room: u64,
 }
 
 /// What to [give back](Peaks::give_back) when a request ends.
-pub(super) enum Loan {
+pub(super) enum Release {
     Refund(Box<Reservation>),
     Permits { key: Key, cost: u64 },
 }
@@ -43,12 +43,12 @@ impl Peaks {
         clock: &ManualClock,
         max_keys: usize,
     ) -> Result<Self, LimitError> {
-        let twin = match limit.algorithm {
+        let unbounded = match limit.algorithm {
             Some(Algorithm::Fixed) => Some(Limit::fixed(MAX_COUNT, limit.period)),
             Some(Algorithm::Sliding) => {
-                let mut twin = Limit::sliding(MAX_COUNT, limit.period);
-                twin.segments = limit.segments;
-                Some(twin)
+                let mut unbounded = Limit::sliding(MAX_COUNT, limit.period);
+                unbounded.segments = limit.segments;
+                Some(unbounded)
             }
             Some(Algorithm::Bucket) => {
                 let refilled = MAX_REFILL_DAYS * DAY.as_nanos() * u128::from(limit.count)
@@ -58,23 +58,24 @@ impl Peaks {
             }
             _ => None,
         };
-        let build = |twin: Limit| {
-            let room = twin.capacity.unwrap_or(twin.count);
-            let limiter = Limiter::builder(twin).clock(clock.clone()).max_keys(max_keys).build()?;
-            Ok(Twin { limiter, room })
+        let build = |unbounded: Limit| {
+            let room = unbounded.capacity.unwrap_or(unbounded.count);
+            let limiter =
+                Limiter::builder(unbounded).clock(clock.clone()).max_keys(max_keys).build()?;
+            Ok(UnboundedLimiter { limiter, room })
         };
-        let twin = twin.map(build).transpose()?;
-        Ok(Self { twin, held: HashMap::new(), peaks: HashMap::new(), batch: Vec::new() })
+        let unbounded = unbounded.map(build).transpose()?;
+        Ok(Self { unbounded, held: HashMap::new(), peaks: HashMap::new(), batch: Vec::new() })
     }
 
     /// Counts a claim that is made now.
-    pub(super) fn claim(&mut self, key: Key, cost: u64, is_refunded: bool) -> Option<Loan> {
-        let (used, loan) = match &self.twin {
-            Some(Twin { limiter, room }) => {
-                let (quota, loan) = if is_refunded {
+    pub(super) fn claim(&mut self, key: Key, cost: u64, is_refunded: bool) -> Option<Release> {
+        let (used, release) = match &self.unbounded {
+            Some(UnboundedLimiter { limiter, room }) => {
+                let (quota, release) = if is_refunded {
                     let reservation = limiter.try_reserve(key.to_bytes(), cost).ok();
                     let quota = reservation.as_ref().and_then(Reservation::quota);
-                    (quota, reservation.map(Box::new).map(Loan::Refund))
+                    (quota, reservation.map(Box::new).map(Release::Refund))
                 } else {
                     (
                         limiter.try_acquire_n(key.to_bytes(), cost).ok().and_then(|it| it.quota()),
@@ -82,25 +83,25 @@ impl Peaks {
                     )
                 };
                 // A refusal means that no valid limit would have been large enough.
-                (quota.map_or(room + 1, |quota| room - quota.remaining()), loan)
+                (quota.map_or(room + 1, |quota| room - quota.remaining()), release)
             }
             None => {
                 let held = self.held.entry(key).or_default();
                 *held += cost;
-                (*held, Some(Loan::Permits { key, cost }))
+                (*held, Some(Release::Permits { key, cost }))
             }
         };
         self.batch.push((key, used));
         if self.batch.len() == BATCH {
             self.flush();
         }
-        loan
+        release
     }
 
-    pub(super) fn give_back(&mut self, loan: Loan) {
-        match loan {
-            Loan::Refund(reservation) => reservation.refund(),
-            Loan::Permits { key, cost } => {
+    pub(super) fn give_back(&mut self, release: Release) {
+        match release {
+            Release::Refund(reservation) => reservation.refund(),
+            Release::Permits { key, cost } => {
                 self.held
                     .entry(key)
                     .and_replace_entry_with(|_, held| Some(held - cost).filter(|held| *held > 0));

@@ -7,19 +7,19 @@ use serde::Serialize;
 use turnike::{Algorithm, Per, config::describe};
 
 use super::{
-    clients::Clients,
-    findings::{Findings, Measured},
+    clients::ClientResolver,
     log::{SECOND, SHOWN_LINES, Skipped, Summary},
-    tally::{Counts, Tally, Timeline, Trouble},
+    measurements::{MeasuredLimit, Measurements},
+    totals::{ClientRefusals, Counts, Timeline, Totals},
 };
 use crate::terminal;
 
 const MOST_REFUSED: usize = 10;
 
 #[derive(Debug, Serialize)]
-pub(super) struct Report {
+pub(super) struct ReplayReport {
     #[serde(flatten)]
-    pub(super) all: Outcomes,
+    pub(super) all: TrafficReport,
     /// Requests that no limit applied to.
     pub(super) unlimited: u64,
     pub(super) skipped_lines: u64,
@@ -29,24 +29,24 @@ pub(super) struct Report {
     pub(super) notes: Vec<String>,
     pub(super) first_skipped: Vec<Skipped>,
     pub(super) logs: Vec<Summary>,
-    pub(super) policies: Vec<Policy>,
+    pub(super) policies: Vec<PolicyReport>,
 }
 
 #[derive(Debug, Serialize)]
-pub(super) struct Outcomes {
+pub(super) struct TrafficReport {
     #[serde(flatten)]
     pub(super) counts: Counts,
     pub(super) clients: u64,
     pub(super) clients_refused: u64,
     /// Refused or made to wait.
     pub(super) clients_affected: u64,
-    pub(super) most_refused: Vec<RefusedClient>,
+    pub(super) most_refused: Vec<RefusedClientReport>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) timeline: Option<Timeline>,
 }
 
 #[derive(Debug, Serialize)]
-pub(super) struct RefusedClient {
+pub(super) struct RefusedClientReport {
     pub(super) client: String,
     pub(super) requests: u64,
     pub(super) refused: u64,
@@ -55,10 +55,10 @@ pub(super) struct RefusedClient {
 }
 
 #[derive(Debug, Serialize)]
-pub(super) struct Policy {
+pub(super) struct PolicyReport {
     pub(super) name: String,
     #[serde(flatten)]
-    pub(super) outcomes: Outcomes,
+    pub(super) outcomes: TrafficReport,
     pub(super) limits: Vec<LimitReport>,
 }
 
@@ -93,17 +93,18 @@ pub(super) struct PeakReport {
     pub(super) spread: Vec<(u64, u64)>,
 }
 
-impl Report {
-    pub(super) fn new(findings: &Findings, logs: Vec<Summary>, notes: Vec<String>) -> Self {
-        let (config, statistics) = (findings.turnike.config(), findings.turnike.statistics());
-        let mut policies: Vec<_> = (findings.policies.iter())
-            .map(|(name, tally)| Policy {
+impl ReplayReport {
+    pub(super) fn new(measurements: &Measurements, logs: Vec<Summary>, notes: Vec<String>) -> Self {
+        let (config, statistics) =
+            (measurements.turnike.config(), measurements.turnike.statistics());
+        let mut policies: Vec<_> = (measurements.policies.iter())
+            .map(|(name, totals)| PolicyReport {
                 name: name.clone(),
-                outcomes: Outcomes::new(tally, &findings.clients),
+                outcomes: TrafficReport::new(totals, &measurements.clients),
                 limits: Vec::new(),
             })
             .collect();
-        for (watched, it) in findings.limits.iter().zip(&statistics.limits) {
+        for (watched, it) in measurements.limits.iter().zip(&statistics.limits) {
             policies[watched.policy]
                 .limits
                 .push(LimitReport::new(watched, it.stats.shadow_refused));
@@ -112,13 +113,13 @@ impl Report {
         policies.retain(|it| it.outcomes.clients > 0 || config.policies.contains_key(&it.name));
         policies
             .sort_by_key(|it| Reverse((it.outcomes.counts.refused, it.outcomes.counts.requests)));
-        let (first, last) = findings.span.unwrap_or_default();
+        let (first, last) = measurements.span.unwrap_or_default();
         let skipped = logs.iter().flat_map(|log| &log.first_skipped);
         Self {
-            all: Outcomes::new(&findings.all, &findings.clients),
-            unlimited: findings.unlimited,
+            all: TrafficReport::new(&measurements.all, &measurements.clients),
+            unlimited: measurements.unlimited,
             skipped_lines: logs.iter().map(|log| log.skipped_lines).sum(),
-            late_lines: findings.late,
+            late_lines: measurements.late,
             first_request: timestamp(first / SECOND),
             last_request: timestamp(last / SECOND),
             notes,
@@ -139,36 +140,36 @@ impl Report {
     }
 }
 
-impl Outcomes {
-    fn new(tally: &Tally, clients: &Clients) -> Self {
-        let affected = (tally.clients.iter()).filter_map(|(client, standing)| {
-            Some((*client, standing.requests, standing.trouble.as_deref()?))
+impl TrafficReport {
+    fn new(totals: &Totals, clients: &ClientResolver) -> Self {
+        let affected = (totals.clients.iter()).filter_map(|(client, counts)| {
+            Some((*client, counts.requests, counts.refusals.as_deref()?))
         });
         let mut refused: Vec<_> = affected.clone().filter(|(.., it)| it.refused > 0).collect();
-        refused.sort_unstable_by_key(|(client, _, trouble)| (Reverse(trouble.refused), *client));
-        let listed = |&(client, requests, trouble): &(IpAddr, u64, &Trouble)| {
-            let (second, request) = trouble.first_refused.as_ref()?;
-            Some(RefusedClient {
+        refused.sort_unstable_by_key(|(client, _, refusals)| (Reverse(refusals.refused), *client));
+        let listed = |&(client, requests, refusals): &(IpAddr, u64, &ClientRefusals)| {
+            let (second, request) = refusals.first_refused.as_ref()?;
+            Some(RefusedClientReport {
                 client: clients.name(client),
                 requests,
-                refused: trouble.refused,
+                refused: refusals.refused,
                 first_refused_at: timestamp(*second),
                 first_refused_request: terminal::safe(request).into_owned(),
             })
         };
         Self {
-            counts: tally.timeline.total(),
-            clients: tally.clients.len() as u64,
+            counts: totals.timeline.total(),
+            clients: totals.clients.len() as u64,
             clients_refused: refused.len() as u64,
             clients_affected: affected.count() as u64,
             most_refused: refused.iter().take(MOST_REFUSED).filter_map(listed).collect(),
-            timeline: Some(tally.timeline.clone()),
+            timeline: Some(totals.timeline.clone()),
         }
     }
 }
 
 impl LimitReport {
-    fn new(Measured { limit, peaks, .. }: &Measured, shadow_refused: u64) -> Self {
+    fn new(MeasuredLimit { limit, peaks, .. }: &MeasuredLimit, shadow_refused: u64) -> Self {
         let value = limit.capacity.unwrap_or(limit.count);
         Self {
             limit: describe(limit),

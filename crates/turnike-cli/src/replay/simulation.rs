@@ -18,10 +18,10 @@ use turnike::{
 };
 
 use super::{
-    findings::{Findings, Measured, is_concurrency},
-    log::{Nanos, Request, SECOND},
-    peaks::{Loan, MAX_COUNT},
-    tally::Counts,
+    log::{LoggedRequest, Nanos, SECOND},
+    measurements::{MeasuredLimit, Measurements, is_concurrency},
+    peaks::{MAX_COUNT, Release},
+    totals::Counts,
 };
 use crate::error::Result;
 
@@ -37,16 +37,16 @@ pub(super) struct Simulation {
     extensions: Extensions,
     /// Tells apart waiters, and endings of the same moment.
     serial: u64,
-    endings: BTreeMap<(Nanos, u64), Ending>,
-    waiters: HashMap<u64, (Waiting, Case)>,
+    events: BTreeMap<(Nanos, u64), ScheduledEvent>,
+    waiters: HashMap<u64, (Waiting, PendingRequest)>,
     careful_waiters: usize,
-    turns: (mpsc::Sender<Turn>, mpsc::Receiver<Turn>),
-    findings: Findings,
+    wakeups: (mpsc::Sender<Wakeup>, mpsc::Receiver<Wakeup>),
+    measurements: Measurements,
 }
 
 /// A request that has not been admitted or refused yet.
-struct Case {
-    request: Request,
+struct PendingRequest {
+    request: LoggedRequest,
     client: IpAddr,
     /// Each policy that applies, and whether it has a queue for the request.
     policies: SmallVec<[(usize, bool); 4]>,
@@ -56,24 +56,24 @@ struct Case {
     has_waited: bool,
 }
 
-enum Ending {
+enum ScheduledEvent {
     Response(Admission, StatusCode),
-    Loan(usize, Loan),
+    Release(usize, Release),
 }
 
 /// A waiter, and when its turn came.
-type Turn = (u64, Nanos);
+type Wakeup = (u64, Nanos);
 
 /// Notes when a waiter's turn came.
-struct Bell {
+struct WakeRecorder {
     waiter: u64,
     clock: ManualClock,
-    turns: mpsc::Sender<Turn>,
+    wakeups: mpsc::Sender<Wakeup>,
 }
 
-impl Wake for Bell {
+impl Wake for WakeRecorder {
     fn wake(self: Arc<Self>) {
-        let _ = self.turns.send((self.waiter, self.clock.elapsed().as_nanos() as Nanos));
+        let _ = self.wakeups.send((self.waiter, self.clock.elapsed().as_nanos() as Nanos));
     }
 }
 
@@ -83,7 +83,7 @@ impl Simulation {
         // The clock reads Unix time, so no result depends on which line comes first.
         let clock = ManualClock::new();
         let turnike = Builder::from(config).in_memory().clock(clock.clone()).build()?;
-        let findings = Findings::new(&turnike, &clock, has_durations)?;
+        let measurements = Measurements::new(&turnike, &clock, has_durations)?;
         if !has_durations {
             let mut config = turnike.config();
             let limits = config.policies.values_mut().flatten();
@@ -97,30 +97,30 @@ impl Simulation {
             no_headers: HeaderMap::new(),
             extensions: Extensions::new(),
             serial: 0,
-            endings: BTreeMap::new(),
+            events: BTreeMap::new(),
             waiters: HashMap::new(),
             careful_waiters: 0,
-            turns: mpsc::channel(),
-            findings,
+            wakeups: mpsc::channel(),
+            measurements,
         })
     }
 
     /// Plays a request at its time, or now if that has passed.
-    pub(super) fn play(&mut self, mut request: Request) {
-        self.findings.late += u64::from(request.time < self.now);
+    pub(super) fn play(&mut self, mut request: LoggedRequest) {
+        self.measurements.late += u64::from(request.time < self.now);
         self.run_until(request.time);
         request.time = self.now;
-        self.findings.notice(&request);
-        let client = self.findings.clients.of(&request);
+        self.measurements.notice(&request);
+        let client = self.measurements.clients.of(&request);
         self.identify(client);
 
         let mut policies = SmallVec::<[(usize, bool); 4]>::new();
-        let mut loans = Vec::new();
+        let mut releases = Vec::new();
         let mut may_wait_for_time = false;
-        let Findings { turnike, limits, .. } = &mut self.findings;
+        let Measurements { turnike, limits, .. } = &mut self.measurements;
         let head = head(&request, &self.no_headers, &self.extensions);
         let verdict = turnike.decide_observed(&head, |claim| {
-            let Measured { policy, limit, peaks, untimed } = &mut limits[claim.limit];
+            let MeasuredLimit { policy, limit, peaks, untimed } = &mut limits[claim.limit];
             *untimed += u64::from(request.duration.is_none() && is_concurrency(limit));
             let has_queue = limit.queue > 0 && !limit.shadow && peaks.is_some();
             may_wait_for_time |= has_queue && !is_concurrency(limit);
@@ -130,26 +130,33 @@ impl Simulation {
             }
             let status = request.status.as_u16();
             let is_refunded = limit.refund_on.iter().any(|statuses| statuses.0.contains(&status));
-            let loan = peaks.as_mut().and_then(|it| it.claim(claim.key, claim.cost, is_refunded));
-            loans.extend(loan.map(|loan| Ending::Loan(claim.limit, loan)));
+            let release =
+                peaks.as_mut().and_then(|it| it.claim(claim.key, claim.cost, is_refunded));
+            releases.extend(release.map(|release| ScheduledEvent::Release(claim.limit, release)));
         });
 
-        let has_ending = !loans.is_empty();
-        loans.into_iter().for_each(|loan| self.end_after(&request, self.now, loan));
-        let case =
-            Case { request, client, policies, has_ending, may_wait_for_time, has_waited: false };
-        self.conclude(case, verdict, self.now);
+        let has_ending = !releases.is_empty();
+        releases.into_iter().for_each(|release| self.end_after(&request, self.now, release));
+        let pending = PendingRequest {
+            request,
+            client,
+            policies,
+            has_ending,
+            may_wait_for_time,
+            has_waited: false,
+        };
+        self.conclude(pending, verdict, self.now);
         // A newcomer may have pushed a waiter out.
-        self.take_turns();
+        self.resume_woken();
     }
 
     /// Lets time pass until nobody waits.
-    pub(super) fn finish(mut self) -> Findings {
+    pub(super) fn finish(mut self) -> Measurements {
         while !self.waiters.is_empty() {
             self.run_until(self.now + 3600 * SECOND);
         }
-        self.findings.close();
-        self.findings
+        self.measurements.close();
+        self.measurements
     }
 
     fn identify(&mut self, client: IpAddr) {
@@ -161,76 +168,76 @@ impl Simulation {
     fn run_until(&mut self, time: Nanos) {
         let time = time.max(self.now);
         loop {
-            let mut next =
-                self.endings.first_key_value().map_or(time, |((at, _), _)| time.min(*at));
+            let mut next = self.events.first_key_value().map_or(time, |((at, _), _)| time.min(*at));
             if self.careful_waiters > 0 {
                 next = next.min(self.now + CAREFUL_STEP);
             }
             if next > self.now {
                 self.clock.advance(Duration::from_nanos(next - self.now));
                 self.now = next;
-            } else if let Some(due) = self.endings.first_entry().filter(|it| it.key().0 <= self.now)
+            } else if let Some(due) = self.events.first_entry().filter(|it| it.key().0 <= self.now)
             {
                 match due.remove() {
-                    Ending::Response(admission, status) => {
+                    ScheduledEvent::Response(admission, status) => {
                         drop(admission.finish(status, &mut HeaderMap::new()));
                     }
-                    Ending::Loan(limit, loan) => {
-                        if let Some(peaks) = &mut self.findings.limits[limit].peaks {
-                            peaks.give_back(loan);
+                    ScheduledEvent::Release(limit, release) => {
+                        if let Some(peaks) = &mut self.measurements.limits[limit].peaks {
+                            peaks.give_back(release);
                         }
                     }
                 }
             } else {
                 return;
             }
-            self.take_turns();
+            self.resume_woken();
         }
     }
 
-    fn end_after(&mut self, request: &Request, start: Nanos, ending: Ending) {
+    fn end_after(&mut self, request: &LoggedRequest, start: Nanos, event: ScheduledEvent) {
         self.serial += 1;
         let end = start.saturating_add(request.duration.unwrap_or(0));
-        self.endings.insert((end, self.serial), ending);
+        self.events.insert((end, self.serial), event);
     }
 
-    fn take_turns(&mut self) {
+    fn resume_woken(&mut self) {
         while !self.waiters.is_empty()
-            && let Ok((waiter, at)) = self.turns.1.try_recv()
+            && let Ok((waiter, at)) = self.wakeups.1.try_recv()
         {
-            if let Some((waiting, case)) = self.waiters.remove(&waiter) {
-                self.careful_waiters -= usize::from(case.needs_care());
-                self.conclude(case, Verdict::Wait(waiting), at);
+            if let Some((waiting, pending)) = self.waiters.remove(&waiter) {
+                self.careful_waiters -= usize::from(pending.needs_care());
+                self.conclude(pending, Verdict::Wait(waiting), at);
             }
         }
     }
 
     /// Acts on a verdict that was given at the moment `at`.
-    fn conclude(&mut self, mut case: Case, verdict: Verdict, at: Nanos) {
+    fn conclude(&mut self, mut pending: PendingRequest, verdict: Verdict, at: Nanos) {
         match verdict {
             Verdict::Admit(admission) => {
-                self.count(&case, None);
-                if case.has_ending {
-                    let response = Ending::Response(admission, case.request.status);
-                    self.end_after(&case.request, at, response);
+                self.count(&pending, None);
+                if pending.has_ending {
+                    let response = ScheduledEvent::Response(admission, pending.request.status);
+                    self.end_after(&pending.request, at, response);
                 }
             }
-            Verdict::Refuse(rejection) => self.count(&case, Some(&rejection)),
+            Verdict::Refuse(rejection) => self.count(&pending, Some(&rejection)),
             Verdict::Wait(mut waiting) => {
                 self.serial += 1;
-                let (clock, turns) = (self.clock.clone(), self.turns.0.clone());
-                let waker = Waker::from(Arc::new(Bell { waiter: self.serial, clock, turns }));
+                let (clock, wakeups) = (self.clock.clone(), self.wakeups.0.clone());
+                let waker =
+                    Waker::from(Arc::new(WakeRecorder { waiter: self.serial, clock, wakeups }));
                 match Pin::new(&mut waiting).poll(&mut Context::from_waker(&waker)) {
                     Poll::Ready(turn) => {
-                        self.identify(case.client);
-                        let head = head(&case.request, &self.no_headers, &self.extensions);
-                        let verdict = self.findings.turnike.resume(&head, turn);
-                        self.conclude(case, verdict, at);
+                        self.identify(pending.client);
+                        let head = head(&pending.request, &self.no_headers, &self.extensions);
+                        let verdict = self.measurements.turnike.resume(&head, turn);
+                        self.conclude(pending, verdict, at);
                     }
                     Poll::Pending => {
-                        case.has_waited = true;
-                        self.careful_waiters += usize::from(case.needs_care());
-                        self.waiters.insert(self.serial, (waiting, case));
+                        pending.has_waited = true;
+                        self.careful_waiters += usize::from(pending.needs_care());
+                        self.waiters.insert(self.serial, (waiting, pending));
                     }
                 }
             }
@@ -239,31 +246,35 @@ impl Simulation {
         }
     }
 
-    fn count(&mut self, case: &Case, rejection: Option<&Rejection>) {
+    fn count(&mut self, pending: &PendingRequest, rejection: Option<&Rejection>) {
         let outcome = |is_refused: bool, has_queue: bool| Counts {
             requests: 1,
             admitted: rejection.is_none().into(),
-            queued: (case.has_waited && has_queue).into(),
+            queued: (pending.has_waited && has_queue).into(),
             refused: is_refused.into(),
         };
-        self.findings.all.count(case.client, &case.request, outcome(rejection.is_some(), true));
-        self.findings.unlimited += u64::from(case.policies.is_empty());
-        for &(policy, has_queue) in &case.policies {
-            let (name, tally) = &mut self.findings.policies[policy];
+        self.measurements.all.count(
+            pending.client,
+            &pending.request,
+            outcome(rejection.is_some(), true),
+        );
+        self.measurements.unlimited += u64::from(pending.policies.is_empty());
+        for &(policy, has_queue) in &pending.policies {
+            let (name, totals) = &mut self.measurements.policies[policy];
             let is_refused = rejection.is_some_and(|it| it.policies().any(|other| other == name));
-            tally.count(case.client, &case.request, outcome(is_refused, has_queue));
+            totals.count(pending.client, &pending.request, outcome(is_refused, has_queue));
         }
     }
 }
 
-impl Case {
+impl PendingRequest {
     fn needs_care(&self) -> bool {
         self.has_ending && self.may_wait_for_time
     }
 }
 
 fn head<'a>(
-    request: &'a Request,
+    request: &'a LoggedRequest,
     no_headers: &'a HeaderMap,
     extensions: &'a Extensions,
 ) -> RequestHead<'a> {

@@ -4,12 +4,12 @@ use std::fmt::{self, Display, Formatter};
 
 use jiff::Timestamp;
 
-use super::report::{LimitReport, Outcomes, Policy, RefusedClient, Report};
+use super::report::{LimitReport, PolicyReport, RefusedClientReport, ReplayReport, TrafficReport};
 use crate::terminal;
 
 const MOST_REFUSED: usize = 5;
 
-impl Display for Report {
+impl Display for ReplayReport {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let requests = counted(self.all.counts.requests, "request");
         let clients = counted(self.all.clients, "client");
@@ -34,7 +34,7 @@ impl Display for Report {
     }
 }
 
-impl Display for Policy {
+impl Display for PolicyReport {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let (name, requests) = (terminal::safe(&self.name), self.outcomes.counts.requests);
         if requests == 0 {
@@ -70,8 +70,8 @@ impl Display for LimitReport {
     }
 }
 
-fn outcomes(f: &mut Formatter<'_>, outcomes: &Outcomes) -> fmt::Result {
-    let Outcomes { counts, clients, clients_affected, clients_refused, .. } = *outcomes;
+fn outcomes(f: &mut Formatter<'_>, outcomes: &TrafficReport) -> fmt::Result {
+    let TrafficReport { counts, clients, clients_affected, clients_refused, .. } = *outcomes;
     let [admitted, queued, refused] = [counts.admitted, counts.queued, counts.refused].map(number);
     let refused_share = share(counts.refused, counts.requests);
     write!(f, "  {admitted} admitted, {queued} queued, {refused} refused ({refused_share})")?;
@@ -89,7 +89,7 @@ fn outcomes(f: &mut Formatter<'_>, outcomes: &Outcomes) -> fmt::Result {
     }
 }
 
-fn most_refused(f: &mut Formatter<'_>, clients: &[RefusedClient]) -> fmt::Result {
+fn most_refused(f: &mut Formatter<'_>, clients: &[RefusedClientReport]) -> fmt::Result {
     let clients = &clients[..clients.len().min(MOST_REFUSED)];
     let Some(width) = clients.iter().map(|it| it.client.len() + 2).max() else { return Ok(()) };
     let width = width.max("most refused".len());

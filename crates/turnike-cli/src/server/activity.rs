@@ -15,8 +15,8 @@ use super::{fragments::Fragments, hang_up::HangUpDetector};
 use crate::{bounds::GRACE, settings::Timeouts};
 
 #[derive(Debug)]
-pub(crate) struct Activity {
-    state: Mutex<State>,
+pub(crate) struct ConnectionActivity {
+    state: Mutex<ActivityState>,
     /// Pieces of responses that HTTP/2 has taken and not yet sent.
     pub(super) unsent: AtomicUsize,
     pub(super) fragments: Fragments,
@@ -24,7 +24,7 @@ pub(crate) struct Activity {
 }
 
 #[derive(Debug)]
-struct State {
+struct ActivityState {
     requests: usize,
     is_http2: bool,
     /// When the head that is now arriving began.
@@ -37,10 +37,10 @@ struct State {
     last_read: Instant,
 }
 
-impl Activity {
+impl ConnectionActivity {
     pub(super) fn new() -> Arc<Self> {
         let now = Instant::now();
-        let state = Mutex::new(State {
+        let state = Mutex::new(ActivityState {
             requests: 0,
             is_http2: false,
             head_since: Some(now),
@@ -120,21 +120,21 @@ impl Activity {
     }
 
     /// When to give up on the client, if nothing more happens. `None` while it is being served.
-    pub(super) fn deadline(&self, timeouts: &Timeouts, is_hurried: bool) -> Option<Instant> {
+    pub(super) fn deadline(&self, timeouts: &Timeouts, is_closing: bool) -> Option<Instant> {
         let state = self.state.lock();
         if let Some(since) = state.blocked_since {
             // Nor must answers to pings that are read slowly.
-            let is_resting = state.is_http2 && state.requests == 0;
-            let since = if is_resting { state.quiet_since } else { since };
+            let is_idle = state.is_http2 && state.requests == 0;
+            let since = if is_idle { state.quiet_since } else { since };
             return Some(since + *timeouts.client);
         }
-        let (since, patience) = match state.head_since {
+        let (since, max_wait) = match state.head_since {
             Some(since) => (since, *timeouts.header),
             None => (state.quiet_since, *timeouts.idle),
         };
         let shortest = if self.unsent.load(Relaxed) > 0 { *timeouts.client } else { GRACE };
-        let patience = if is_hurried { patience.min(shortest) } else { patience };
-        (state.requests == 0).then(|| since + patience)
+        let max_wait = if is_closing { max_wait.min(shortest) } else { max_wait };
+        (state.requests == 0).then(|| since + max_wait)
     }
 
     /// The same for a connection that has been upgraded.

@@ -14,17 +14,17 @@ use tokio::{net::TcpStream, sync::watch};
 use turnike::Turnike;
 
 use super::{
-    Busy, Handler, Terms,
-    activity::Activity,
+    ConnectionConfig, Handler, RequestGuard,
+    activity::ConnectionActivity,
     pacer::Pacer,
     proxy_protocol,
     response::follow,
     socket::Socket,
-    streams::{self, Streams},
+    streams::{self, StreamExecutor},
 };
 use crate::{
-    bounds::{GRACE, Holding, Place, weights},
-    net::{BUFFER_BYTES, Protocol, STREAM_WINDOW, Stream, expiry},
+    bounds::{Account, ConnectionSlot, GRACE, weights},
+    net::{BUFFER_BYTES, BoxStream, HttpVersion, STREAM_WINDOW, expiry},
     settings::Timeouts,
 };
 
@@ -41,98 +41,98 @@ pub(super) enum Phase {
 }
 
 /// A connection that has been given a place.
-pub(super) struct Arrival {
+pub(super) struct AcceptedConnection {
     pub(super) stream: TcpStream,
     pub(super) peer: IpAddr,
-    pub(super) place: Place,
+    pub(super) slot: ConnectionSlot,
 }
 
 /// What a connection's requests share.
-struct Shared<H> {
+struct ConnectionContext<H> {
     handler: H,
     turnike: Turnike,
     peer: IpAddr,
     /// `None` if the peer is a trusted proxy, whose every request may be another client's.
     client: Option<IpAddr>,
-    holding: Arc<Holding>,
-    activity: Arc<Activity>,
+    account: Arc<Account>,
+    activity: Arc<ConnectionActivity>,
     phase: watch::Receiver<Phase>,
 }
 
 /// `open` is given the peer, which the PROXY protocol may have replaced.
 pub(super) async fn serve<H: Handler>(
-    Arrival { stream, peer, place }: Arrival,
-    terms: Terms,
+    AcceptedConnection { stream, peer, slot }: AcceptedConnection,
+    config: ConnectionConfig,
     turnike: Turnike,
     open: impl FnOnce(IpAddr) -> H,
     phase: watch::Receiver<Phase>,
 ) {
-    let Terms { timeouts, max_header_bytes, .. } = terms;
-    let (activity, holding) = (Activity::new(), Arc::clone(place.holding()));
-    let mut overseer = Overseer {
+    let ConnectionConfig { timeouts, max_header_bytes, .. } = config;
+    let (activity, account) = (ConnectionActivity::new(), Arc::clone(slot.account()));
+    let mut supervisor = Supervisor {
         activity: Arc::clone(&activity),
-        holding: Arc::clone(&holding),
+        account: Arc::clone(&account),
         timeouts,
         phase: phase.clone(),
     };
-    let greeting = Box::pin(greet(stream, peer, &terms, &turnike, &holding));
-    let Some(Ok((stream, peer, protocol))) = overseer.run({ greeting }.as_mut(), |_| ()).await
+    let handshake = Box::pin(handshake(stream, peer, &config, &turnike, &account));
+    let Some(Ok((stream, peer, protocol))) = supervisor.run({ handshake }.as_mut(), |_| ()).await
     else {
         return;
     };
     let is_trusted = turnike.trusts(peer);
-    let shared = Arc::new(Shared {
+    let shared = Arc::new(ConnectionContext {
         handler: open(peer),
         client: (!is_trusted).then(|| client_of(&turnike, peer)),
         turnike,
         peer,
-        holding: Arc::clone(&holding),
+        account: Arc::clone(&account),
         activity: Arc::clone(&activity),
         phase,
     });
 
     let service = service_fn(move |request: Request<Incoming>| {
         let shared = Arc::clone(&shared);
-        let busy = shared.begin(&request, protocol);
+        let guard = shared.begin(&request, protocol);
         let is_head = request.method() == Method::HEAD;
         async move {
-            let Shared { handler, phase, .. } = &*shared;
-            let mut response = handler.handle(request, &busy).await;
+            let ConnectionContext { handler, phase, .. } = &*shared;
+            let mut response = handler.handle(request, &guard).await;
             // The first look takes no lock.
             let is_last = phase.has_changed().unwrap_or(true) && *phase.borrow() == Phase::Draining;
             if is_last
-                && protocol == Protocol::Http1
+                && protocol == HttpVersion::Http1
                 && response.status() != StatusCode::SWITCHING_PROTOCOLS
             {
                 response
                     .headers_mut()
                     .insert(header::CONNECTION, HeaderValue::from_static("close"));
             }
-            Ok::<_, Infallible>(follow(response, busy, protocol, is_head))
+            Ok::<_, Infallible>(follow(response, guard, protocol, is_head))
         }
     });
-    let mut socket = Socket::new(stream, protocol, &terms, Arc::clone(&activity), place);
+    let mut socket = Socket::new(stream, protocol, &config, Arc::clone(&activity), slot);
     // A proxy's connection must not wait or give way for what one of its clients sends.
-    if protocol == Protocol::Http2 && !is_trusted {
+    if protocol == HttpVersion::Http2 && !is_trusted {
         socket.pacer = Some(Pacer::new());
     }
     let socket = TokioIo::new(socket);
 
-    if protocol == Protocol::Http2 {
+    if protocol == HttpVersion::Http2 {
         activity.note_http2();
-        let connection = http2::Builder::new(Streams::new(*timeouts.client, holding))
+        let connection = http2::Builder::new(StreamExecutor::new(*timeouts.client, account))
             .max_header_list_size(u32::try_from(max_header_bytes).unwrap_or(u32::MAX))
             .max_concurrent_streams(MAX_STREAMS)
             .max_send_buf_size(BUFFER_BYTES)
             .initial_stream_window_size(STREAM_WINDOW)
             .initial_connection_window_size(CONNECTION_WINDOW)
             .serve_connection(socket, service);
-        let say_goodbye = |connection: Pin<&mut http2::Connection<_, _, _>>| {
+        let shut_down = |connection: Pin<&mut http2::Connection<_, _, _>>| {
             // A request may cross the GOAWAY.
             activity.note_progress();
             connection.graceful_shutdown();
         };
-        overseer.run(Box::pin(connection).as_mut(), say_goodbye).await;
+        supervisor.run(Box::pin(connection).as_mut(), shut_down).await;
     } else {
         let connection = http1::Builder::new()
             // Otherwise hyper copies every body into its own buffer.
@@ -145,60 +145,60 @@ pub(super) async fn serve<H: Handler>(
         let mut task = tokio::spawn(connection.with_upgrades());
         // hyper's graceful shutdown would close under a request that is on its way. The next
         // response says goodbye instead.
-        overseer.run(Pin::new(&mut task), |_| ()).await;
+        supervisor.run(Pin::new(&mut task), |_| ()).await;
         task.abort();
     }
 }
 
-impl<H> Shared<H> {
+impl<H> ConnectionContext<H> {
     /// Counts a request among its client's.
-    fn begin(&self, request: &Request<Incoming>, protocol: Protocol) -> Busy {
+    fn begin(&self, request: &Request<Incoming>, protocol: HttpVersion) -> RequestGuard {
         let weight = weights::request(request);
         if let Some(client) = self.client {
-            return Busy::new(&self.activity, client, self.holding.charge(weight));
+            return RequestGuard::new(&self.activity, client, self.account.allocate(weight));
         }
         let client = self.turnike.client_address(self.peer, request.headers());
-        let charge = if protocol == Protocol::Http1 {
-            self.holding.assign(Some(client), false);
-            self.holding.charge(weight)
+        let allocation = if protocol == HttpVersion::Http1 {
+            self.account.assign(Some(client), false);
+            self.account.allocate(weight)
         } else {
-            streams::hold_next(&self.holding, client).charge(weight)
+            streams::account_for_next(&self.account, client).allocate(weight)
         };
-        Busy::new(&self.activity, client, charge)
+        RequestGuard::new(&self.activity, client, allocation)
     }
 }
 
 /// Reads the PROXY protocol's header and makes the TLS handshake, where they are due. Then finds out
 /// which HTTP the client speaks.
-async fn greet(
+async fn handshake(
     mut stream: TcpStream,
     mut peer: IpAddr,
-    terms: &Terms,
+    config: &ConnectionConfig,
     turnike: &Turnike,
-    holding: &Holding,
-) -> io::Result<(Stream, IpAddr, Protocol)> {
+    account: &Account,
+) -> io::Result<(BoxStream, IpAddr, HttpVersion)> {
     stream.set_nodelay(true)?;
-    holding.grow(weights::CONNECTION);
-    if terms.proxy_protocol && turnike.trusts(peer) {
+    account.grow(weights::CONNECTION);
+    if config.proxy_protocol && turnike.trusts(peer) {
         peer = proxy_protocol::read_source(&mut stream, peer).await?;
-        holding.assign(Some(client_of(turnike, peer)), false);
+        account.assign(Some(client_of(turnike, peer)), false);
     }
     // Under TLS too, so that a silent connection is not weighed as a handshake.
     let mut start = [0; 4];
     stream.peek(&mut start).await?;
-    let (is_http2, stream): (_, Stream) = if let Some(tls) = &terms.tls {
+    let (is_http2, stream): (_, BoxStream) = if let Some(tls) = &config.tls {
         // It is not a use, for a client that dawdles here is among the first to give way.
-        holding.grow(weights::TLS + weights::TLS_BUFFER);
+        account.grow(weights::TLS + weights::TLS_BUFFER);
         let stream = tls.accept(stream).await?;
-        holding.resize(weights::TLS_BUFFER, 0);
+        account.resize(weights::TLS_BUFFER, 0);
         (stream.get_ref().1.alpn_protocol() == Some(b"h2"), Box::new(stream))
     } else {
         (start == *b"PRI ", Box::new(stream))
     };
     if is_http2 {
-        holding.grow(weights::HTTP2);
+        account.grow(weights::HTTP2);
     }
-    Ok((stream, peer, if is_http2 { Protocol::Http2 } else { Protocol::Http1 }))
+    Ok((stream, peer, if is_http2 { HttpVersion::Http2 } else { HttpVersion::Http1 }))
 }
 
 /// The client that `peer` is, when it speaks for itself.
@@ -207,34 +207,34 @@ pub(super) fn client_of(turnike: &Turnike, peer: IpAddr) -> IpAddr {
 }
 
 /// Decides when a connection has lasted long enough.
-struct Overseer {
-    activity: Arc<Activity>,
-    holding: Arc<Holding>,
+struct Supervisor {
+    activity: Arc<ConnectionActivity>,
+    account: Arc<Account>,
     timeouts: Timeouts,
     phase: watch::Receiver<Phase>,
 }
 
-impl Overseer {
+impl Supervisor {
     /// Runs `work` until the client is overdue, must give way, or rests while the server is stopping.
     async fn run<F: Future>(
         &mut self,
         mut work: Pin<&mut F>,
-        say_goodbye: impl FnOnce(Pin<&mut F>),
+        shut_down: impl FnOnce(Pin<&mut F>),
     ) -> Option<F::Output> {
-        let Self { activity, holding, timeouts, phase } = self;
+        let Self { activity, account, timeouts, phase } = self;
         let shortest: Duration = (*timeouts.header).min(*timeouts.client).min(*timeouts.idle);
         tokio::select! {
             biased;
-            () = holding.evicted() => {}
+            () = account.evicted() => {}
             output = &mut work => return Some(output),
             () = expiry(shortest, || activity.deadline(timeouts, false)) => {}
             _ = phase.wait_for(|phase| *phase == Phase::Draining) => {}
         }
-        say_goodbye(work.as_mut());
+        shut_down(work.as_mut());
         tokio::select! {
             biased;
             // A client that is told can send its next request elsewhere.
-            () = holding.evicted() => (holding.uses() == 0).then(|| work.now_or_never()).flatten(),
+            () = account.evicted() => (account.uses() == 0).then(|| work.now_or_never()).flatten(),
             output = &mut work => Some(output),
             () = expiry(shortest.min(GRACE), || activity.deadline(timeouts, true)) => None,
         }

@@ -6,8 +6,8 @@
 
 use parking_lot::Mutex;
 
-use super::pacer::FRAMES_A_TURN;
-use crate::bounds::{Holding, weights};
+use super::pacer::FRAMES_PER_TURN;
+use crate::bounds::{Account, weights};
 
 /// Those of one connection.
 #[derive(Debug, Default)]
@@ -23,18 +23,18 @@ pub(super) struct FragmentCounts {
 
 impl Fragments {
     /// Applies `change` to the counts, and counts their new weight against `account`.
-    pub(super) fn change(&self, holding: &Holding, change: impl FnOnce(&mut FragmentCounts)) {
+    pub(super) fn change(&self, account: &Account, change: impl FnOnce(&mut FragmentCounts)) {
         let mut counts = self.0.lock();
         let before = counts.weight();
         change(&mut counts);
         if counts.stalled == 0 {
             // This many can arrive before the connection's new streams have started.
-            counts.unread = counts.unread.min(FRAMES_A_TURN);
+            counts.unread = counts.unread.min(FRAMES_PER_TURN);
         }
         let after = counts.weight();
         drop(counts);
         if before != after {
-            holding.resize(before, after);
+            account.resize(before, after);
         }
     }
 }

@@ -6,7 +6,7 @@ use http_body::Body;
 use hyper::body::Incoming;
 use tokio_rustls::TlsAcceptor;
 
-use super::Busy;
+use super::RequestGuard;
 use crate::{error::BoxError, settings::Timeouts};
 
 /// Answers the requests of one connection.
@@ -16,13 +16,13 @@ pub(crate) trait Handler: Send + Sync + 'static {
     fn handle(
         &self,
         request: Request<Incoming>,
-        busy: &Busy,
+        guard: &RequestGuard,
     ) -> impl Future<Output = Response<Self::Body>> + Send;
 }
 
 /// What a connection is held to, for as long as it lasts.
 #[derive(Clone)]
-pub(crate) struct Terms {
+pub(crate) struct ConnectionConfig {
     pub(crate) timeouts: Timeouts,
     pub(crate) max_header_bytes: usize,
     pub(crate) proxy_protocol: bool,

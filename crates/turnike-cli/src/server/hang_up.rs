@@ -22,13 +22,13 @@ pub(super) struct HangUpDetector {
 
 /// Marks a connection's request as waiting, until it is dropped.
 #[derive(Debug)]
-pub(crate) struct Parked<'a>(&'a HangUpDetector, Instant);
+pub(crate) struct WaitGuard<'a>(&'a HangUpDetector, Instant);
 
 impl HangUpDetector {
     /// HTTP/2 needs no reading ahead, because there hyper never stops reading.
-    pub(super) fn begin_wait(&self, is_http2: bool) -> Parked<'_> {
+    pub(super) fn begin_wait(&self, is_http2: bool) -> WaitGuard<'_> {
         self.is_waiting.store(!is_http2, Relaxed);
-        Parked(self, Instant::now())
+        WaitGuard(self, Instant::now())
     }
 
     pub(super) fn should_read_ahead(&self) -> bool {
@@ -44,7 +44,7 @@ impl HangUpDetector {
     }
 }
 
-impl Drop for Parked<'_> {
+impl Drop for WaitGuard<'_> {
     fn drop(&mut self) {
         let Self(detector, since) = self;
         detector.is_waiting.store(false, Relaxed);

@@ -11,15 +11,15 @@ use tokio::{
 use turnike::Turnike;
 
 use super::{
-    Handler, Terms, Workers,
-    connection::{self, Arrival, Phase, client_of},
+    ConnectionConfig, Handler, Workers,
+    connection::{self, AcceptedConnection, Phase, client_of},
 };
 use crate::{
     bounds::{Bound, Bounds, Side},
-    error::{Context, Result},
-    log::Seldom,
+    error::{Result, ResultExt},
+    log::LogThrottle,
     net::limit_unsent,
-    settings::Address,
+    settings::HostPort,
 };
 
 /// The most connections that the kernel accepts ahead of the server.
@@ -33,11 +33,11 @@ pub(crate) struct Server {
     /// It knows the trusted proxies, and which addresses are one client.
     turnike: Turnike,
     phase: watch::Sender<Phase>,
-    troubles: Seldom,
+    accept_errors: LogThrottle,
 }
 
 /// Opens a port.
-pub(crate) fn bind(address: &Address) -> Result<std::net::TcpListener> {
+pub(crate) fn bind(address: &HostPort) -> Result<std::net::TcpListener> {
     let open = || {
         let address = address.resolve()?;
         let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
@@ -60,7 +60,7 @@ impl Server {
             bounds,
             turnike,
             phase: watch::Sender::new(Phase::Serving),
-            troubles: Seldom::default(),
+            accept_errors: LogThrottle::default(),
         })
     }
 
@@ -83,20 +83,26 @@ impl Server {
         self: Arc<Self>,
         listener: TcpListener,
         workers: Workers,
-        terms: impl Fn() -> Terms,
+        config: impl Fn() -> ConnectionConfig,
         open: impl FnOnce(IpAddr, bool, usize) -> H + Clone + Send + 'static,
     ) {
-        let start = |stream: std::net::TcpStream, peer, place| {
-            let terms = terms();
-            let is_tls = terms.tls.is_some();
-            let Some(place) = place else { return turn_away(stream, is_tls) };
+        let start = |stream: std::net::TcpStream, peer, slot| {
+            let config = config();
+            let is_tls = config.tls.is_some();
+            let Some(slot) = slot else { return turn_away(stream, is_tls) };
             let (worker, open) = (workers.least_busy(), open.clone());
             let (turnike, phase) = (self.turnike.clone(), self.phase.subscribe());
             workers.spawn(worker, async move {
                 if let Ok(stream) = TcpStream::from_std(stream) {
                     let open = move |peer| open(peer, is_tls, worker);
-                    connection::serve(Arrival { stream, peer, place }, terms, turnike, open, phase)
-                        .await;
+                    connection::serve(
+                        AcceptedConnection { stream, peer, slot },
+                        config,
+                        turnike,
+                        open,
+                        phase,
+                    )
+                    .await;
                 }
             });
         };
@@ -113,7 +119,7 @@ impl Server {
                 Ok((stream, peer)) => start(stream, peer, admit(peer).await),
                 Err(error) if error.kind() == std::io::ErrorKind::ConnectionAborted => {}
                 Err(error) => {
-                    if let Some(times) = self.troubles.count() {
+                    if let Some(times) = self.accept_errors.count() {
                         tracing::error!(%error, times, "cannot accept a connection");
                     }
                     sleep(Duration::from_millis(50)).await;

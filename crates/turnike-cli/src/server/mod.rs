@@ -16,8 +16,8 @@ mod streams;
 mod workers;
 
 pub(crate) use self::{
-    handler::{Handler, Terms},
+    handler::{ConnectionConfig, Handler},
     listener::{Server, bind},
-    request_guard::Busy,
-    workers::{Stopper, Workers},
+    request_guard::RequestGuard,
+    workers::{ShutdownHandle, Workers},
 };

@@ -16,11 +16,11 @@ use tokio::{
 };
 
 /// A piece below this size is a fragment. The weight of an unread body covers larger ones.
-pub(super) const SMALL: usize = 8 * 1024;
+pub(super) const FRAGMENT_BYTES: usize = 8 * 1024;
 
 /// The frames that one turn takes, where a request counts for many.
-pub(super) const FRAMES_A_TURN: usize = 256;
-const FRAMES_A_REQUEST: usize = 16;
+pub(super) const FRAMES_PER_TURN: usize = 256;
+const FRAMES_PER_REQUEST: usize = 16;
 
 /// The format is in RFC 9113, section 4.1.
 const PREFACE_BYTES: usize = 24;
@@ -31,7 +31,7 @@ const PADDED: u8 = 8;
 
 thread_local! {
     /// Lets one connection with a burst go on in each round of its worker. The others do not wait.
-    static TURNSTILE: Arc<Semaphore> = Arc::new(Semaphore::new(1));
+    static BURST_GATE: Arc<Semaphore> = Arc::new(Semaphore::new(1));
 }
 
 #[derive(Debug)]
@@ -47,7 +47,7 @@ pub(super) struct Pacer {
 
 /// The part of a read that belongs to this turn.
 #[derive(Debug, PartialEq, Eq)]
-pub(super) struct Taken {
+pub(super) struct PacedRead {
     pub(super) bytes: usize,
     /// How many [fragments](super::fragments) begin in it.
     pub(super) fragments: usize,
@@ -60,11 +60,11 @@ impl Pacer {
 
     /// Pending from the end of one turn to the start of the next.
     pub(super) fn poll_turn(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        if self.frames >= FRAMES_A_TURN {
+        if self.frames >= FRAMES_PER_TURN {
             let next_turn = self.next_turn.get_or_insert_with(|| {
-                let turnstile = TURNSTILE.with(Arc::clone);
+                let gate = BURST_GATE.with(Arc::clone);
                 tokio::spawn(async move {
-                    let _passing = turnstile.acquire().await;
+                    let _passing = gate.acquire().await;
                     yield_now().await;
                 })
             });
@@ -80,9 +80,9 @@ impl Pacer {
     }
 
     /// Takes the next `bytes` of the connection, as far as this turn goes.
-    pub(super) fn take(&mut self, bytes: &[u8]) -> Taken {
+    pub(super) fn take(&mut self, bytes: &[u8]) -> PacedRead {
         let (mut rest, mut fragments) = (bytes, 0);
-        while self.frames < FRAMES_A_TURN && !rest.is_empty() {
+        while self.frames < FRAMES_PER_TURN && !rest.is_empty() {
             let skipped = self.skip.min(rest.len());
             self.skip -= skipped;
             let wanted = (HEADER_BYTES - self.header.len()).min(rest.len() - skipped);
@@ -91,12 +91,12 @@ impl Pacer {
             if let &[high, middle, low, kind, flags, _, _, _, _] = &self.header[..] {
                 self.header.clear();
                 self.skip = u32::from_be_bytes([0, high, middle, low]) as usize;
-                self.frames += if kind == HEADERS { FRAMES_A_REQUEST } else { 1 };
-                let is_small = (1..SMALL).contains(&self.skip) || flags & PADDED != 0;
+                self.frames += if kind == HEADERS { FRAMES_PER_REQUEST } else { 1 };
+                let is_small = (1..FRAGMENT_BYTES).contains(&self.skip) || flags & PADDED != 0;
                 fragments += usize::from(kind == DATA && is_small);
             }
         }
-        Taken { bytes: bytes.len() - rest.len(), fragments }
+        PacedRead { bytes: bytes.len() - rest.len(), fragments }
     }
 }
 
@@ -120,8 +120,8 @@ mod tests {
             (DATA, 0, 1),
             (HEADERS, 0, 9),
             (DATA, 1, 0),
-            (DATA, 0, SMALL),
-            (DATA, PADDED, SMALL),
+            (DATA, 0, FRAGMENT_BYTES),
+            (DATA, PADDED, FRAGMENT_BYTES),
             (DATA, 1, 300),
         ]);
         for size in [1, 4, 9, 24, 1000, bytes.len()] {
@@ -139,7 +139,7 @@ mod tests {
         while !rest.is_empty() {
             poll_fn(|cx| pacer.poll_turn(cx)).await;
             rest = &rest[pacer.take(rest).bytes..];
-            turns.push(pacer.frames / FRAMES_A_REQUEST);
+            turns.push(pacer.frames / FRAMES_PER_REQUEST);
         }
         assert_eq!(turns, [16, 16, 8]);
     }

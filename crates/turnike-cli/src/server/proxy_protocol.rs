@@ -5,7 +5,7 @@ use std::{io, net::IpAddr};
 use ppp::{v1, v2};
 use tokio::{io::AsyncReadExt, net::TcpStream};
 
-use crate::log::Seldom;
+use crate::log::LogThrottle;
 
 /// The longest line that version 1 allows.
 const MAX_V1_BYTES: usize = 107;
@@ -13,10 +13,10 @@ const MAX_V1_BYTES: usize = 107;
 /// Version 2 allows 64 KiB, but balancers add no more than a few names and ids.
 const MAX_V2_BYTES: usize = 4096;
 
-static BAD_HEADERS: Seldom = Seldom::new();
+static BAD_HEADERS: LogThrottle = LogThrottle::new();
 
 #[derive(Debug, thiserror::Error)]
-enum Error {
+enum HeaderError {
     /// Health checks connect and close, so this is not logged.
     #[error(transparent)]
     Closed(#[from] io::Error),
@@ -38,7 +38,7 @@ enum Error {
 pub(super) async fn read_source(stream: &mut TcpStream, peer: IpAddr) -> io::Result<IpAddr> {
     match read(stream).await {
         Ok(source) => Ok(source.unwrap_or(peer)),
-        Err(Error::Closed(error)) => Err(error),
+        Err(HeaderError::Closed(error)) => Err(error),
         Err(error) => {
             if let Some(times) = BAD_HEADERS.count() {
                 tracing::error!(%peer, %error, times, "cannot read a trusted proxy's PROXY protocol header");
@@ -48,7 +48,7 @@ pub(super) async fn read_source(stream: &mut TcpStream, peer: IpAddr) -> io::Res
     }
 }
 
-async fn read(stream: &mut TcpStream) -> Result<Option<IpAddr>, Error> {
+async fn read(stream: &mut TcpStream) -> Result<Option<IpAddr>, HeaderError> {
     let mut header = vec![0; v1::PROTOCOL_PREFIX.len()];
     stream.read_exact(&mut header).await?;
     if header == v1::PROTOCOL_PREFIX.as_bytes() {
@@ -56,16 +56,19 @@ async fn read(stream: &mut TcpStream) -> Result<Option<IpAddr>, Error> {
     } else if v2::PROTOCOL_PREFIX.starts_with(&header) {
         read_v2(stream, header).await
     } else {
-        Err(Error::Missing)
+        Err(HeaderError::Missing)
     }
 }
 
-async fn read_v1(stream: &mut TcpStream, mut header: Vec<u8>) -> Result<Option<IpAddr>, Error> {
+async fn read_v1(
+    stream: &mut TcpStream,
+    mut header: Vec<u8>,
+) -> Result<Option<IpAddr>, HeaderError> {
     while !header.ends_with(b"\n") {
         let mut space = [0; MAX_V1_BYTES];
         let space = &mut space[header.len()..];
         if space.is_empty() {
-            return Err(Error::TooLong(MAX_V1_BYTES));
+            return Err(HeaderError::TooLong(MAX_V1_BYTES));
         }
         let seen = stream.peek(space).await?;
         let count = memchr::memchr(b'\n', &space[..seen]).map_or(seen.max(1), |end| end + 1);
@@ -78,13 +81,16 @@ async fn read_v1(stream: &mut TcpStream, mut header: Vec<u8>) -> Result<Option<I
     })
 }
 
-async fn read_v2(stream: &mut TcpStream, mut header: Vec<u8>) -> Result<Option<IpAddr>, Error> {
+async fn read_v2(
+    stream: &mut TcpStream,
+    mut header: Vec<u8>,
+) -> Result<Option<IpAddr>, HeaderError> {
     const FIXED_BYTES: usize = 16;
     let rest = FIXED_BYTES - header.len();
     extend(stream, &mut header, rest).await?;
     if let Err(v2::ParseError::Partial(_, length)) = v2::Header::try_from(&header[..]) {
         if FIXED_BYTES + length > MAX_V2_BYTES {
-            return Err(Error::TooLong(MAX_V2_BYTES));
+            return Err(HeaderError::TooLong(MAX_V2_BYTES));
         }
         extend(stream, &mut header, length).await?;
     }

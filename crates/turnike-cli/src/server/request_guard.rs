@@ -8,48 +8,52 @@ use std::{
     },
 };
 
-use super::{activity::Activity, hang_up::Parked, pacer::SMALL};
-use crate::bounds::{Charge, Holding};
+use super::{activity::ConnectionActivity, hang_up::WaitGuard, pacer::FRAGMENT_BYTES};
+use crate::bounds::{Account, Allocation};
 
 /// Marks a connection as serving a request, and counts the request's memory, until it is dropped.
 #[derive(Debug)]
-pub(crate) struct Busy {
-    activity: Arc<Activity>,
-    charge: Charge,
+pub(crate) struct RequestGuard {
+    activity: Arc<ConnectionActivity>,
+    allocation: Allocation,
     /// Whose share of the bounds the request takes.
     pub(crate) client: IpAddr,
     is_refused: AtomicBool,
     is_stalled: bool,
 }
 
-impl Busy {
-    pub(super) fn new(activity: &Arc<Activity>, client: IpAddr, charge: Charge) -> Self {
+impl RequestGuard {
+    pub(super) fn new(
+        activity: &Arc<ConnectionActivity>,
+        client: IpAddr,
+        allocation: Allocation,
+    ) -> Self {
         activity.begin_request();
         let activity = Arc::clone(activity);
-        Self { activity, charge, client, is_refused: false.into(), is_stalled: false }
+        Self { activity, allocation, client, is_refused: false.into(), is_stalled: false }
     }
 
-    pub(crate) fn activity(&self) -> &Arc<Activity> {
+    pub(crate) fn activity(&self) -> &Arc<ConnectionActivity> {
         &self.activity
     }
 
-    pub(crate) fn holding(&self) -> &Arc<Holding> {
-        self.charge.holding()
+    pub(crate) fn account(&self) -> &Arc<Account> {
+        self.allocation.account()
     }
 
     /// Another for a part of the request that may outlast its response.
     pub(crate) fn fork(&self) -> Self {
-        Self::new(&self.activity, self.client, self.holding().charge(0))
+        Self::new(&self.activity, self.client, self.account().allocate(0))
     }
 
     pub(crate) fn set_weight(&mut self, bytes: usize) {
-        self.charge.set(bytes);
+        self.allocation.set(bytes);
     }
 
     /// Notes whether an HTTP/2 body may pile up, because nobody is reading it.
     pub(crate) fn set_stalled(&mut self, is_stalled: bool) {
         if std::mem::replace(&mut self.is_stalled, is_stalled) != is_stalled {
-            self.activity.fragments.change(self.holding(), |it| {
+            self.activity.fragments.change(self.account(), |it| {
                 if is_stalled { it.stalled += 1 } else { it.stalled -= 1 }
             });
         }
@@ -57,15 +61,15 @@ impl Busy {
 
     /// Notes that a piece of an HTTP/2 body has been read.
     pub(crate) fn note_piece(&self, bytes: usize) {
-        if (1..SMALL).contains(&bytes) {
+        if (1..FRAGMENT_BYTES).contains(&bytes) {
             self.activity
                 .fragments
-                .change(self.holding(), |it| it.unread = it.unread.saturating_sub(1));
+                .change(self.account(), |it| it.unread = it.unread.saturating_sub(1));
         }
     }
 
     /// Has the socket look out for a hang-up. On HTTP/2, hyper never stops reading, and sees it.
-    pub(crate) fn park(&self) -> Parked<'_> {
+    pub(crate) fn begin_wait(&self) -> WaitGuard<'_> {
         self.activity.hang_up.begin_wait(self.activity.is_http2())
     }
 
@@ -84,7 +88,7 @@ impl Busy {
     }
 }
 
-impl Drop for Busy {
+impl Drop for RequestGuard {
     fn drop(&mut self) {
         self.set_stalled(false);
         self.activity.end_request();

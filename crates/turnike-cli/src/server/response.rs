@@ -11,19 +11,19 @@ use http::{Response, header};
 use http_body::{Body, Frame, SizeHint};
 use pin_project_lite::pin_project;
 
-use super::{Busy, activity::Activity, streams};
+use super::{RequestGuard, activity::ConnectionActivity, streams};
 use crate::{
-    bounds::{Charge, weights},
-    net::Protocol,
+    bounds::{Allocation, weights},
+    net::HttpVersion,
 };
 
 pin_project! {
     /// A response body, which keeps its connection busy.
-    pub(super) struct Followed<B> {
+    pub(super) struct TrackedBody<B> {
         #[pin]
         body: B,
-        busy: Busy,
-        protocol: Protocol,
+        guard: RequestGuard,
+        protocol: HttpVersion,
         is_withheld: bool,
     }
 }
@@ -32,27 +32,27 @@ pin_project! {
 /// there it reports its own progress and weight.
 pub(super) struct Chunk {
     bytes: Bytes,
-    unsent: Option<(Arc<Activity>, Charge)>,
+    unsent: Option<(Arc<ConnectionActivity>, Allocation)>,
 }
 
 /// hyper leaves out the body of an answer to `HEAD` only on HTTP/1.
 pub(super) fn follow<B: Body>(
     mut response: Response<B>,
-    busy: Busy,
-    protocol: Protocol,
+    guard: RequestGuard,
+    protocol: HttpVersion,
     is_head: bool,
-) -> Response<Followed<B>> {
-    if protocol == Protocol::Http2 {
-        streams::note_answered(busy.is_refused());
+) -> Response<TrackedBody<B>> {
+    if protocol == HttpVersion::Http2 {
+        streams::note_answered(guard.is_refused());
     }
-    let is_withheld = is_head && protocol == Protocol::Http2;
+    let is_withheld = is_head && protocol == HttpVersion::Http2;
     if is_withheld && let Some(length @ 1..) = response.body().size_hint().exact() {
         response.headers_mut().entry(header::CONTENT_LENGTH).or_insert(length.into());
     }
-    response.map(|body| Followed { body, busy, protocol, is_withheld })
+    response.map(|body| TrackedBody { body, guard, protocol, is_withheld })
 }
 
-impl<B: Body<Data = Bytes>> Body for Followed<B> {
+impl<B: Body<Data = Bytes>> Body for TrackedBody<B> {
     type Data = Chunk;
     type Error = B::Error;
 
@@ -64,9 +64,9 @@ impl<B: Body<Data = Bytes>> Body for Followed<B> {
         if *this.is_withheld {
             return Poll::Ready(None);
         }
-        if *this.protocol == Protocol::Http1 {
+        if *this.protocol == HttpVersion::Http1 {
             // hyper would queue more for a client that takes nothing. The socket wakes this task.
-            if this.busy.activity().is_blocked() {
+            if this.guard.activity().is_blocked() {
                 return Poll::Pending;
             }
             let chunk = |bytes| Chunk { bytes, unsent: None };
@@ -74,7 +74,7 @@ impl<B: Body<Data = Bytes>> Body for Followed<B> {
         }
         let frame = this.body.poll_frame(cx);
         streams::note_unread(frame.is_ready());
-        frame.map_ok(|frame| frame.map_data(|bytes| Chunk::unsent(bytes, this.busy)))
+        frame.map_ok(|frame| frame.map_data(|bytes| Chunk::unsent(bytes, this.guard)))
     }
 
     fn is_end_stream(&self) -> bool {
@@ -87,11 +87,11 @@ impl<B: Body<Data = Bytes>> Body for Followed<B> {
 }
 
 impl Chunk {
-    fn unsent(bytes: Bytes, busy: &Busy) -> Self {
-        busy.activity().unsent.fetch_add(1, Relaxed);
-        let least = if busy.is_refused() { weights::UNREAD_REFUSAL } else { 0 };
-        let charge = busy.holding().charge(weights::pieces(1, bytes.len()).max(least));
-        Self { bytes, unsent: Some((Arc::clone(busy.activity()), charge)) }
+    fn unsent(bytes: Bytes, guard: &RequestGuard) -> Self {
+        guard.activity().unsent.fetch_add(1, Relaxed);
+        let least = if guard.is_refused() { weights::UNREAD_REFUSAL } else { 0 };
+        let allocation = guard.account().allocate(weights::pieces(1, bytes.len()).max(least));
+        Self { bytes, unsent: Some((Arc::clone(guard.activity()), allocation)) }
     }
 }
 

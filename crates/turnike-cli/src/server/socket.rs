@@ -16,10 +16,10 @@ use tokio::{
     time::{Instant, Sleep, sleep},
 };
 
-use super::{Terms, activity::Activity, oversized, pacer::Pacer, streams};
+use super::{ConnectionConfig, activity::ConnectionActivity, oversized, pacer::Pacer, streams};
 use crate::{
-    bounds::{Charge, Place, weights},
-    net::{Protocol, STREAM_WINDOW, Stream},
+    bounds::{Allocation, ConnectionSlot, weights},
+    net::{BoxStream, HttpVersion, STREAM_WINDOW},
 };
 
 /// While closing, the longest wait for more of the client's bytes, and for all of them.
@@ -36,20 +36,20 @@ const MAX_AHEAD: usize = STREAM_WINDOW as usize;
 const MAX_GATHERED: usize = 2048;
 
 pub(super) struct Socket {
-    stream: Stream,
-    activity: Arc<Activity>,
-    protocol: Protocol,
+    stream: BoxStream,
+    activity: Arc<ConnectionActivity>,
+    protocol: HttpVersion,
     pub(super) pacer: Option<Pacer>,
     is_tls: bool,
     max_header_bytes: usize,
     /// What has been read and hyper has not asked for yet.
-    ahead: Option<(BytesMut, Charge)>,
+    ahead: Option<(BytesMut, Allocation)>,
     /// For what waits to be written while the client takes nothing.
-    blocked: Option<Charge>,
+    blocked: Option<Allocation>,
     is_flushing: bool,
     linger: Option<Linger>,
     /// Here, so that it lasts through an upgrade.
-    place: Place,
+    slot: ConnectionSlot,
 }
 
 struct Linger {
@@ -59,24 +59,24 @@ struct Linger {
 
 impl Socket {
     pub(super) fn new(
-        stream: Stream,
-        protocol: Protocol,
-        terms: &Terms,
-        activity: Arc<Activity>,
-        place: Place,
+        stream: BoxStream,
+        protocol: HttpVersion,
+        config: &ConnectionConfig,
+        activity: Arc<ConnectionActivity>,
+        slot: ConnectionSlot,
     ) -> Self {
         Self {
             stream,
             activity,
             protocol,
             pacer: None,
-            is_tls: terms.tls.is_some(),
-            max_header_bytes: terms.max_header_bytes,
+            is_tls: config.tls.is_some(),
+            max_header_bytes: config.max_header_bytes,
             ahead: None,
             blocked: None,
             is_flushing: false,
             linger: None,
-            place,
+            slot,
         }
     }
 
@@ -91,7 +91,7 @@ impl Socket {
         } else if self.blocked.is_none() {
             self.activity.note_blocked();
             let encrypted = if self.is_tls { weights::TLS_BUFFER } else { 0 };
-            self.blocked = Some(self.place.holding().charge(2 * bytes + encrypted));
+            self.blocked = Some(self.slot.account().allocate(2 * bytes + encrypted));
         }
         written
     }
@@ -101,8 +101,8 @@ impl Socket {
     #[cold]
     fn read_ahead(&mut self, cx: &mut Context<'_>) -> io::Result<()> {
         let mut space = [MaybeUninit::uninit(); 16 * 1024];
-        let holding = self.place.holding();
-        let most = if holding.is_short_of_memory() { space.len() } else { MAX_AHEAD };
+        let account = self.slot.account();
+        let most = if account.is_short_of_memory() { space.len() } else { MAX_AHEAD };
         while self.ahead.as_ref().is_none_or(|(ahead, _)| ahead.len() + space.len() <= most) {
             let mut buffer = ReadBuf::uninit(&mut space);
             if Pin::new(&mut self.stream).poll_read(cx, &mut buffer)?.is_pending() {
@@ -111,10 +111,10 @@ impl Socket {
             if buffer.filled().is_empty() {
                 return Err(io::ErrorKind::UnexpectedEof.into());
             }
-            let (ahead, charge) =
-                self.ahead.get_or_insert_with(|| (BytesMut::new(), holding.charge(0)));
+            let (ahead, allocation) =
+                self.ahead.get_or_insert_with(|| (BytesMut::new(), account.allocate(0)));
             ahead.extend_from_slice(buffer.filled());
-            charge.set(ahead.capacity());
+            allocation.set(ahead.capacity());
             self.activity.hang_up.note_read_ahead();
             // hyper may be waiting for these bytes.
             cx.waker().wake_by_ref();
@@ -129,15 +129,15 @@ impl AsyncRead for Socket {
         cx: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        let Self { stream, activity, protocol, pacer, max_header_bytes, ahead, place, .. } =
+        let Self { stream, activity, protocol, pacer, max_header_bytes, ahead, slot, .. } =
             self.get_mut();
-        if *protocol == Protocol::Http2 {
+        if *protocol == HttpVersion::Http2 {
             ready!(pacer.as_mut().map_or(Poll::Ready(()), |pacer| pacer.poll_turn(cx)));
             ready!(streams::poll_room(cx));
         }
         let read = match ahead {
-            Some((bytes, _)) => place.poll_read(&mut &bytes[..], cx, buffer),
-            None => place.poll_read(stream, cx, buffer),
+            Some((bytes, _)) => slot.poll_read(&mut &bytes[..], cx, buffer),
+            None => slot.poll_read(stream, cx, buffer),
         };
         let Poll::Ready(mut count) = read? else {
             pacer.iter_mut().for_each(Pacer::note_pause);
@@ -148,18 +148,18 @@ impl AsyncRead for Socket {
             let taken = pacer.take(&buffer.filled()[start..]);
             if ahead.is_none() && taken.bytes < count {
                 // All of it, since what was taken is dropped from there below.
-                *ahead = Some((buffer.filled()[start..].into(), place.holding().charge(count)));
+                *ahead = Some((buffer.filled()[start..].into(), slot.account().allocate(count)));
             }
             buffer.set_filled(start + taken.bytes);
             count = taken.bytes;
             if taken.fragments > 0 {
-                activity.fragments.change(place.holding(), |it| it.unread += taken.fragments);
+                activity.fragments.change(slot.account(), |it| it.unread += taken.fragments);
             }
         }
         ahead.iter_mut().for_each(|(bytes, _)| bytes.advance(count));
         ahead.take_if(|(bytes, _)| bytes.is_empty());
         // While a head is incomplete, hyper keeps all of it and makes room for twice as much again.
-        place.note_read(2 * activity.note_read(count).min(*max_header_bytes));
+        slot.note_read(2 * activity.note_read(count).min(*max_header_bytes));
         Poll::Ready(Ok(()))
     }
 }

@@ -15,12 +15,12 @@ use std::{
 use tokio::time::Instant;
 
 use crate::{
-    bounds::{Charge, Holding, weights},
+    bounds::{Account, Allocation, weights},
     net::expiry,
 };
 
 /// How long a refusal may wait for its client to take it.
-const REFUSAL_PATIENCE: Duration = Duration::from_secs(5);
+const REFUSAL_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The most streams that a worker takes in before it has started on them.
 const MAX_UNSTARTED: usize = 256;
@@ -29,68 +29,68 @@ thread_local! {
     static UNSTARTED: Cell<usize> = const { Cell::new(0) };
 
     /// hyper calls the service and then the executor, with no way to pass anything between them.
-    static NEXT_HOLDING: Cell<Option<OwnHolding>> = const { Cell::new(None) };
+    static NEXT_ACCOUNT: Cell<Option<StreamAccount>> = const { Cell::new(None) };
 }
 
 tokio::task_local! {
-    static RESPONSE: Unread;
+    static RESPONSE: ResponseTimer;
 }
 
 #[derive(Debug)]
-struct Unread {
+struct ResponseTimer {
     /// Since when the response has been waiting for the client to take it.
     since: Cell<Option<Instant>>,
-    patience: Cell<Duration>,
+    max_wait: Cell<Duration>,
 }
 
 /// Ends a stream whose client has stopped reading it. hyper would wait for its flow-control window
 /// for ever, and no write on the connection blocks meanwhile.
 #[derive(Clone, Debug)]
-pub(super) struct Streams(Arc<Connection>);
+pub(super) struct StreamExecutor(Arc<ExecutorState>);
 
 #[derive(Debug)]
-struct Connection {
-    patience: Duration,
-    holding: Arc<Holding>,
+struct ExecutorState {
+    max_wait: Duration,
+    account: Arc<Account>,
     most_streams: AtomicUsize,
 }
 
 /// That of a stream which can give way without its connection.
-struct OwnHolding {
-    holding: Arc<Holding>,
+struct StreamAccount {
+    account: Arc<Account>,
     /// Keeps the connection from being closed as idle.
-    _in_use: Charge,
+    _in_use: Allocation,
 }
 
-impl Drop for OwnHolding {
+impl Drop for StreamAccount {
     fn drop(&mut self) {
-        self.holding.end_stream();
+        self.account.end_stream();
     }
 }
 
-impl Streams {
-    pub(super) fn new(patience: Duration, holding: Arc<Holding>) -> Self {
-        Self(Arc::new(Connection { patience, holding, most_streams: 0.into() }))
+impl StreamExecutor {
+    pub(super) fn new(max_wait: Duration, account: Arc<Account>) -> Self {
+        Self(Arc::new(ExecutorState { max_wait, account, most_streams: 0.into() }))
     }
 }
 
-impl<F: Future + Send + 'static> hyper::rt::Executor<F> for Streams {
+impl<F: Future + Send + 'static> hyper::rt::Executor<F> for StreamExecutor {
     fn execute(&self, stream: F) {
-        let (connection, own) = (Arc::clone(&self.0), NEXT_HOLDING.take());
+        let (connection, own) = (Arc::clone(&self.0), NEXT_ACCOUNT.take());
         // Each stream's task holds a clone.
         let streams = Arc::strong_count(&connection);
         let more = streams.saturating_sub(connection.most_streams.fetch_max(streams, Relaxed));
         if more > 0 {
-            connection.holding.grow(more * weights::STREAM_SLOT);
+            connection.account.grow(more * weights::STREAM_SLOT);
         }
         UNSTARTED.set(UNSTARTED.get() + 1);
-        let unread = Unread { since: None.into(), patience: connection.patience.into() };
+        let unread = ResponseTimer { since: None.into(), max_wait: connection.max_wait.into() };
         tokio::spawn(RESPONSE.scope(unread, async move {
             UNSTARTED.set(UNSTARTED.get() - 1);
-            let deadline = || RESPONSE.with(|it| Some(it.since.get()? + it.patience.get()));
+            let deadline = || RESPONSE.with(|it| Some(it.since.get()? + it.max_wait.get()));
             let evicted = async {
                 match &own {
-                    Some(own) => own.holding.evicted().await,
+                    Some(own) => own.account.evicted().await,
                     None => pending().await,
                 }
             };
@@ -98,18 +98,20 @@ impl<F: Future + Send + 'static> hyper::rt::Executor<F> for Streams {
                 biased;
                 _ = stream => {}
                 () = evicted => {}
-                () = expiry(connection.patience.min(REFUSAL_PATIENCE), deadline) => {}
+                () = expiry(connection.max_wait.min(REFUSAL_TIMEOUT), deadline) => {}
             }
         }));
     }
 }
 
 /// A holding of `client`'s for the stream of `connection` that the service has just been called for.
-pub(super) fn hold_next(connection: &Arc<Holding>, client: IpAddr) -> Arc<Holding> {
-    let holding = connection.stream(client);
-    NEXT_HOLDING
-        .set(Some(OwnHolding { holding: Arc::clone(&holding), _in_use: connection.charge(0) }));
-    holding
+pub(super) fn account_for_next(connection: &Arc<Account>, client: IpAddr) -> Arc<Account> {
+    let account = connection.stream(client);
+    NEXT_ACCOUNT.set(Some(StreamAccount {
+        account: Arc::clone(&account),
+        _in_use: connection.allocate(0),
+    }));
+    account
 }
 
 /// Pending while this worker has many streams to start. Every connection that is ready would
@@ -126,7 +128,7 @@ pub(super) fn poll_room(cx: &Context<'_>) -> Poll<()> {
 pub(super) fn note_answered(is_refusal: bool) {
     note_unread(true);
     if is_refusal {
-        let _ = RESPONSE.try_with(|it| it.patience.update(|it| it.min(REFUSAL_PATIENCE)));
+        let _ = RESPONSE.try_with(|it| it.max_wait.update(|it| it.min(REFUSAL_TIMEOUT)));
     }
 }
 

@@ -20,9 +20,9 @@ struct Worker {
 
 /// Ends the workers.
 #[derive(Debug)]
-pub(crate) struct Stopper(watch::Sender<()>);
+pub(crate) struct ShutdownHandle(watch::Sender<()>);
 
-impl Stopper {
+impl ShutdownHandle {
     /// Returns when their remaining requests have been dropped, and so have released their permits.
     pub(crate) async fn stop(self) {
         self.0.send_replace(());
@@ -31,20 +31,20 @@ impl Stopper {
 }
 
 impl Workers {
-    pub(crate) fn start(count: usize) -> io::Result<(Self, Stopper)> {
-        let stopper = Stopper(watch::Sender::new(()));
+    pub(crate) fn start(count: usize) -> io::Result<(Self, ShutdownHandle)> {
+        let shutdown = ShutdownHandle(watch::Sender::new(()));
         let start = |number| {
             let runtime = Builder::new_current_thread().enable_all().build()?;
             let worker = Worker { runtime: runtime.handle().clone(), load: Arc::default() };
             let thread = thread::Builder::new().name(format!("worker-{number}"));
-            let mut stop = stopper.0.subscribe();
+            let mut stop = shutdown.0.subscribe();
             thread.spawn(move || {
                 let _ = runtime.block_on(stop.changed());
                 runtime.shutdown_background();
             })?;
             Ok(worker)
         };
-        Ok((Self((0..count).map(start).collect::<io::Result<_>>()?), stopper))
+        Ok((Self((0..count).map(start).collect::<io::Result<_>>()?), shutdown))
     }
 
     /// The calling thread's runtime as the only worker.

@@ -6,14 +6,14 @@ use http::HeaderName;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Header, Names, Span, Url, Variable};
+use super::{DurationSetting, EnvVar, HeaderSetting, HttpUrl, NameList};
 
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct ApiKeys {
     /// The header that carries the key. Default: "x-api-key".
     #[serde(default = "ApiKeys::default_header")]
-    pub(crate) header: Header,
+    pub(crate) header: HeaderSetting,
     /// The keys' hashes, which `turnike key new` writes.
     pub(crate) file: PathBuf,
 }
@@ -22,24 +22,24 @@ pub(crate) struct ApiKeys {
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Jwt {
     /// The environment variable that holds a shared secret.
-    pub(crate) secret_env: Option<Variable>,
+    pub(crate) secret_env: Option<EnvVar>,
     /// How that secret is written. Default: "text".
     pub(crate) secret_encoding: SecretEncoding,
     /// Or RSA, P-256, P-384 or Ed25519 public keys, or a certificate, as PEM.
     pub(crate) public_key_file: Option<PathBuf>,
     /// Or where the issuer publishes its keys.
-    pub(crate) jwks_url: Option<Url>,
+    pub(crate) jwks_url: Option<HttpUrl>,
     /// How often those are fetched, besides when none fits a token. Default: "5m".
-    pub(crate) jwks_refresh: Span,
+    pub(crate) jwks_refresh: DurationSetting,
     /// The one algorithm that is accepted. Default: any that the key is for.
     #[schemars(with = "Option<String>")]
     pub(crate) algorithm: Option<jsonwebtoken::Algorithm>,
     /// What `iss` must be, or a list of which it must be one.
-    pub(crate) issuer: Option<Names>,
+    pub(crate) issuer: Option<NameList>,
     /// What the token's audience must include, or a list of which it must include one.
-    pub(crate) audience: Option<Names>,
+    pub(crate) audience: Option<NameList>,
     /// The claim that holds the audience, or a list of them. Default: "aud".
-    pub(crate) audience_claim: Names,
+    pub(crate) audience_claim: NameList,
     /// Whether a token must have `exp`.
     pub(crate) require_exp: bool,
     /// The claim that identifies the caller.
@@ -66,11 +66,11 @@ impl Default for Jwt {
             secret_encoding: SecretEncoding::Text,
             public_key_file: None,
             jwks_url: None,
-            jwks_refresh: Span::seconds(300),
+            jwks_refresh: DurationSetting::seconds(300),
             algorithm: None,
             issuer: None,
             audience: None,
-            audience_claim: Names(vec!["aud".into()]),
+            audience_claim: NameList(vec!["aud".into()]),
             require_exp: true,
             id_claim: "sub".into(),
             tier_claim: None,
@@ -80,7 +80,7 @@ impl Default for Jwt {
 }
 
 impl ApiKeys {
-    fn default_header() -> Header {
-        Header(HeaderName::from_static("x-api-key"))
+    fn default_header() -> HeaderSetting {
+        HeaderSetting(HeaderName::from_static("x-api-key"))
     }
 }

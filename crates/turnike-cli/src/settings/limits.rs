@@ -2,7 +2,7 @@
 
 use turnike::{Builder, Config, Limit, Turnike, file::Rate};
 
-use crate::error::{Context, Error, Result};
+use crate::error::{Error, Result, ResultExt};
 
 #[derive(Clone, Debug, clap::Args)]
 pub(crate) struct LimitArgs {

@@ -19,7 +19,10 @@ pub(crate) use self::{
     identity::{ApiKeys, Jwt, SecretEncoding},
     limits::LimitArgs,
     setup::{ConfigArg, Setup},
-    values::{Address, Header, Names, Origin, Span, Url, Variable, parse_option},
+    values::{
+        CorsOrigin, DurationSetting, EnvVar, HeaderSetting, HostPort, HttpUrl, NameList,
+        parse_option,
+    },
 };
 use crate::error::{Error, Result};
 
@@ -28,15 +31,15 @@ use crate::error::{Error, Result};
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Serve {
     /// Where the reverse proxy listens. Default: "127.0.0.1:8080".
-    pub(crate) listen: Option<Address>,
+    pub(crate) listen: Option<HostPort>,
     /// The API that requests go to.
-    pub(crate) upstream: Option<Url>,
+    pub(crate) upstream: Option<HttpUrl>,
     /// Instead of `listen` and `upstream`: where to answer another proxy's forward-auth requests.
-    pub(crate) forward_auth: Option<Address>,
+    pub(crate) forward_auth: Option<HostPort>,
     /// Where /metrics, /healthz and the dashboard are served. Off unless given.
-    pub(crate) admin: Option<Address>,
+    pub(crate) admin: Option<HostPort>,
     /// The environment variable that holds the admin token. Default: TURNIKE_ADMIN_TOKEN, if it is set.
-    pub(crate) admin_token_env: Option<Variable>,
+    pub(crate) admin_token_env: Option<EnvVar>,
     /// The threads that serve. Default: one for each core.
     pub(crate) workers: Option<u16>,
     /// The most client connections at once, and as many to the upstream.
@@ -54,13 +57,13 @@ pub(crate) struct Serve {
     /// Whether the upstream gets the client's Host header, or its own name. Default: true for http, false for https.
     pub(crate) preserve_host: Option<bool>,
     /// The web pages that may read refusals and quota headers.
-    pub(crate) cors_origins: Vec<Origin>,
+    pub(crate) cors_origins: Vec<CorsOrigin>,
     /// How log lines are written.
     pub(crate) log_format: LogFormat,
     /// The least severe events that are logged. Refusals are warnings.
     pub(crate) log_level: LogLevel,
     /// Serves clients over TLS.
-    pub(crate) tls: Option<Tls>,
+    pub(crate) tls: Option<TlsSettings>,
     /// How long clients and the upstream may take.
     pub(crate) timeouts: Timeouts,
     /// Identifies callers by API key.
@@ -97,7 +100,7 @@ pub(crate) enum LogLevel {
 
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Tls {
+pub(crate) struct TlsSettings {
     /// The certificate and its chain, as PEM.
     pub(crate) cert_file: PathBuf,
     /// Its private key, as PEM.
@@ -108,19 +111,19 @@ pub(crate) struct Tls {
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Timeouts {
     /// For a client to send a request's headers. Default: "10s".
-    pub(crate) header: Span,
+    pub(crate) header: DurationSetting,
     /// For a client that stalls in its request's body, or stops reading. Default: "30s".
-    pub(crate) client: Span,
+    pub(crate) client: DurationSetting,
     /// For a connection between requests. Keep it above your load balancer's. Default: "75s".
-    pub(crate) idle: Span,
+    pub(crate) idle: DurationSetting,
     /// For connecting to the upstream. Default: "5s".
-    pub(crate) connect: Span,
+    pub(crate) connect: DurationSetting,
     /// For the upstream to answer, and to send each further piece. Default: "60s".
-    pub(crate) upstream: Span,
+    pub(crate) upstream: DurationSetting,
     /// For silence on a WebSocket, an event stream or a gRPC stream. Default: "1h".
-    pub(crate) stream: Span,
+    pub(crate) stream: DurationSetting,
     /// For requests to finish after SIGTERM. Default: "25s".
-    pub(crate) drain: Span,
+    pub(crate) drain: DurationSetting,
 }
 
 impl Default for Serve {
@@ -153,26 +156,26 @@ impl Default for Serve {
 impl Default for Timeouts {
     fn default() -> Self {
         Self {
-            header: Span::seconds(10),
-            client: Span::seconds(30),
+            header: DurationSetting::seconds(10),
+            client: DurationSetting::seconds(30),
             // Past the 60 s of common load balancers, which must be the ones to close.
-            idle: Span::seconds(75),
-            connect: Span::seconds(5),
-            upstream: Span::seconds(60),
-            stream: Span::seconds(3600),
+            idle: DurationSetting::seconds(75),
+            connect: DurationSetting::seconds(5),
+            upstream: DurationSetting::seconds(60),
+            stream: DurationSetting::seconds(3600),
             // Kubernetes kills after 30 s.
-            drain: Span::seconds(25),
+            drain: DurationSetting::seconds(25),
         }
     }
 }
 
 impl Serve {
     /// Where clients, or the other proxy, connect.
-    pub(crate) fn address(&self) -> Address {
+    pub(crate) fn address(&self) -> HostPort {
         self.forward_auth
             .clone()
             .or_else(|| self.listen.clone())
-            .unwrap_or_else(Address::default_listen)
+            .unwrap_or_else(HostPort::default_listen)
     }
 
     pub(crate) fn workers(&self) -> u16 {
@@ -184,7 +187,7 @@ impl Serve {
         const SETTING: &str = "serve.admin_token_env";
         let token = match &self.admin_token_env {
             Some(variable) => Some(variable.read(SETTING)?),
-            None => Variable("TURNIKE_ADMIN_TOKEN".into()).read(SETTING).ok(),
+            None => EnvVar("TURNIKE_ADMIN_TOKEN".into()).read(SETTING).ok(),
         };
         Ok(token.map(|token| token.trim().to_owned()).filter(|token| !token.is_empty()))
     }

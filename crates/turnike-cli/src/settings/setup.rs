@@ -34,7 +34,7 @@ pub(crate) struct Setup {
 }
 
 /// A key, what is wrong with it, and the fix.
-type Mistake<'a> = (Vec<&'a str>, String, &'static str);
+type SettingError<'a> = (Vec<&'a str>, String, &'static str);
 
 impl Setup {
     pub(crate) fn read(path: &Path) -> Result<Self> {
@@ -74,7 +74,7 @@ impl Setup {
         errors.reduce(|all, next| all.and(next)).map_or(Ok(()), |error| Err(error.into()))
     }
 
-    fn serve_mistakes(&self) -> Vec<Mistake<'_>> {
+    fn serve_mistakes(&self) -> Vec<SettingError<'_>> {
         let serve = &self.serve;
         let checks = [
             (
@@ -133,7 +133,7 @@ impl Setup {
     }
 
     /// The other proxy never reports how or when a request ended.
-    fn forward_auth_mistakes(&self) -> Vec<Mistake<'_>> {
+    fn forward_auth_mistakes(&self) -> Vec<SettingError<'_>> {
         const FIX: &str = "remove it, or let Turnike be the proxy with listen and upstream";
         let mut mistakes = Vec::new();
         if self.config.clients.trusted_proxies.is_empty() {
@@ -166,7 +166,7 @@ impl Setup {
     }
 }
 
-fn jwt_mistakes(jwt: &Jwt) -> Vec<Mistake<'_>> {
+fn jwt_mistakes(jwt: &Jwt) -> Vec<SettingError<'_>> {
     let sources = [jwt.secret_env.is_some(), jwt.public_key_file.is_some(), jwt.jwks_url.is_some()];
     let is_for_secret = jwt.algorithm.map(|it| it.family() == AlgorithmFamily::Hmac);
     let checks = [

@@ -17,21 +17,21 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::Deserialize;
 use turnike::{DAY, file::TimeSpan};
 
-use crate::error::{Context, Error, Result};
+use crate::error::{Error, Result, ResultExt};
 
 /// A length of time, such as "500ms", "30s" or "1h".
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
 #[schemars(with = "String")]
-pub(crate) struct Span(Duration);
+pub(crate) struct DurationSetting(Duration);
 
-impl Span {
+impl DurationSetting {
     pub(super) const fn seconds(seconds: u64) -> Self {
         Self(Duration::from_secs(seconds))
     }
 }
 
-impl TryFrom<String> for Span {
+impl TryFrom<String> for DurationSetting {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
@@ -43,7 +43,7 @@ impl TryFrom<String> for Span {
     }
 }
 
-impl Deref for Span {
+impl Deref for DurationSetting {
     type Target = Duration;
 
     fn deref(&self) -> &Duration {
@@ -54,9 +54,9 @@ impl Deref for Span {
 /// A host and a port, such as "127.0.0.1:8080" or "[::]:8080".
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
-pub(crate) struct Address(String);
+pub(crate) struct HostPort(String);
 
-impl Address {
+impl HostPort {
     pub(super) fn default_listen() -> Self {
         Self("127.0.0.1:8080".into())
     }
@@ -68,7 +68,7 @@ impl Address {
     }
 }
 
-impl TryFrom<String> for Address {
+impl TryFrom<String> for HostPort {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
@@ -82,7 +82,7 @@ impl TryFrom<String> for Address {
     }
 }
 
-impl fmt::Display for Address {
+impl fmt::Display for HostPort {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.0)
     }
@@ -92,13 +92,13 @@ impl fmt::Display for Address {
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
 #[schemars(with = "String")]
-pub(crate) struct Url {
+pub(crate) struct HttpUrl {
     scheme: Scheme,
     authority: Authority,
     target: PathAndQuery,
 }
 
-impl Url {
+impl HttpUrl {
     pub(crate) fn scheme(&self) -> &Scheme {
         &self.scheme
     }
@@ -131,7 +131,7 @@ impl Url {
 }
 
 /// The errors never repeat the text, which may hold a password.
-impl TryFrom<String> for Url {
+impl TryFrom<String> for HttpUrl {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
@@ -161,7 +161,7 @@ impl TryFrom<String> for Url {
 }
 
 /// Leaves out the query, which may hold a secret.
-impl fmt::Display for Url {
+impl fmt::Display for HttpUrl {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(
             f,
@@ -176,16 +176,16 @@ impl fmt::Display for Url {
 /// A web page's origin, such as "https://app.example.com", or "*" for all.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
-pub(crate) struct Origin(String);
+pub(crate) struct CorsOrigin(String);
 
-impl Origin {
+impl CorsOrigin {
     /// As browsers send it.
     pub(crate) fn as_str(&self) -> &str {
         &self.0
     }
 }
 
-impl TryFrom<String> for Origin {
+impl TryFrom<String> for CorsOrigin {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
@@ -205,9 +205,9 @@ impl TryFrom<String> for Origin {
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
 #[schemars(with = "String")]
-pub(crate) struct Header(pub(crate) HeaderName);
+pub(crate) struct HeaderSetting(pub(crate) HeaderName);
 
-impl TryFrom<String> for Header {
+impl TryFrom<String> for HeaderSetting {
     type Error = &'static str;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
@@ -221,9 +221,9 @@ impl TryFrom<String> for Header {
 /// One name, or a list of at least one.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 #[serde(try_from = "Vec<String>")]
-pub(crate) struct Names(pub(super) Vec<String>);
+pub(crate) struct NameList(pub(super) Vec<String>);
 
-impl TryFrom<Vec<String>> for Names {
+impl TryFrom<Vec<String>> for NameList {
     type Error = &'static str;
 
     fn try_from(names: Vec<String>) -> Result<Self, Self::Error> {
@@ -236,7 +236,7 @@ impl TryFrom<Vec<String>> for Names {
     }
 }
 
-impl Deref for Names {
+impl Deref for NameList {
     type Target = [String];
 
     fn deref(&self) -> &[String] {
@@ -244,7 +244,7 @@ impl Deref for Names {
     }
 }
 
-impl JsonSchema for Names {
+impl JsonSchema for NameList {
     fn schema_name() -> Cow<'static, str> {
         "Names".into()
     }
@@ -258,11 +258,11 @@ impl JsonSchema for Names {
 /// The name of an environment variable that holds a secret.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
-pub(crate) struct Variable(pub(super) String);
+pub(crate) struct EnvVar(pub(super) String);
 
 const LINE_BREAKS: [char; 2] = ['\r', '\n'];
 
-impl Variable {
+impl EnvVar {
     /// Without the line break that a secret from a file usually ends with.
     pub(crate) fn read(&self, setting: &'static str) -> Result<String> {
         Ok(self.read_whole(setting)?.trim_end_matches(LINE_BREAKS).to_owned())
@@ -288,7 +288,7 @@ impl Variable {
     }
 }
 
-impl TryFrom<String> for Variable {
+impl TryFrom<String> for EnvVar {
     type Error = &'static str;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {

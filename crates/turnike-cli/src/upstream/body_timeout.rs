@@ -16,10 +16,10 @@ use crate::error::BoxError;
 /// What each byte of a request earns its sender, who must therefore average 250 bytes a second.
 const TIME_PER_BYTE: Duration = Duration::from_millis(4);
 
-pub(super) type Next = Poll<Option<Result<Frame<Bytes>, BoxError>>>;
+pub(super) type FramePoll = Poll<Option<Result<Frame<Bytes>, BoxError>>>;
 
 #[derive(Debug)]
-pub(crate) struct Patience {
+pub(crate) struct BodyTimeout {
     full: Duration,
     left: Duration,
     /// Whether waiting is paid for by bytes, or forgiven at each frame.
@@ -30,9 +30,9 @@ pub(crate) struct Patience {
 
 #[derive(Debug, thiserror::Error)]
 #[error("the body stopped arriving")]
-pub(super) struct Stalled;
+pub(super) struct BodyTimedOut;
 
-impl Patience {
+impl BodyTimeout {
     pub(crate) fn for_silence(limit: Duration) -> Self {
         Self { full: limit, left: limit, wants_pace: false, timer: None, is_waiting: false }
     }
@@ -49,7 +49,7 @@ impl Patience {
         body: &mut Incoming,
         cx: &mut Context<'_>,
         other_moved: impl Fn() -> Option<Instant>,
-    ) -> Next {
+    ) -> FramePoll {
         let Poll::Ready(next) = Pin::new(body).poll_frame(cx) else {
             let timer = self.timer.get_or_insert_with(|| Box::pin(sleep(self.left)));
             if !std::mem::replace(&mut self.is_waiting, true) {
@@ -59,7 +59,7 @@ impl Patience {
                 ready!(timer.as_mut().poll(cx));
                 match other_moved().map(|then| then + self.full) {
                     Some(later) if later > timer.deadline() => timer.as_mut().reset(later),
-                    _ => return Poll::Ready(Some(Err(Stalled.into()))),
+                    _ => return Poll::Ready(Some(Err(BodyTimedOut.into()))),
                 }
             }
         };

@@ -6,20 +6,20 @@ use http::{HeaderValue, Request, Response, Uri, Version, header, uri::Authority}
 use tokio::time::timeout;
 
 use super::{
-    Call, Manner, connection_auth,
-    connector::Dialer,
+    ForwardMode, SendOptions, connection_auth,
+    connector::Connector,
     download::Download,
-    error::Failure,
-    exchange::{Exchange, Lease},
+    error::ForwardError,
+    exchange::{ConnectionLease, UpstreamExchange},
     pool::{MAX_IDLE, Pool},
     upload::{RequestBody, Upload},
 };
 use crate::{
-    error::{Context, Result},
-    log::Seldom,
-    messages::Problem,
+    error::{Result, ResultExt},
+    log::LogThrottle,
+    messages::ProblemDetails,
     net::Endpoint,
-    settings::{Serve, Timeouts, Url},
+    settings::{HttpUrl, Serve, Timeouts},
 };
 
 /// A request that crosses the upstream's closing of an idle connection is lost. One that cannot be
@@ -35,11 +35,11 @@ pub(crate) struct Upstream {
     /// One for each worker, since a connection belongs to a runtime.
     pools: Vec<Arc<Pool>>,
     timeouts: Timeouts,
-    failures: Seldom,
+    failures: LogThrottle,
 }
 
 impl Upstream {
-    pub(crate) fn new(url: &Url, serve: &Serve) -> Result<Self> {
+    pub(crate) fn new(url: &HttpUrl, serve: &Serve) -> Result<Self> {
         Ok(Self {
             endpoint: Endpoint::new(url.clone(), serve.upstream_ca_file.as_deref())?,
             host: url.authority().as_str().try_into().context(|| format!("cannot use {url}"))?,
@@ -47,25 +47,28 @@ impl Upstream {
             preserves_host: serve.preserve_host.unwrap_or(!url.is_https()),
             pools: (0..serve.workers()).map(|_| Pool::shared()).collect(),
             timeouts: serve.timeouts,
-            failures: Seldom::default(),
+            failures: LogThrottle::default(),
         })
     }
 
     pub(crate) async fn send(
         &self,
-        call: &Call<'_>,
+        options: &SendOptions<'_>,
         head: &mut Request<()>,
-    ) -> Result<Response<Download>, Failure> {
+    ) -> Result<Response<Download>, ForwardError> {
         let url = &self.endpoint.url;
-        let private =
-            call.login.pool(url, call.client, connection_auth::is_attempt(head.headers()));
-        let pool = private.as_ref().unwrap_or(&self.pools[call.worker]);
-        if call.manner != Manner::Http1 {
-            return Box::pin(self.send_multiplexed(call, pool, head)).await;
+        let private = options.connection_auth.pool(
+            url,
+            options.client,
+            connection_auth::is_attempt(head.headers()),
+        );
+        let pool = private.as_ref().unwrap_or(&self.pools[options.worker]);
+        if options.mode != ForwardMode::Http1 {
+            return Box::pin(self.send_http2(options, pool, head)).await;
         }
-        let mut response = self.send_alone(call, pool, head).await?;
+        let mut response = self.send_http1(options, pool, head).await?;
         if connection_auth::is_challenge(&response)
-            && let Some(pool) = call.login.pool(url, call.client, true)
+            && let Some(pool) = options.connection_auth.pool(url, options.client, true)
         {
             response.body_mut().return_to(&pool);
         }
@@ -74,58 +77,64 @@ impl Upstream {
 
     /// Sends a request again only if none of it went out, or if it is idempotent, has no body, and
     /// failed on a connection that had been kept.
-    async fn send_alone(
+    async fn send_http1(
         &self,
-        call: &Call<'_>,
+        options: &SendOptions<'_>,
         pool: &Arc<Pool>,
         head: &mut Request<()>,
-    ) -> Result<Response<Download>, Failure> {
-        let is_repeatable = call.upload.is_none() && head.method().is_idempotent();
+    ) -> Result<Response<Download>, ForwardError> {
+        let is_repeatable = options.upload.is_none() && head.method().is_idempotent();
         let mut kept = pool.take(if is_repeatable { MAX_IDLE } else { SURELY_OPEN });
         loop {
             let was_kept = kept.is_some();
             let connection = match kept.take() {
                 Some(connection) => connection,
-                None => Box::pin(self.connecting(pool.connect(self.dialer(call)))).await?,
+                None => Box::pin(self.connecting(pool.connect(self.connector(options)))).await?,
             };
             let has_spare = was_kept && is_repeatable;
             let sent = if has_spare { head.clone() } else { mem::take(head) };
-            match self.exchange(call, Lease::Alone(connection, Arc::downgrade(pool)), sent).await {
-                Err(Failure::Unsent(unsent, _)) if was_kept => *head = *unsent,
-                Err(Failure::Unanswered(error)) if has_spare && !error.is_parse() => {}
+            match self
+                .exchange(options, ConnectionLease::Http1(connection, Arc::downgrade(pool)), sent)
+                .await
+            {
+                Err(ForwardError::Unsent(unsent, _)) if was_kept => *head = *unsent,
+                Err(ForwardError::Unanswered(error)) if has_spare && !error.is_parse() => {}
                 result => return result,
             }
         }
     }
 
     /// Also sends a request again if the upstream says that it has not processed it.
-    async fn send_multiplexed(
+    async fn send_http2(
         &self,
-        call: &Call<'_>,
+        options: &SendOptions<'_>,
         pool: &Pool,
         head: &mut Request<()>,
-    ) -> Result<Response<Download>, Failure> {
+    ) -> Result<Response<Download>, ForwardError> {
         self.address_for_http2(head);
-        let is_repeatable = call.upload.is_none() && head.method().is_idempotent();
+        let is_repeatable = options.upload.is_none() && head.method().is_idempotent();
         let mut is_first = true;
-        call.upload.inspect(|upload| upload.keep_for_replay());
+        options.upload.inspect(|upload| upload.keep_for_replay());
         loop {
-            let stream = self.connecting(pool.multiplexer.stream(self.dialer(call))).await?;
-            let connection = Arc::clone(stream.holding());
-            let result = self.exchange(call, Lease::Multiplexed(stream), head.clone()).await;
+            let stream = self.connecting(pool.multiplexer.stream(self.connector(options))).await?;
+            let connection = Arc::clone(stream.account());
+            let result = self.exchange(options, ConnectionLease::Http2(stream), head.clone()).await;
             let (is_unprocessed, is_streams_own) = match &result {
-                Err(Failure::Unsent(..)) => (true, false),
-                Err(Failure::Unanswered(error)) => {
+                Err(ForwardError::Unsent(..)) => (true, false),
+                Err(ForwardError::Unanswered(error)) => {
                     let error = causes(error).find_map(|cause| cause.downcast_ref::<h2::Error>());
                     (error.is_some_and(is_unprocessed), error.is_some_and(h2::Error::is_reset))
                 }
                 _ => return result,
             };
             if is_unprocessed || !is_streams_own {
-                pool.multiplexer.retire(&connection, call.client).await;
+                pool.multiplexer.retire(&connection, options.client).await;
             }
             let may_repeat = is_unprocessed || is_repeatable;
-            if !(mem::take(&mut is_first) && may_repeat && call.upload.is_none_or(Upload::rewind)) {
+            if !(mem::take(&mut is_first)
+                && may_repeat
+                && options.upload.is_none_or(Upload::rewind))
+            {
                 return result;
             }
         }
@@ -133,19 +142,19 @@ impl Upstream {
 
     fn exchange(
         &self,
-        call: &Call<'_>,
-        lease: Lease,
+        options: &SendOptions<'_>,
+        lease: ConnectionLease,
         head: Request<()>,
-    ) -> impl Future<Output = Result<Response<Download>, Failure>> + use<> {
+    ) -> impl Future<Output = Result<Response<Download>, ForwardError>> + use<> {
         let Timeouts { upstream, stream, .. } = self.timeouts;
-        let patience = if call.manner == Manner::Grpc { *stream } else { *upstream };
-        let request = head.map(|()| RequestBody::new(call.upload));
-        Exchange::new(lease, call, *upstream).run(request, patience, *stream)
+        let max_wait = if options.mode == ForwardMode::Grpc { *stream } else { *upstream };
+        let request = head.map(|()| RequestBody::new(options.upload));
+        UpstreamExchange::new(lease, options, *upstream).run(request, max_wait, *stream)
     }
 
-    fn dialer<'a>(&'a self, call: &Call<'a>) -> Dialer<'a> {
-        let (endpoint, patience) = (&self.endpoint, *self.timeouts.connect);
-        Dialer { endpoint, patience, bounds: call.bounds, client: call.client }
+    fn connector<'a>(&'a self, options: &SendOptions<'a>) -> Connector<'a> {
+        let (endpoint, max_wait) = (&self.endpoint, *self.timeouts.connect);
+        Connector { endpoint, max_wait, bounds: options.bounds, client: options.client }
     }
 
     /// HTTP/2 carries the host in the target.
@@ -162,13 +171,13 @@ impl Upstream {
 
     async fn connecting<T>(
         &self,
-        connect: impl Future<Output = Result<T, Failure>>,
-    ) -> Result<T, Failure> {
-        timeout(*self.timeouts.connect, connect).await.unwrap_or(Err(Failure::ConnectTimeout))
+        connect: impl Future<Output = Result<T, ForwardError>>,
+    ) -> Result<T, ForwardError> {
+        timeout(*self.timeouts.connect, connect).await.unwrap_or(Err(ForwardError::ConnectTimeout))
     }
 
     /// Logs the cause, and gives the client's version, which names nothing inside the network.
-    pub(crate) fn report(&self, failure: &Failure) -> Problem {
+    pub(crate) fn report(&self, failure: &ForwardError) -> ProblemDetails {
         let problem = failure.problem();
         if failure.is_the_upstreams()
             && let Some(times) = self.failures.count()

@@ -9,18 +9,18 @@ use http::{HeaderMap, HeaderName, Response, StatusCode, header};
 use parking_lot::Mutex;
 
 use super::pool::Pool;
-use crate::settings::Url;
+use crate::settings::HttpUrl;
 
 const SCHEMES: [&str; 3] = ["ntlm", "negotiate", "kerberos"];
 
 /// The upstream connections that belong to one client connection, once it has begun to log in.
 #[derive(Default)]
-pub(crate) struct Login(Mutex<Option<(Url, Arc<Pool>)>>);
+pub(crate) struct ConnectionAuth(Mutex<Option<(HttpUrl, Arc<Pool>)>>);
 
-impl Login {
+impl ConnectionAuth {
     /// Its pool, which is made if it `is_needed`. One for another upstream or, behind a proxy, for
     /// another client is closed.
-    pub(super) fn pool(&self, url: &Url, client: IpAddr, is_needed: bool) -> Option<Arc<Pool>> {
+    pub(super) fn pool(&self, url: &HttpUrl, client: IpAddr, is_needed: bool) -> Option<Arc<Pool>> {
         let mut private = self.0.lock();
         private.take_if(|(upstream, pool)| upstream != url || pool.owner != Some(client));
         if is_needed && private.is_none() {

@@ -13,14 +13,14 @@ use http_body::{Body, Frame, SizeHint};
 use hyper::body::Incoming;
 
 use super::{
-    body_timeout::{Next, Patience},
-    exchange::{Exchange, Lease},
+    body_timeout::{BodyTimeout, FramePoll},
+    exchange::{ConnectionLease, UpstreamExchange},
     pool::Pool,
 };
 use crate::{
-    bounds::{Charge, Holding, weights},
+    bounds::{Account, Allocation, weights},
     error::BoxError,
-    log::Seldom,
+    log::LogThrottle,
     messages::is_of_type,
 };
 
@@ -29,25 +29,25 @@ const CANCELLABLE: [&str; 2] = ["application/grpc", "text/event-stream"];
 const OTHER_STREAMS: [&str; 3] =
     ["application/grpc-web", "application/grpc-web-text", "application/connect"];
 
-static BROKEN_RESPONSES: Seldom = Seldom::new();
+static BROKEN_RESPONSES: LogThrottle = LogThrottle::new();
 
 /// If it fails, the client's connection or stream is cut, so that a part never passes for the whole.
 /// Boxed, so that the binary's own responses do not carry its size.
-pub(crate) struct Download(Option<Box<Flow>>);
+pub(crate) struct Download(Option<Box<DownloadState>>);
 
-struct Flow {
+struct DownloadState {
     body: Incoming,
-    exchange: Exchange,
-    patience: Patience,
-    state: State,
+    exchange: UpstreamExchange,
+    body_timeout: BodyTimeout,
+    phase: DownloadPhase,
     /// Whether the upstream stops its work when the stream is reset.
     heeds_reset: bool,
     /// For what an HTTP/2 upstream may send ahead.
-    unread: Option<Charge>,
+    unread: Option<Allocation>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum State {
+enum DownloadPhase {
     Open,
     Ended,
     /// The upstream has closed or timed out.
@@ -57,7 +57,7 @@ enum State {
 impl Download {
     pub(super) fn of(
         response: Response<Incoming>,
-        exchange: Exchange,
+        exchange: UpstreamExchange,
         for_stream: Duration,
     ) -> Response<Self> {
         // The response's type decides, since a client can claim any for its request.
@@ -65,15 +65,15 @@ impl Download {
         let has_type = |essence| is_of_type(content_type, essence);
         let heeds_reset = CANCELLABLE.into_iter().any(has_type);
         let is_stream = heeds_reset || OTHER_STREAMS.into_iter().any(has_type);
-        let patience =
-            Patience::for_silence(if is_stream { for_stream } else { exchange.patience });
+        let body_timeout =
+            BodyTimeout::for_silence(if is_stream { for_stream } else { exchange.max_wait });
         exchange.upload.as_ref().inspect(|upload| upload.note_downloaded());
         response.map(|body| {
-            Self(Some(Box::new(Flow {
+            Self(Some(Box::new(DownloadState {
                 body,
                 exchange,
-                patience,
-                state: State::Open,
+                body_timeout,
+                phase: DownloadPhase::Open,
                 heeds_reset,
                 unread: None,
             })))
@@ -81,35 +81,38 @@ impl Download {
     }
 
     /// That of the upstream connection.
-    pub(crate) fn connection(&self) -> Option<&Arc<Holding>> {
-        self.0.as_ref().map(|flow| flow.exchange.lease.holding())
+    pub(crate) fn connection(&self) -> Option<&Arc<Account>> {
+        self.0.as_ref().map(|state| state.exchange.lease.account())
     }
 
     pub(super) fn return_to(&mut self, pool: &Arc<Pool>) {
-        if let Some(Lease::Alone(_, home)) = self.0.as_mut().map(|flow| &mut flow.exchange.lease) {
+        if let Some(ConnectionLease::Http1(_, home)) =
+            self.0.as_mut().map(|state| &mut state.exchange.lease)
+        {
             *home = Arc::downgrade(pool);
         }
     }
 
     /// Counts what an HTTP/2 upstream may send ahead as the client's, for its connection is shared.
-    pub(crate) fn weigh_on(&mut self, client: &Arc<Holding>) {
-        if let Some(flow) = &mut self.0 {
-            flow.unread = Some(client.charge(0));
+    pub(crate) fn weigh_on(&mut self, client: &Arc<Account>) {
+        if let Some(state) = &mut self.0 {
+            state.unread = Some(client.allocate(0));
         }
     }
 }
 
 impl Drop for Download {
     fn drop(&mut self) {
-        let Some(Flow { body, exchange, state, heeds_reset, .. }) = self.0.take().map(|flow| *flow)
+        let Some(DownloadState { body, exchange, phase, heeds_reset, .. }) =
+            self.0.take().map(|state| *state)
         else {
             return;
         };
-        if state == State::Ended || (state == State::Open && body.is_end_stream()) {
+        if phase == DownloadPhase::Ended || (phase == DownloadPhase::Open && body.is_end_stream()) {
             return exchange.finish();
         }
-        let is_cancelled = heeds_reset && matches!(exchange.lease, Lease::Multiplexed(_));
-        if state == State::Broken || is_cancelled {
+        let is_cancelled = heeds_reset && matches!(exchange.lease, ConnectionLease::Http2(_));
+        if phase == DownloadPhase::Broken || is_cancelled {
             // HTTP/2 resets a stream only once its request has failed too.
             if let Some(upload) = &exchange.upload {
                 upload.abandon();
@@ -124,13 +127,14 @@ impl Body for Download {
     type Data = Bytes;
     type Error = BoxError;
 
-    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Next {
-        let Some(Flow { body, exchange, patience, state, unread, .. }) = self.0.as_deref_mut()
+    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> FramePoll {
+        let Some(DownloadState { body, exchange, body_timeout, phase, unread, .. }) =
+            self.0.as_deref_mut()
         else {
             return Poll::Ready(None);
         };
         let upload = exchange.upload.as_ref();
-        let next = patience.poll_frame(body, cx, || upload.map(|it| it.progress().1));
+        let next = body_timeout.poll_frame(body, cx, || upload.map(|it| it.progress().1));
         if let Some(unread) = unread {
             unread.set(if next.is_pending() { 0 } else { weights::unread(body) });
         }
@@ -138,12 +142,12 @@ impl Body for Download {
         upload.inspect(|upload| upload.note_downloaded());
         match &next {
             Some(Ok(frame)) if !Frame::is_trailers(frame) => {}
-            Some(Ok(_)) | None => *state = State::Ended,
+            Some(Ok(_)) | None => *phase = DownloadPhase::Ended,
             // The client broke it off, and the upstream may work on.
             Some(Err(_)) if upload.is_some_and(|upload| upload.check().is_err()) => {}
             Some(Err(error)) => {
-                *state = State::Broken;
-                if !exchange.lease.holding().is_evicted()
+                *phase = DownloadPhase::Broken;
+                if !exchange.lease.account().is_evicted()
                     && let Some(times) = BROKEN_RESPONSES.count()
                 {
                     tracing::error!(%error, times, "the upstream's response broke off");
@@ -154,10 +158,10 @@ impl Body for Download {
     }
 
     fn is_end_stream(&self) -> bool {
-        self.0.as_ref().is_none_or(|flow| flow.body.is_end_stream())
+        self.0.as_ref().is_none_or(|state| state.body.is_end_stream())
     }
 
     fn size_hint(&self) -> SizeHint {
-        self.0.as_ref().map_or(SizeHint::with_exact(0), |flow| flow.body.size_hint())
+        self.0.as_ref().map_or(SizeHint::with_exact(0), |state| state.body.size_hint())
     }
 }

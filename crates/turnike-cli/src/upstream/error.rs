@@ -4,11 +4,11 @@ use std::io;
 
 use http::{Request, StatusCode};
 
-use crate::messages::Problem;
+use crate::messages::ProblemDetails;
 
 /// Its text is for the log.
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum Failure {
+pub(crate) enum ForwardError {
     #[error(transparent)]
     Unreachable(io::Error),
     #[error("no connection within serve.timeouts.connect")]
@@ -32,7 +32,7 @@ pub(crate) enum Failure {
     Evicted,
 }
 
-impl From<io::Error> for Failure {
+impl From<io::Error> for ForwardError {
     fn from(error: io::Error) -> Self {
         match error.kind() {
             io::ErrorKind::TimedOut => Self::ConnectTimeout,
@@ -41,7 +41,7 @@ impl From<io::Error> for Failure {
     }
 }
 
-impl Failure {
+impl ForwardError {
     pub(super) fn is_the_upstreams(&self) -> bool {
         self.may_refund() && !matches!(self, Self::Full)
     }
@@ -51,7 +51,7 @@ impl Failure {
         !matches!(self, Self::ClientStalled | Self::ClientFailed | Self::Evicted)
     }
 
-    pub(super) fn problem(&self) -> Problem {
+    pub(super) fn problem(&self) -> ProblemDetails {
         let (status, detail) = match self {
             Self::Unreachable(_) => {
                 (StatusCode::BAD_GATEWAY, "The upstream server cannot be reached.")
@@ -76,6 +76,6 @@ impl Failure {
                 "The server has no room for more of your requests.",
             ),
         };
-        Problem::new(status, detail)
+        ProblemDetails::new(status, detail)
     }
 }

@@ -8,57 +8,61 @@ use std::{
 use turnike::decide::Hold;
 
 use super::{
-    Call,
-    multiplexer::Stream,
-    pool::{Connection, Pool},
+    SendOptions,
+    multiplexer::StreamLease,
+    pool::{Http1Connection, Pool},
     upload::Upload,
 };
-use crate::bounds::Holding;
+use crate::bounds::Account;
 
 /// Dropping it closes its connection, or resets its stream, and lets go of its permits.
-pub(super) struct Exchange {
-    pub(super) lease: Lease,
+pub(super) struct UpstreamExchange {
+    pub(super) lease: ConnectionLease,
     pub(super) upload: Option<Upload>,
     pub(super) hold: Option<Hold>,
     /// False if it has no permits, or only those of shadow limits, which must change nothing.
     pub(super) keeps_permit: bool,
     /// How long the upstream may take over each step, once nobody waits for it.
-    pub(super) patience: Duration,
+    pub(super) max_wait: Duration,
 }
 
-pub(super) enum Lease {
+pub(super) enum ConnectionLease {
     /// With the pool that it goes back to.
-    Alone(Connection, Weak<Pool>),
-    Multiplexed(Stream),
+    Http1(Http1Connection, Weak<Pool>),
+    Http2(StreamLease),
 }
 
-impl Lease {
-    pub(super) fn holding(&self) -> &Arc<Holding> {
+impl ConnectionLease {
+    pub(super) fn account(&self) -> &Arc<Account> {
         match self {
-            Self::Alone(connection, _) => &connection.holding,
-            Self::Multiplexed(stream) => stream.holding(),
+            Self::Http1(connection, _) => &connection.account,
+            Self::Http2(stream) => stream.account(),
         }
     }
 }
 
-impl Exchange {
-    pub(super) fn new(lease: Lease, call: &Call<'_>, patience: Duration) -> Self {
-        let keeps_permit = call.hold.is_some_and(Hold::is_enforced);
-        if let Lease::Alone(connection, _) = &lease {
-            connection.holding.assign(Some(call.client), keeps_permit);
+impl UpstreamExchange {
+    pub(super) fn new(
+        lease: ConnectionLease,
+        options: &SendOptions<'_>,
+        max_wait: Duration,
+    ) -> Self {
+        let keeps_permit = options.hold.is_some_and(Hold::is_enforced);
+        if let ConnectionLease::Http1(connection, _) = &lease {
+            connection.account.assign(Some(options.client), keeps_permit);
         }
         Self {
             lease,
-            upload: call.upload.cloned(),
-            hold: call.hold.cloned(),
+            upload: options.upload.cloned(),
+            hold: options.hold.cloned(),
             keeps_permit,
-            patience,
+            max_wait,
         }
     }
 
     /// Ends an exchange whose response is complete.
     pub(super) fn finish(self) {
-        if let Lease::Alone(connection, pool) = self.lease
+        if let ConnectionLease::Http1(connection, pool) = self.lease
             && let Some(pool) = pool.upgrade()
         {
             pool.put(connection);

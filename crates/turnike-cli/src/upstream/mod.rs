@@ -16,11 +16,11 @@ mod upload;
 mod wind_down;
 
 pub(crate) use self::{
-    body_timeout::Patience,
+    body_timeout::BodyTimeout,
     client::Upstream,
-    connection_auth::Login,
+    connection_auth::ConnectionAuth,
     download::Download,
-    error::Failure,
-    options::{Call, Manner},
+    error::ForwardError,
+    options::{ForwardMode, SendOptions},
     upload::Upload,
 };

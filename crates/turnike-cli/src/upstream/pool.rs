@@ -16,15 +16,15 @@ use tokio::{
 };
 
 use super::{
-    connector::Dialer,
-    error::Failure,
+    connector::Connector,
+    error::ForwardError,
     multiplexer::Multiplexer,
-    stream::{Link, Wire},
+    stream::{UpstreamSocket, UpstreamStream},
     upload::RequestBody,
 };
 use crate::{
-    bounds::{Charge, Holding},
-    net::{BUFFER_BYTES, Protocol},
+    bounds::{Account, Allocation},
+    net::{BUFFER_BYTES, HttpVersion},
 };
 
 pub(super) const MAX_IDLE: Duration = Duration::from_secs(30);
@@ -36,19 +36,19 @@ pub(super) struct Pool {
     /// The client that alone may use it.
     pub(super) owner: Option<IpAddr>,
     /// The longest idle first.
-    idle: Mutex<VecDeque<(Connection, Instant)>>,
+    idle: Mutex<VecDeque<(Http1Connection, Instant)>>,
     pub(super) multiplexer: Multiplexer,
     sweeper: Once,
 }
 
 /// One that speaks HTTP/1.
-pub(super) struct Connection {
+pub(super) struct Http1Connection {
     pub(super) sender: http1::SendRequest<RequestBody>,
-    pub(super) holding: Arc<Holding>,
+    pub(super) account: Arc<Account>,
     /// Its wire, once hyper has given up an exchange that holds a permit.
-    pub(super) remains: oneshot::Receiver<Wire>,
+    pub(super) reclaimed_socket: oneshot::Receiver<UpstreamSocket>,
     /// Keeps it from being closed as idle, while it is out of the pool.
-    in_use: Option<Charge>,
+    in_use: Option<Allocation>,
 }
 
 impl Pool {
@@ -71,18 +71,18 @@ impl Pool {
 
     /// The connection that was used last, if that was within `max_idle`. An older one is closed, so
     /// that the pool does not grow by the one that takes its place. A login is kept at any age.
-    pub(super) fn take(&self, max_idle: Duration) -> Option<Connection> {
+    pub(super) fn take(&self, max_idle: Duration) -> Option<Http1Connection> {
         let mut idle = self.idle.lock();
-        let is_open = |it: &Connection| it.sender.is_ready() && !it.holding.is_evicted();
+        let is_open = |it: &Http1Connection| it.sender.is_ready() && !it.account.is_evicted();
         let (mut connection, since) =
             std::iter::from_fn(|| idle.pop_back()).find(|(it, _)| is_open(it))?;
         drop(idle);
-        connection.in_use = Some(connection.holding.charge(0));
+        connection.in_use = Some(connection.account.allocate(0));
         (self.owner.is_some() || since.elapsed() < max_idle).then_some(connection)
     }
 
     /// Keeps a connection whose response has ended, once its request has too.
-    pub(super) fn put(self: &Arc<Self>, mut connection: Connection) {
+    pub(super) fn put(self: &Arc<Self>, mut connection: Http1Connection) {
         if connection.sender.is_ready() {
             self.rest(connection);
         } else if !connection.sender.is_closed() {
@@ -95,30 +95,30 @@ impl Pool {
         }
     }
 
-    fn rest(&self, mut connection: Connection) {
-        connection.holding.assign(self.owner, false);
+    fn rest(&self, mut connection: Http1Connection) {
+        connection.account.assign(self.owner, false);
         connection.in_use = None;
         self.idle.lock().push_back((connection, Instant::now()));
     }
 
     pub(super) async fn connect(
         self: &Arc<Self>,
-        dialer: Dialer<'_>,
-    ) -> Result<Connection, Failure> {
+        connector: Connector<'_>,
+    ) -> Result<Http1Connection, ForwardError> {
         if self.owner.is_none() {
             self.sweeper.call_once(|| self.sweep());
         }
-        let (wire, in_use) = dialer.dial(Protocol::Http1).await?;
-        let holding = Arc::clone(in_use.holding());
-        let (heir, remains) = oneshot::channel();
+        let (socket, in_use) = connector.connect(HttpVersion::Http1).await?;
+        let account = Arc::clone(in_use.account());
+        let (handover, reclaimed_socket) = oneshot::channel();
         let (sender, connection) = http1::Builder::new()
             .writev(false)
             .max_buf_size(BUFFER_BYTES)
             .max_headers(MAX_HEADERS)
-            .handshake(TokioIo::new(Link::http1(wire, heir)))
+            .handshake(TokioIo::new(UpstreamStream::http1(socket, handover)))
             .await?;
-        holding.abort_on_eviction(tokio::spawn(connection.with_upgrades()).abort_handle());
-        Ok(Connection { sender, holding, remains, in_use: Some(in_use) })
+        account.abort_on_eviction(tokio::spawn(connection.with_upgrades()).abort_handle());
+        Ok(Http1Connection { sender, account, reclaimed_socket, in_use: Some(in_use) })
     }
 
     fn sweep(self: &Arc<Self>) {

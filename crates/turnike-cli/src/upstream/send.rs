@@ -19,31 +19,31 @@ use tokio::{
 
 use super::{
     download::Download,
-    error::Failure,
-    exchange::{Exchange, Lease},
-    upload::{RequestBody, Turn, Upload},
+    error::ForwardError,
+    exchange::{ConnectionLease, UpstreamExchange},
+    upload::{RequestBody, Upload, UploadPhase},
 };
 
-type Attempt = Result<Response<Incoming>, TrySendError<Request<RequestBody>>>;
+type SendResult = Result<Response<Incoming>, TrySendError<Request<RequestBody>>>;
 
-/// Work that goes on in a task of its own if it is dropped, for `patience` at most.
-struct Persistent<F: Future<Output: Send> + Send + 'static> {
+/// Work that goes on in a task of its own if it is dropped, for `max_wait` at most.
+struct DetachOnDrop<F: Future<Output: Send> + Send + 'static> {
     work: Option<Pin<Box<F>>>,
-    patience: Duration,
+    max_wait: Duration,
 }
 
-impl Exchange {
+impl UpstreamExchange {
     /// Waits `for_answer`, and allows a response that is a stream to be silent `for_stream`.
     pub(super) fn run(
         self,
         request: Request<RequestBody>,
         for_answer: Duration,
         for_stream: Duration,
-    ) -> impl Future<Output = Result<Response<Download>, Failure>> {
-        let (keeps_permit, patience) = (self.keeps_permit, self.patience);
+    ) -> impl Future<Output = Result<Response<Download>, ForwardError>> {
+        let (keeps_permit, max_wait) = (self.keeps_permit, self.max_wait);
         let work = self.send(request, for_answer, for_stream);
         match keeps_permit {
-            true => Either::Left(Persistent { work: Some(Box::pin(work)), patience }),
+            true => Either::Left(DetachOnDrop { work: Some(Box::pin(work)), max_wait }),
             false => Either::Right(work),
         }
     }
@@ -53,21 +53,22 @@ impl Exchange {
         request: Request<RequestBody>,
         for_answer: Duration,
         for_stream: Duration,
-    ) -> Result<Response<Download>, Failure> {
+    ) -> Result<Response<Download>, ForwardError> {
         let attempt = pin!(match &mut self.lease {
-            Lease::Alone(connection, _) =>
+            ConnectionLease::Http1(connection, _) =>
                 Either::Left(connection.sender.try_send_request(request)),
-            Lease::Multiplexed(stream) => Either::Right(stream.sender().try_send_request(request)),
+            ConnectionLease::Http2(stream) =>
+                Either::Right(stream.sender().try_send_request(request)),
         });
         match answered(attempt, self.upload.as_ref(), for_answer).await {
             Ok(response) => {
-                if let Lease::Multiplexed(stream) = &mut self.lease {
+                if let ConnectionLease::Http2(stream) = &mut self.lease {
                     stream.is_answered = true;
                 }
                 Ok(Download::of(response, self, for_stream))
             }
-            Err(_) if self.lease.holding().is_evicted() => Err(Failure::Evicted),
-            Err(failure @ (Failure::ClientStalled | Failure::ClientFailed)) => {
+            Err(_) if self.lease.account().is_evicted() => Err(ForwardError::Evicted),
+            Err(failure @ (ForwardError::ClientStalled | ForwardError::ClientFailed)) => {
                 // A handler that ignores the body is at work without it.
                 self.wind_down(None);
                 Err(failure)
@@ -79,11 +80,11 @@ impl Exchange {
 
 /// Waits for the response. The time that the client takes over its body is not the upstream's.
 async fn answered(
-    mut attempt: Pin<&mut impl Future<Output = Attempt>>,
+    mut attempt: Pin<&mut impl Future<Output = SendResult>>,
     upload: Option<&Upload>,
-    patience: Duration,
-) -> Result<Response<Incoming>, Failure> {
-    let mut deadline = Instant::now() + patience;
+    max_wait: Duration,
+) -> Result<Response<Incoming>, ForwardError> {
+    let mut deadline = Instant::now() + max_wait;
     loop {
         let result = match timeout_at(deadline, &mut attempt).await {
             Ok(Ok(response)) => return Ok(response),
@@ -93,19 +94,21 @@ async fn answered(
         upload.map_or(Ok(()), Upload::check)?;
         if let Some(mut failed) = result {
             return Err(match failed.take_message() {
-                Some(request) => Failure::Unsent(request.map(drop).into(), failed.into_error()),
+                Some(request) => {
+                    ForwardError::Unsent(request.map(drop).into(), failed.into_error())
+                }
                 None => failed.into_error().into(),
             });
         }
         deadline = match upload.map(Upload::progress) {
-            Some((Turn::Client, _)) => Instant::now() + patience,
-            Some((_, moved)) if moved + patience > deadline => moved + patience,
-            _ => return Err(Failure::Timeout),
+            Some((UploadPhase::Client, _)) => Instant::now() + max_wait,
+            Some((_, moved)) if moved + max_wait > deadline => moved + max_wait,
+            _ => return Err(ForwardError::Timeout),
         };
     }
 }
 
-impl<F: Future<Output: Send> + Send + 'static> Future for Persistent<F> {
+impl<F: Future<Output: Send> + Send + 'static> Future for DetachOnDrop<F> {
     type Output = F::Output;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<F::Output> {
@@ -116,11 +119,11 @@ impl<F: Future<Output: Send> + Send + 'static> Future for Persistent<F> {
     }
 }
 
-impl<F: Future<Output: Send> + Send + 'static> Drop for Persistent<F> {
+impl<F: Future<Output: Send> + Send + 'static> Drop for DetachOnDrop<F> {
     fn drop(&mut self) {
         if let (Some(work), Ok(runtime)) = (self.work.take(), Handle::try_current()) {
-            let patience = self.patience;
-            runtime.spawn(async move { drop(timeout(patience, work).await) });
+            let max_wait = self.max_wait;
+            runtime.spawn(async move { drop(timeout(max_wait, work).await) });
         }
     }
 }

@@ -15,48 +15,48 @@ use tokio::{
     sync::oneshot,
 };
 
-use crate::{bounds::Place, net::Stream};
+use crate::{bounds::ConnectionSlot, net::BoxStream};
 
 /// A server may answer an upload early and close. hyper would report the failed write and never
 /// read that answer, so here writes go on into nothing, and reading ends the exchange.
-pub(super) struct Link {
+pub(super) struct UpstreamStream {
     /// Until the link is dropped.
-    wire: Option<Wire>,
+    socket: Option<UpstreamSocket>,
     /// How writing failed.
     failure: Option<ErrorKind>,
     /// Gets the wire if hyper gives it up while a permit depends on it.
-    heir: Option<oneshot::Sender<Wire>>,
+    handover: Option<oneshot::Sender<UpstreamSocket>>,
     /// Cleared by whatever arrives.
     is_suspect: Option<Arc<AtomicBool>>,
 }
 
-pub(super) struct Wire {
-    pub(super) stream: Stream,
-    pub(super) place: Place,
+pub(super) struct UpstreamSocket {
+    pub(super) stream: BoxStream,
+    pub(super) slot: ConnectionSlot,
 }
 
-impl Link {
-    pub(super) fn http1(wire: Wire, heir: oneshot::Sender<Wire>) -> Self {
-        Self { wire: Some(wire), failure: None, heir: Some(heir), is_suspect: None }
+impl UpstreamStream {
+    pub(super) fn http1(socket: UpstreamSocket, handover: oneshot::Sender<UpstreamSocket>) -> Self {
+        Self { socket: Some(socket), failure: None, handover: Some(handover), is_suspect: None }
     }
 
-    pub(super) fn http2(wire: Wire, is_suspect: Arc<AtomicBool>) -> Self {
-        Self { wire: Some(wire), failure: None, heir: None, is_suspect: Some(is_suspect) }
+    pub(super) fn http2(socket: UpstreamSocket, is_suspect: Arc<AtomicBool>) -> Self {
+        Self { socket: Some(socket), failure: None, handover: None, is_suspect: Some(is_suspect) }
     }
 
-    fn wire(&mut self) -> io::Result<&mut Wire> {
-        self.wire.as_mut().ok_or_else(|| ErrorKind::NotConnected.into())
+    fn socket(&mut self) -> io::Result<&mut UpstreamSocket> {
+        self.socket.as_mut().ok_or_else(|| ErrorKind::NotConnected.into())
     }
 
-    /// Gives `pretence` in place of the result, once the upstream has closed.
+    /// Gives `fake_result` in place of the result, once the upstream has closed.
     fn unless_closed<T>(
         &mut self,
-        pretence: T,
-        write: impl FnOnce(Pin<&mut Stream>) -> Poll<io::Result<T>>,
+        fake_result: T,
+        write: impl FnOnce(Pin<&mut BoxStream>) -> Poll<io::Result<T>>,
     ) -> Poll<io::Result<T>> {
         use ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset};
         if self.failure.is_none() {
-            match ready!(write(Pin::new(&mut self.wire()?.stream))) {
+            match ready!(write(Pin::new(&mut self.socket()?.stream))) {
                 Err(it)
                     if matches!(it.kind(), BrokenPipe | ConnectionAborted | ConnectionReset) =>
                 {
@@ -65,18 +65,18 @@ impl Link {
                 result => return Poll::Ready(result),
             }
         }
-        Poll::Ready(Ok(pretence))
+        Poll::Ready(Ok(fake_result))
     }
 }
 
-impl AsyncRead for Link {
+impl AsyncRead for UpstreamStream {
     fn poll_read(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        let Wire { stream, place } = self.wire()?;
-        let count = ready!(place.poll_read(stream, cx, buffer))?;
+        let UpstreamSocket { stream, slot } = self.socket()?;
+        let count = ready!(slot.poll_read(stream, cx, buffer))?;
         if let Some(is_suspect) = &self.is_suspect {
             is_suspect.store(false, Relaxed);
         }
@@ -88,13 +88,13 @@ impl AsyncRead for Link {
     }
 }
 
-impl AsyncWrite for Link {
+impl AsyncWrite for UpstreamStream {
     fn poll_write(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        self.wire()?.place.note_write(bytes.len());
+        self.socket()?.slot.note_write(bytes.len());
         self.unless_closed(bytes.len(), |stream| stream.poll_write(cx, bytes))
     }
 
@@ -120,12 +120,12 @@ impl AsyncWrite for Link {
     }
 }
 
-impl Drop for Link {
+impl Drop for UpstreamStream {
     fn drop(&mut self) {
-        if let (Some(heir), Some(wire)) = (self.heir.take(), self.wire.take())
-            && wire.place.holding().keeps_permit()
+        if let (Some(handover), Some(socket)) = (self.handover.take(), self.socket.take())
+            && socket.slot.account().keeps_permit()
         {
-            let _ = heir.send(wire);
+            let _ = handover.send(socket);
         }
     }
 }

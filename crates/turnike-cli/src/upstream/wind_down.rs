@@ -11,8 +11,8 @@ use tokio::{
 };
 
 use super::{
-    exchange::{Exchange, Lease},
-    pool::Connection,
+    exchange::{ConnectionLease, UpstreamExchange},
+    pool::Http1Connection,
     upload::Upload,
 };
 use crate::net::discard;
@@ -27,26 +27,28 @@ const IN_FLIGHT: Duration = Duration::from_millis(100);
 /// More than the kernel's buffers hold, by default.
 const IN_FLIGHT_BYTES: u64 = 8 * 1024 * 1024;
 
-impl Exchange {
+impl UpstreamExchange {
     /// `response` is the body that had begun to arrive.
     pub(super) fn wind_down(self, response: Option<Incoming>) {
-        let Self { lease, upload, hold, keeps_permit, patience } = self;
+        let Self { lease, upload, hold, keeps_permit, max_wait } = self;
         let is_incomplete = upload.as_ref().is_some_and(Upload::abandon);
         let Some(runtime) = Handle::try_current().ok().filter(|_| keeps_permit) else { return };
         let earliest =
-            Instant::now() + if is_incomplete { INCOMPLETE.min(patience) } else { Duration::ZERO };
+            Instant::now() + if is_incomplete { INCOMPLETE.min(max_wait) } else { Duration::ZERO };
         runtime.spawn(async move {
             match (lease, response) {
-                (Lease::Alone(connection, _), response) => {
-                    let (holding, has_begun) = (connection.holding.clone(), response.is_some());
+                (ConnectionLease::Http1(connection, _), response) => {
+                    let (account, has_begun) = (connection.account.clone(), response.is_some());
                     drop(response);
-                    holding.unless_evicted(timeout(patience, outlast(connection, has_begun))).await;
+                    account
+                        .unless_evicted(timeout(max_wait, wait_for_upstream(connection, has_begun)))
+                        .await;
                 }
-                (Lease::Multiplexed(_stream), Some(response)) if !is_incomplete => {
-                    discard(response, patience).await;
+                (ConnectionLease::Http2(_stream), Some(response)) if !is_incomplete => {
+                    discard(response, max_wait).await;
                 }
                 // Dropping the stream resets it.
-                (Lease::Multiplexed(_), _) => {}
+                (ConnectionLease::Http2(_), _) => {}
             }
             sleep_until(earliest).await;
             drop(hold);
@@ -55,16 +57,19 @@ impl Exchange {
 }
 
 /// Closes the sending side, and returns when the upstream closes or sends again.
-async fn outlast(connection: Connection, has_response_begun: bool) -> io::Result<()> {
+async fn wait_for_upstream(
+    connection: Http1Connection,
+    has_response_begun: bool,
+) -> io::Result<()> {
     drop(connection.sender);
-    let Ok(mut wire) = connection.remains.await else { return Ok(()) };
+    let Ok(mut socket) = connection.reclaimed_socket.await else { return Ok(()) };
     // hyper may have done so already.
-    let _ = wire.stream.shutdown().await;
+    let _ = socket.stream.shutdown().await;
     if has_response_begun {
-        let mut in_flight = (&mut wire.stream).take(IN_FLIGHT_BYTES);
+        let mut in_flight = (&mut socket.stream).take(IN_FLIGHT_BYTES);
         if let Ok(ended) = timeout(IN_FLIGHT, copy(&mut in_flight, &mut sink())).await {
             return ended.map(drop);
         }
     }
-    wire.stream.read_u8().await.map(drop)
+    socket.stream.read_u8().await.map(drop)
 }

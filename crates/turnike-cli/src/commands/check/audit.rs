@@ -36,7 +36,7 @@ const HEALTH_NAMES: [&str; 10] = [
 const STRICT_PER_MINUTE: u128 = 20;
 
 #[derive(Debug, Serialize)]
-pub(super) struct Finding {
+pub(super) struct AuditWarning {
     pub(super) code: &'static str,
     pub(super) message: String,
     pub(super) help: &'static str,
@@ -45,10 +45,10 @@ pub(super) struct Finding {
 
 struct Audit<'a> {
     setup: &'a Setup,
-    findings: Vec<Finding>,
+    findings: Vec<AuditWarning>,
 }
 
-pub(super) fn audit(setup: &Setup, turnike: &Turnike) -> Vec<Finding> {
+pub(super) fn audit(setup: &Setup, turnike: &Turnike) -> Vec<AuditWarning> {
     let mut audit = Audit { setup, findings: Vec::new() };
     audit.ranges();
     audit.policies();
@@ -61,7 +61,7 @@ pub(super) fn audit(setup: &Setup, turnike: &Turnike) -> Vec<Finding> {
 impl Audit<'_> {
     fn warn(&mut self, code: &'static str, at: &[&str], message: String, help: &'static str) {
         let line = self.setup.file.as_ref().and_then(|file| file.line_of(at));
-        self.findings.push(Finding { code, message, help, line });
+        self.findings.push(AuditWarning { code, message, help, line });
     }
 
     fn ranges(&mut self) {

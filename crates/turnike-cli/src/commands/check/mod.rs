@@ -5,11 +5,11 @@ mod audit;
 use serde::Serialize;
 use turnike::config::GLOBAL;
 
-use self::audit::Finding;
+use self::audit::AuditWarning;
 use crate::{
     error::{Error, Result},
-    instance::Live,
-    listeners::admin::views::{Route, Rules},
+    instance::LiveSettings,
+    listeners::admin::views::{RouteView, RulesView},
     settings::{ConfigArg, Setup},
     terminal::{print_json, print_lines, table},
 };
@@ -21,7 +21,7 @@ Examples:
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLES)]
-pub(crate) struct Args {
+pub(crate) struct CheckArgs {
     #[command(flatten)]
     config: ConfigArg,
     /// Fail on a warning too
@@ -33,18 +33,18 @@ pub(crate) struct Args {
 }
 
 #[derive(Debug, Serialize)]
-struct Report {
+struct CheckReport {
     valid: bool,
     #[serde(flatten)]
-    rules: Option<Rules>,
-    errors: Vec<Mistake>,
-    warnings: Vec<Finding>,
+    rules: Option<RulesView>,
+    errors: Vec<ErrorReport>,
+    warnings: Vec<AuditWarning>,
     /// What could not be checked here.
     notes: Vec<String>,
 }
 
 #[derive(Debug, Default, Serialize)]
-struct Mistake {
+struct ErrorReport {
     setting: Option<String>,
     message: String,
     help: Option<String>,
@@ -52,10 +52,12 @@ struct Mistake {
     line: Option<usize>,
 }
 
-pub(crate) fn run(args: &Args) -> Result {
+pub(crate) fn run(args: &CheckArgs) -> Result {
     let report = match examine(args) {
         Ok(report) => report,
-        Err(error) if args.json => return print_json(&Report::invalid(&error)).and(Err(error)),
+        Err(error) if args.json => {
+            return print_json(&CheckReport::invalid(&error)).and(Err(error));
+        }
         Err(error) => return Err(error),
     };
     if args.json {
@@ -69,7 +71,7 @@ pub(crate) fn run(args: &Args) -> Result {
     Ok(())
 }
 
-fn examine(args: &Args) -> Result<Report> {
+fn examine(args: &CheckArgs) -> Result<CheckReport> {
     let setup = Setup::read(&args.config.path)?;
     let turnike = match (setup.builder().in_memory().build(), setup.validate()) {
         (Err(rules), Err(Error::Rules(settings))) => return Err(rules.and(settings).into()),
@@ -87,9 +89,9 @@ fn examine(args: &Args) -> Result<Report> {
         );
     }
     let warnings = audit::audit(&setup, &turnike);
-    Ok(Report {
+    Ok(CheckReport {
         valid: true,
-        rules: Some(Rules::of(&setup.config)),
+        rules: Some(RulesView::of(&setup.config)),
         errors: Vec::new(),
         warnings,
         notes,
@@ -99,7 +101,7 @@ fn examine(args: &Args) -> Result<Report> {
 /// Reads what `serve` would, and connects to nothing. A secret may well be missing where a file is
 /// checked, so that is only noted.
 fn load_files(setup: &Setup) -> Result<Vec<String>> {
-    let (_, errors) = Live::load_each(setup.serve.clone(), &setup.config, None);
+    let (_, errors) = LiveSettings::load_each(setup.serve.clone(), &setup.config, None);
     let note = |error| match error {
         Error::Unset { .. } => Ok(error.to_string()),
         _ => Err(error),
@@ -107,24 +109,26 @@ fn load_files(setup: &Setup) -> Result<Vec<String>> {
     errors.into_iter().map(note).collect()
 }
 
-impl Report {
+impl CheckReport {
     fn invalid(error: &Error) -> Self {
         let errors = match error {
-            Error::Rules(error) => Vec::from_iter(error.problems().iter().map(|problem| Mistake {
-                setting: Some(problem.setting()).filter(|it| !it.is_empty()),
-                message: problem.message().to_owned(),
-                help: problem.help().map(str::to_owned),
-                file: problem.location().map(|it| it.file.to_string()),
-                line: problem.location().map(|it| it.line),
-            })),
-            other => vec![Mistake { message: other.to_string(), ..Mistake::default() }],
+            Error::Rules(error) => {
+                Vec::from_iter(error.problems().iter().map(|problem| ErrorReport {
+                    setting: Some(problem.setting()).filter(|it| !it.is_empty()),
+                    message: problem.message().to_owned(),
+                    help: problem.help().map(str::to_owned),
+                    file: problem.location().map(|it| it.file.to_string()),
+                    line: problem.location().map(|it| it.line),
+                }))
+            }
+            other => vec![ErrorReport { message: other.to_string(), ..ErrorReport::default() }],
         };
         Self { valid: false, rules: None, errors, warnings: Vec::new(), notes: Vec::new() }
     }
 
     fn lines(&self, file: &str) -> Vec<String> {
         let mut lines = self.rules.as_ref().map(listing).unwrap_or_default();
-        for Finding { code, message, help, line } in &self.warnings {
+        for AuditWarning { code, message, help, line } in &self.warnings {
             let line = line.map(|line| format!(":{line}")).unwrap_or_default();
             lines.extend([
                 format!("warning[{code}]: {file}{line}: {message}"),
@@ -143,13 +147,13 @@ impl Report {
 }
 
 /// Each route with its limits, and then the global ones.
-fn listing(rules: &Rules) -> Vec<String> {
+fn listing(rules: &RulesView) -> Vec<String> {
     let limits_of = |name: &str| {
         let found = rules.policies.binary_search_by(|policy| policy.name.as_str().cmp(name));
         found.map_or(&[][..], |index| &rules.policies[index].limits)
     };
     let has_global = !limits_of(GLOBAL).is_empty();
-    let rows_of = |route: &Route| {
+    let rows_of = |route: &RouteView| {
         let limits = route.policies.iter().flat_map(|name| {
             limits_of(name).iter().map(move |limit| [name.clone(), limit.clone()])
         });

@@ -22,7 +22,7 @@ pub(crate) const STRANGER: &str = "192.0.2.1";
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLES)]
-pub(crate) struct Args {
+pub(crate) struct ExplainArgs {
     /// Such as GET
     pub(super) method: String,
     /// Such as /api/products/7, or a whole URL
@@ -49,7 +49,7 @@ pub(crate) struct Args {
     pub(super) json: bool,
 }
 
-impl Args {
+impl ExplainArgs {
     pub(super) fn target(&self) -> Result<&str> {
         let is_url = || self.path.parse::<Uri>().is_ok_and(|url| url.scheme().is_some());
         (self.path.starts_with('/') || is_url())

@@ -3,17 +3,17 @@
 use http::{HeaderMap, header};
 use turnike::Caller;
 
-use super::Args;
+use super::ExplainArgs;
 use crate::{
     error::Error,
-    identity::{Identity, api_keys::ApiKeys, api_keys::Entry, token},
+    identity::{Authenticator, api_keys::ApiKeyEntry, api_keys::ApiKeyTable, token},
     settings::Serve,
 };
 
 /// The caller that the options describe. An API key has the tier and the attributes of its entry,
 /// except where the options give others.
 pub(super) fn described(
-    args: &Args,
+    args: &ExplainArgs,
     serve: &Serve,
     notes: &mut Vec<String>,
 ) -> Option<Caller<'static>> {
@@ -31,9 +31,10 @@ pub(super) fn described(
     Some(attrs.into_iter().fold(caller, |caller, (name, value)| caller.attr(name, value)))
 }
 
-fn entry(id: &str, serve: &Serve, notes: &mut Vec<String>) -> Option<Entry> {
+fn entry(id: &str, serve: &Serve, notes: &mut Vec<String>) -> Option<ApiKeyEntry> {
     let path = &serve.api_keys.as_ref()?.file;
-    let entries = ApiKeys::entries_of(path, id).map_err(|error| notes.push(unread(&error))).ok()?;
+    let entries =
+        ApiKeyTable::entries_of(path, id).map_err(|error| notes.push(unread(&error))).ok()?;
     let (mut entries, path) = (entries.into_iter(), path.display());
     let Some(first) = entries.next() else {
         notes.push(format!("{path} has no key with the id {id:?}"));
@@ -55,7 +56,7 @@ pub(super) async fn verified(
     if !headers.contains_key(key_header) && !headers.contains_key(header::AUTHORIZATION) {
         return None;
     }
-    let mut identity = Identity::default();
+    let mut identity = Authenticator::default();
     let loads = [
         identity.load_keys(serve.api_keys.as_ref(), None),
         identity.load_tokens(serve.jwt.as_ref().filter(|_| token(headers).is_some())),

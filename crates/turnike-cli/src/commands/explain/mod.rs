@@ -13,31 +13,31 @@ use turnike::{
     decide::Explanation,
 };
 
-pub(crate) use self::args::{Args, STRANGER};
+pub(crate) use self::args::{ExplainArgs, STRANGER};
 use crate::{
-    error::{Context, Error, Result},
+    error::{Error, Result, ResultExt},
     settings::Setup,
     terminal::{print_json, print_lines, table},
 };
 
 #[derive(Debug, Serialize)]
-struct Report {
+struct ExplainReport {
     method: String,
     address: Option<IpAddr>,
     caller: Option<String>,
     tier: String,
     allowed: bool,
     preflight: bool,
-    readings: Vec<Reading>,
+    readings: Vec<ExplainedPath>,
     /// The less specific routes that also match, the most specific first.
     replaced: Vec<String>,
-    limits: Vec<Applied>,
+    limits: Vec<ExplainedLimit>,
     /// What could not be found out about the caller.
     notes: Vec<String>,
 }
 
 #[derive(Debug, Serialize)]
-struct Reading {
+struct ExplainedPath {
     method: String,
     path: String,
     route: Option<String>,
@@ -49,14 +49,14 @@ struct Reading {
 }
 
 #[derive(Debug, Serialize)]
-struct Applied {
+struct ExplainedLimit {
     policy: String,
     description: String,
     cost: u64,
     line: Option<usize>,
 }
 
-pub(crate) async fn run(args: &Args) -> Result {
+pub(crate) async fn run(args: &ExplainArgs) -> Result {
     let setup = Setup::read(&args.config.path)?;
     let turnike = setup.builder().in_memory().build()?;
     let method = args
@@ -81,11 +81,11 @@ pub(crate) async fn run(args: &Args) -> Result {
         extensions.insert(caller);
     }
     let head = RequestHead::new(&method, target, &headers, &extensions, Some(args.ip));
-    let report = Report::new(&setup, &turnike, &head, notes);
+    let report = ExplainReport::new(&setup, &turnike, &head, notes);
     if args.json { print_json(&report) } else { print_lines(&report.lines(head.path())) }
 }
 
-impl Report {
+impl ExplainReport {
     fn new(setup: &Setup, turnike: &Turnike, head: &RequestHead<'_>, notes: Vec<String>) -> Self {
         let Explanation {
             address, caller, tier, is_allowed, is_preflight, readings, limits, ..
@@ -95,7 +95,7 @@ impl Report {
             .into_iter()
             .map(|reading| {
                 let route = reading.route.and_then(|index| setup.config.routes.get(index));
-                Reading {
+                ExplainedPath {
                     method: reading.method.to_string(),
                     path: reading.path,
                     supplementary: reading.is_supplementary,
@@ -111,7 +111,7 @@ impl Report {
         readings.retain(|it| !(it.supplementary && it.exempt));
         let mut seen = HashSet::new();
         readings.retain(|it| seen.insert((it.route.clone(), it.supplementary)));
-        let limits = limits.into_iter().map(|it| Applied {
+        let limits = limits.into_iter().map(|it| ExplainedLimit {
             line: line("policies", &it.policy),
             policy: it.policy,
             description: describe(&it.limit),

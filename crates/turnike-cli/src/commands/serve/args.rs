@@ -18,7 +18,7 @@ The file is reloaded when it changes and on SIGHUP. SIGTERM lets requests finish
 /// Options override the file's `[serve]` table.
 #[derive(Clone, Debug, clap::Args)]
 #[command(after_help = EXAMPLES, mut_arg("limit", |limit| limit.requires("upstream")))]
-pub(crate) struct Args {
+pub(crate) struct ServeArgs {
     #[command(flatten)]
     config: ConfigArg,
     #[command(flatten)]
@@ -40,7 +40,7 @@ pub(crate) struct Args {
     log_format: Option<LogFormat>,
 }
 
-impl Args {
+impl ServeArgs {
     /// The config file, unless the rules are on the command line.
     pub(super) fn path(&self) -> Result<Option<&Path>> {
         Ok(self.limits.config()?.is_none().then_some(&self.config.path))

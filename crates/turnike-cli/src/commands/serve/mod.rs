@@ -17,18 +17,18 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-pub(crate) use self::args::Args;
+pub(crate) use self::args::ServeArgs;
 use self::{
     signals::{Signal, Signals},
     watchers::Watchers,
 };
 use crate::{
     bounds::{self, Bounds},
-    error::{Context, Result},
-    instance::{Instance, Live},
+    error::{Result, ResultExt},
+    instance::{Instance, LiveSettings},
     listeners::{admin, forward_auth::ForwardAuth, proxy::Proxy},
     log,
-    server::{self, Server, Stopper, Terms, Workers},
+    server::{self, ConnectionConfig, Server, ShutdownHandle, Workers},
     settings::Serve,
 };
 
@@ -38,14 +38,14 @@ const LAST_ANSWERS: Duration = Duration::from_millis(250);
 const IDENTITY_ADVICE: &str = "callers are verified under [serve.api_keys] and [serve.jwt], and \
     `turnike explain` with --header tells why a credential fails";
 
-pub(crate) async fn run(args: &Args) -> Result {
+pub(crate) async fn run(args: &ServeArgs) -> Result {
     let (setup, watchers) = Watchers::first_setup(args)?;
     let serve = &setup.serve;
     let _log = log::start(serve.log_format, serve.log_level).context(|| "cannot start the log")?;
     let mut signals = Signals::new().context(|| "cannot listen for signals")?;
     let turnike = setup.builder().build()?;
     turnike.advise_on_unidentified(IDENTITY_ADVICE);
-    let live = Live::load(serve.clone(), &setup.config, None)?;
+    let live = LiveSettings::load(serve.clone(), &setup.config, None)?;
     let listener = server::bind(&serve.address())?;
     let admin = serve.admin.as_ref().map(server::bind).transpose()?;
     let address = local_address(&listener)?;
@@ -63,7 +63,7 @@ pub(crate) async fn run(args: &Args) -> Result {
         bad_checks: Default::default(),
         dismissal: Default::default(),
     });
-    let (workers, stopper) =
+    let (workers, shutdown) =
         Workers::start(serve.workers().into()).context(|| "cannot start the workers")?;
     let serving = start(&instance, listener, workers).context(|| "cannot start listening")?;
     if let Some(listener) = admin {
@@ -79,7 +79,7 @@ pub(crate) async fn run(args: &Args) -> Result {
     );
 
     reload::until_stopped(args, &instance, watchers, &mut signals).await?;
-    drain(&instance, serving, stopper, signals).await;
+    drain(&instance, serving, shutdown, signals).await;
     Ok(())
 }
 
@@ -92,28 +92,28 @@ fn start(
     let _entered = runtime.enter();
     let listener = tokio::net::TcpListener::from_std(listener)?;
     let (server, instance) = (Arc::clone(&instance.server), Arc::clone(instance));
-    let terms = {
+    let connection_config = {
         let instance = Arc::clone(&instance);
-        move || terms(&instance.live.load())
+        move || connection_config(&instance.live.load())
     };
     if instance.live.load().upstream.is_none() {
         let open = |peer, _, _| ForwardAuth { instance, peer };
-        return Ok(runtime.spawn(server.run(listener, workers, terms, open)));
+        return Ok(runtime.spawn(server.run(listener, workers, connection_config, open)));
     }
     let open = move |peer, is_tls, worker| Proxy::new(&instance, peer, is_tls, worker);
-    Ok(runtime.spawn(server.run(listener, workers, terms, open)))
+    Ok(runtime.spawn(server.run(listener, workers, connection_config, open)))
 }
 
-fn terms(live: &Live) -> Terms {
+fn connection_config(live: &LiveSettings) -> ConnectionConfig {
     let Serve { timeouts, max_header_bytes, proxy_protocol, .. } = live.serve;
-    Terms { timeouts, max_header_bytes, proxy_protocol, tls: live.tls.clone() }
+    ConnectionConfig { timeouts, max_header_bytes, proxy_protocol, tls: live.tls.clone() }
 }
 
 /// Lets requests finish, until the time for that is up or a second signal comes.
 async fn drain(
     instance: &Instance,
     mut serving: JoinHandle<()>,
-    stopper: Stopper,
+    shutdown: ShutdownHandle,
     mut signals: Signals,
 ) {
     let server = &instance.server;
@@ -131,7 +131,7 @@ async fn drain(
         is_drained = timeout(LAST_ANSWERS, serving).await.is_ok();
     }
     let connections = server.connections();
-    stopper.stop().await;
+    shutdown.stop().await;
     if let Some(redis) = instance.turnike.redis() {
         redis.flush().await;
     }

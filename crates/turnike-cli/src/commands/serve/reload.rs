@@ -5,19 +5,19 @@ use std::{sync::Arc, time::Instant};
 use tokio::{sync::Notify, task::spawn_blocking};
 
 use super::{
-    Args,
+    ServeArgs,
     signals::{Signal, Signals},
-    watchers::{Change, Subject, Watchers},
+    watchers::{FileChange, WatchTarget, Watchers},
 };
 use crate::{
-    error::{Context, Result},
-    instance::{Instance, Live, Part},
+    error::{Result, ResultExt},
+    instance::{Component, Instance, LiveSettings},
     settings::{Serve, Setup},
 };
 
 /// Reloads on each change and each SIGHUP, until a signal says to stop.
 pub(super) async fn until_stopped(
-    args: &Args,
+    args: &ServeArgs,
     instance: &Arc<Instance>,
     mut watchers: Watchers,
     signals: &mut Signals,
@@ -41,19 +41,19 @@ pub(super) async fn until_stopped(
 /// The only writer of `Instance::live`. On an error, which is logged and counted, what is running
 /// stays in force.
 struct Reloader<'a> {
-    args: &'a Args,
+    args: &'a ServeArgs,
     instance: &'a Arc<Instance>,
     watchers: Watchers,
     /// The latest config file, if it failed for another file that it names. It is tried again when
     /// that one changes.
-    unmet: Option<Reading>,
+    unmet: Option<ConfigVersion>,
     /// The parts whose latest reload failed.
-    failing: Vec<Part>,
+    failing: Vec<Component>,
 }
 
 /// A version of the config file that is valid by itself.
 #[derive(Clone)]
-struct Reading {
+struct ConfigVersion {
     setup: Setup,
     awaiting_restart: Vec<&'static str>,
 }
@@ -72,8 +72,8 @@ impl Reloader<'_> {
                 () = hangup.notified() => {
                     last_hangup = Some(Instant::now());
                     // Callers first: new rules could take a new key's holder for anonymous.
-                    for part in Part::ALL {
-                        self.reload_part(part, Ok(None)).await;
+                    for component in Component::ALL {
+                        self.reload_component(component, Ok(None)).await;
                     }
                     self.reload_config(Ok(None)).await;
                 }
@@ -81,49 +81,52 @@ impl Reloader<'_> {
         }
     }
 
-    async fn apply(&mut self, Change { subject, contents, .. }: Change) {
-        let Subject::Part(part, files) = subject else { return self.reload_config(contents).await };
-        let is_named_by = |serve: &Serve| part.files(serve) == files;
+    async fn apply(&mut self, FileChange { target, contents, .. }: FileChange) {
+        let WatchTarget::Component(component, files) = target else {
+            return self.reload_config(contents).await;
+        };
+        let is_named_by = |serve: &Serve| component.files(serve) == files;
         if is_named_by(&self.instance.live.load_full().serve) {
-            self.reload_part(part, contents).await;
+            self.reload_component(component, contents).await;
         }
-        if let Some(reading) = self.unmet.take_if(|it| is_named_by(&it.setup.serve))
-            && let Err(error) = self.put_in_force(reading).await
+        if let Some(version) = self.unmet.take_if(|it| is_named_by(&it.setup.serve))
+            && let Err(error) = self.put_in_force(version).await
         {
             self.instance.turnike.report_failed_reload(&error);
         }
     }
 
-    async fn reload_part(&mut self, part: Part, contents: Result<Option<Vec<u8>>>) {
-        let mut live = Live::clone(&self.instance.live.load());
-        let has_files = !part.files(&live.serve).is_empty();
-        match off_thread(move || live.load_part(part, contents?).map(|()| live)).await {
+    async fn reload_component(&mut self, component: Component, contents: Result<Option<Vec<u8>>>) {
+        let mut live = LiveSettings::clone(&self.instance.live.load());
+        let has_files = !component.files(&live.serve).is_empty();
+        match off_thread(move || live.load_component(component, contents?).map(|()| live)).await {
             Ok(live) => {
                 self.instance.live.store(Arc::new(live));
-                self.report_success(part, has_files);
+                self.report_success(component, has_files);
             }
             Err(error) => {
-                self.failing.extend(Some(part).filter(|it| !self.failing.contains(it)));
-                self.instance.turnike.report_file_reload(part.setting(), Err(&error));
+                self.failing.extend(Some(component).filter(|it| !self.failing.contains(it)));
+                self.instance.turnike.report_file_reload(component.setting(), Err(&error));
             }
         }
     }
 
     /// The end of a failure is always reported, and any other success if it `is_news`.
-    fn report_success(&mut self, part: Part, is_news: bool) {
-        if is_news || self.failing.contains(&part) {
-            self.failing.retain(|it| *it != part);
-            self.instance.turnike.report_file_reload(part.setting(), Ok(()));
+    fn report_success(&mut self, component: Component, is_news: bool) {
+        if is_news || self.failing.contains(&component) {
+            self.failing.retain(|it| *it != component);
+            self.instance.turnike.report_file_reload(component.setting(), Ok(()));
         }
     }
 
     async fn reload_config(&mut self, contents: Result<Option<Vec<u8>>>) {
         self.unmet = None;
         let (args, instance) = (self.args.clone(), Arc::clone(self.instance));
-        let outcome = match off_thread(move || Reading::take(&args, contents?, &instance)).await {
-            Ok(reading) => self.put_in_force(reading).await,
-            Err(error) => Err(error),
-        };
+        let outcome =
+            match off_thread(move || ConfigVersion::take(&args, contents?, &instance)).await {
+                Ok(version) => self.put_in_force(version).await,
+                Err(error) => Err(error),
+            };
         if let Err(error) = outcome {
             self.instance.turnike.report_failed_reload(&error);
         }
@@ -131,15 +134,15 @@ impl Reloader<'_> {
 
     /// Reads only the files of the parts whose settings have changed. The limiter itself reports
     /// how it took the rules.
-    async fn put_in_force(&mut self, reading: Reading) -> Result {
+    async fn put_in_force(&mut self, version: ConfigVersion) -> Result {
         let instance = self.instance;
-        let (running, Reading { setup, awaiting_restart }) =
-            (instance.live.load_full(), reading.clone());
+        let (running, ConfigVersion { setup, awaiting_restart }) =
+            (instance.live.load_full(), version.clone());
         self.watchers.follow(&[&running.serve, &setup.serve]);
         self.watchers.start(&instance.turnike)?;
         let (Setup { file, config, serve }, earlier) = (setup, Arc::clone(&running));
-        let live = off_thread(move || Live::load(serve, &config, Some(&earlier))).await;
-        let live = Arc::new(live.inspect_err(|_| self.unmet = Some(reading))?);
+        let live = off_thread(move || LiveSettings::load(serve, &config, Some(&earlier))).await;
+        let live = Arc::new(live.inspect_err(|_| self.unmet = Some(version))?);
         live.identity.start().await;
         // Callers first: new rules over old keys could take a new key's holder for anonymous.
         instance.live.store(Arc::clone(&live));
@@ -151,8 +154,10 @@ impl Reloader<'_> {
             return Ok(());
         }
         self.watchers.follow(&[&live.serve]);
-        for part in Part::ALL.into_iter().filter(|it| it.differs(&running.serve, &live.serve)) {
-            self.report_success(part, false);
+        for component in
+            Component::ALL.into_iter().filter(|it| it.differs(&running.serve, &live.serve))
+        {
+            self.report_success(component, false);
         }
         if !awaiting_restart.is_empty() {
             tracing::warn!(
@@ -164,8 +169,8 @@ impl Reloader<'_> {
     }
 }
 
-impl Reading {
-    fn take(args: &Args, contents: Option<Vec<u8>>, instance: &Instance) -> Result<Self> {
+impl ConfigVersion {
+    fn take(args: &ServeArgs, contents: Option<Vec<u8>>, instance: &Instance) -> Result<Self> {
         let mut setup = args.setup(contents)?;
         let awaiting_restart = setup.serve.keep_fixed(&instance.live.load().serve);
         // The new rules must also work in the mode that goes on running.

@@ -8,24 +8,24 @@ use turnike::{
     file::{Watcher, WatcherGuard},
 };
 
-use super::Args;
+use super::ServeArgs;
 use crate::{
-    error::{Context, Result},
+    error::{Result, ResultExt},
     identity::api_keys,
-    instance::Part,
+    instance::Component,
     settings::{Serve, Setup},
 };
 
 /// What is watched.
 #[derive(Clone, PartialEq, Eq)]
-pub(super) enum Subject {
+pub(super) enum WatchTarget {
     Config(PathBuf),
-    Part(Part, Vec<PathBuf>),
+    Component(Component, Vec<PathBuf>),
 }
 
 /// A version of a subject's files that is ready.
-pub(super) struct Change {
-    pub(super) subject: Subject,
+pub(super) struct FileChange {
+    pub(super) target: WatchTarget,
     pub(super) read_at: Instant,
     /// For the TOML files, whose first half may be valid and whose parsing may outlast their next
     /// change. A PEM file is read when it is put in force.
@@ -34,19 +34,19 @@ pub(super) struct Change {
 
 pub(super) struct Watchers {
     /// Those that already notice changes, and have no thread to report them yet.
-    unstarted: Vec<(Subject, Watcher)>,
-    started: Vec<(Subject, WatcherGuard)>,
-    sender: mpsc::Sender<Change>,
-    changes: mpsc::Receiver<Change>,
+    unstarted: Vec<(WatchTarget, Watcher)>,
+    started: Vec<(WatchTarget, WatcherGuard)>,
+    sender: mpsc::Sender<FileChange>,
+    changes: mpsc::Receiver<FileChange>,
 }
 
 impl Watchers {
     /// Reads the settings. Each file is watched before it is read, so that no change is missed.
-    pub(super) fn first_setup(args: &Args) -> Result<(Setup, Self)> {
+    pub(super) fn first_setup(args: &ServeArgs) -> Result<(Setup, Self)> {
         let (sender, changes) = mpsc::channel(1);
         let mut watchers = Self { unstarted: Vec::new(), started: Vec::new(), sender, changes };
         if let Some(path) = args.path()? {
-            watchers.add(Subject::Config(path.to_owned()));
+            watchers.add(WatchTarget::Config(path.to_owned()));
         }
         let setup = args.setup(None)?;
         watchers.follow(&[&setup.serve]);
@@ -55,57 +55,62 @@ impl Watchers {
 
     /// Watches the files that these settings name, and no longer those of any others.
     pub(super) fn follow(&mut self, settings: &[&Serve]) {
-        let named = settings.iter().flat_map(|serve| Part::ALL.map(|it| (it, it.files(serve))));
+        let named =
+            settings.iter().flat_map(|serve| Component::ALL.map(|it| (it, it.files(serve))));
         let named = named.filter(|(_, files)| !files.is_empty());
-        let subjects = Vec::from_iter(named.map(|(part, files)| Subject::Part(part, files)));
-        self.started.retain(|(it, _)| matches!(it, Subject::Config(_)) || subjects.contains(it));
-        subjects.into_iter().for_each(|subject| self.add(subject));
+        let targets = Vec::from_iter(
+            named.map(|(component, files)| WatchTarget::Component(component, files)),
+        );
+        self.started.retain(|(it, _)| matches!(it, WatchTarget::Config(_)) || targets.contains(it));
+        targets.into_iter().for_each(|target| self.add(target));
     }
 
-    fn add(&mut self, subject: Subject) {
+    fn add(&mut self, target: WatchTarget) {
         let unstarted = self.unstarted.iter().map(|(known, _)| known);
-        if unstarted.chain(self.started.iter().map(|(known, _)| known)).any(|it| *it == subject) {
+        if unstarted.chain(self.started.iter().map(|(known, _)| known)).any(|it| *it == target) {
             return;
         }
         let mut watcher = Watcher::new();
-        match &subject {
-            Subject::Config(path) => watcher.add(path),
-            Subject::Part(part, files) => {
+        match &target {
+            WatchTarget::Config(path) => watcher.add(path),
+            WatchTarget::Component(component, files) => {
                 files.iter().for_each(|path| watcher.add(path));
-                if part.can_revoke() {
+                if component.can_revoke() {
                     watcher.read_open_files();
                 }
             }
         }
-        self.unstarted.push((subject, watcher));
+        self.unstarted.push((target, watcher));
     }
 
     /// Has the watchers that are new report their changes, and their waits to `turnike`.
     pub(super) fn start(&mut self, turnike: &Turnike) -> Result {
-        for (subject, mut watcher) in self.unstarted.drain(..) {
+        for (target, mut watcher) in self.unstarted.drain(..) {
             watcher.report_to(turnike);
-            let (watched, sender) = (subject.clone(), self.sender.clone());
+            let (watched, sender) = (target.clone(), self.sender.clone());
             let guard = watcher
                 .start(move |_| watched.read(), move |change| _ = sender.blocking_send(change))
                 .context(|| "cannot watch the files")?;
-            self.started.push((subject, guard));
+            self.started.push((target, guard));
         }
         Ok(())
     }
 
-    pub(super) async fn next(&mut self) -> Option<Change> {
+    pub(super) async fn next(&mut self) -> Option<FileChange> {
         self.changes.recv().await
     }
 }
 
-impl Subject {
-    fn read(&self) -> Change {
+impl WatchTarget {
+    fn read(&self) -> FileChange {
         let read_at = Instant::now();
         let contents = match self {
             Self::Config(path) => Some(Setup::contents(path)),
-            Self::Part(Part::ApiKeys, files) => files.first().map(|path| api_keys::read(path)),
-            Self::Part(..) => None,
+            Self::Component(Component::ApiKeys, files) => {
+                files.first().map(|path| api_keys::read(path))
+            }
+            Self::Component(..) => None,
         };
-        Change { subject: self.clone(), read_at, contents: contents.transpose() }
+        FileChange { target: self.clone(), read_at, contents: contents.transpose() }
     }
 }

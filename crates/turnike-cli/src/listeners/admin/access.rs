@@ -1,7 +1,7 @@
 //! Who may use the admin listener.
 //!
 //! The operator's browser can reach it, so every page that the operator visits can try to. A page
-//! cannot learn the token, and the browser names it in `Sec-Fetch-Site` and `Origin`. Through DNS
+//! cannot learn the token, and the browser names it in `Sec-Fetch-Site` and `CorsOrigin`. Through DNS
 //! rebinding it can pass for the same origin, but `Host` then has its name.
 
 use std::net::IpAddr;
@@ -9,12 +9,15 @@ use std::net::IpAddr;
 use http::{HeaderMap, StatusCode, header, uri::Authority};
 
 use crate::{
-    identity::{Hash, bearer, hash},
-    messages::Problem,
+    identity::{SecretHash, bearer, hash},
+    messages::ProblemDetails,
 };
 
 /// Enough for a page that holds no data. Without a token the listener is on loopback.
-pub(super) fn require_own_host(headers: &HeaderMap, token: Option<&Hash>) -> Result<(), Problem> {
+pub(super) fn require_own_host(
+    headers: &HeaderMap,
+    token: Option<&SecretHash>,
+) -> Result<(), ProblemDetails> {
     let host = headers.get(header::HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
     let is_loopback = |host: Authority| {
         let name = host.host().trim_matches(['[', ']']);
@@ -30,7 +33,10 @@ pub(super) fn require_own_host(headers: &HeaderMap, token: Option<&Hash>) -> Res
 }
 
 /// For whatever shows or changes data.
-pub(super) fn require_operator(headers: &HeaderMap, token: Option<&Hash>) -> Result<(), Problem> {
+pub(super) fn require_operator(
+    headers: &HeaderMap,
+    token: Option<&SecretHash>,
+) -> Result<(), ProblemDetails> {
     require_own_host(headers, token)?;
     let site = headers.get("sec-fetch-site");
     let origin =
@@ -42,7 +48,7 @@ pub(super) fn require_operator(headers: &HeaderMap, token: Option<&Hash>) -> Res
         return Err(forbidden("Other web pages may not use the admin listener."));
     }
     if token.is_some_and(|token| bearer(headers).map(hash).as_ref() != Some(token)) {
-        return Err(Problem::new(
+        return Err(ProblemDetails::new(
             StatusCode::UNAUTHORIZED,
             "Send the admin token as Authorization: Bearer.",
         ));
@@ -50,6 +56,6 @@ pub(super) fn require_operator(headers: &HeaderMap, token: Option<&Hash>) -> Res
     Ok(())
 }
 
-fn forbidden(detail: &'static str) -> Problem {
-    Problem::new(StatusCode::FORBIDDEN, detail)
+fn forbidden(detail: &'static str) -> ProblemDetails {
+    ProblemDetails::new(StatusCode::FORBIDDEN, detail)
 }

@@ -18,14 +18,14 @@ use turnike::{Client, observe::UsageError};
 
 use self::{
     history::History,
-    views::{ClientUsage, ResetRequest},
+    views::{ResetRequest, UsageView},
 };
 use crate::{
     bounds::Bounds,
     instance::Instance,
-    messages::{Problem, content},
+    messages::{ProblemDetails, content},
     pages,
-    server::{Busy, Handler, Server, Terms, Workers},
+    server::{ConnectionConfig, Handler, RequestGuard, Server, Workers},
     settings::Timeouts,
 };
 
@@ -42,26 +42,30 @@ pub(crate) fn start(instance: &Arc<Instance>, listener: TcpListener) -> io::Resu
     let history = History::start(instance.turnike.clone());
     let server =
         Server::new(Bounds::new(MAX_CONNECTIONS, MAX_BUFFERED_BYTES), instance.turnike.clone());
-    let terms = || Terms {
+    let config = || ConnectionConfig {
         timeouts: Timeouts::default(),
         max_header_bytes: 32 * 1024,
         proxy_protocol: false,
         tls: None,
     };
-    tokio::spawn(server.run(listener, Workers::here(), terms, |_, _, _| Admin(instance, history)));
+    tokio::spawn(server.run(listener, Workers::here(), config, |_, _, _| Admin(instance, history)));
     Ok(())
 }
 
 impl Handler for Admin {
     type Body = Full<Bytes>;
 
-    async fn handle(&self, mut request: Request<Incoming>, _: &Busy) -> Response<Full<Bytes>> {
+    async fn handle(
+        &self,
+        mut request: Request<Incoming>,
+        _: &RequestGuard,
+    ) -> Response<Full<Bytes>> {
         // HTTP/2 has the host in the target.
         if let Some(host) = request.uri().authority().and_then(|host| host.as_str().try_into().ok())
         {
             request.headers_mut().insert(header::HOST, host);
         }
-        let mut response = self.route(request).await.unwrap_or_else(Problem::whole);
+        let mut response = self.route(request).await.unwrap_or_else(ProblemDetails::whole);
         let mut set =
             |name, value| response.headers_mut().insert(name, HeaderValue::from_static(value));
         set("cache-control", "no-store");
@@ -78,7 +82,7 @@ impl Handler for Admin {
 }
 
 impl Admin {
-    async fn route(&self, request: Request<Incoming>) -> Result<Response<Bytes>, Problem> {
+    async fn route(&self, request: Request<Incoming>) -> Result<Response<Bytes>, ProblemDetails> {
         let Instance { turnike, live, server, .. } = &*self.0;
         let token = live.load().admin_token;
         let (head, body) = request.into_parts();
@@ -92,9 +96,10 @@ impl Admin {
         if is_read && head.uri.path() == "/healthz" {
             return match server.is_draining() {
                 false => Ok(content("text/plain; charset=utf-8", "ok\n")),
-                true => {
-                    Err(Problem::new(StatusCode::SERVICE_UNAVAILABLE, "The server is stopping."))
-                }
+                true => Err(ProblemDetails::new(
+                    StatusCode::SERVICE_UNAVAILABLE,
+                    "The server is stopping.",
+                )),
             };
         }
         if is_read && head.uri.path() == "/" {
@@ -107,22 +112,22 @@ impl Admin {
             "/metrics" if is_read => Ok(metrics::response(&self.0)),
             "/api/statistics" if is_read => json(&views::statistics(&self.0)),
             "/api/history" if is_read => json(&*self.1.lock()),
-            "/api/rules" if is_read => json(&views::Rules::of(&turnike.config())),
+            "/api/rules" if is_read => json(&views::RulesView::of(&turnike.config())),
             "/api/most-refused" if is_read => {
                 let count = query("count").map_or(Ok(20), |count| count.parse());
-                let count =
-                    count.map_err(|_| Problem::bad_request("count must be a whole number."))?;
+                let count = count
+                    .map_err(|_| ProblemDetails::bad_request("count must be a whole number."))?;
                 json(&views::most_refused(turnike, count))
             }
             "/api/inspect" if is_read => {
                 let client = self.client(&query("client").unwrap_or_default())?;
-                json(&ClientUsage::of(&client, turnike.inspect(&client).await.map_err(no_usage)?))
+                json(&UsageView::of(&client, turnike.inspect(&client).await.map_err(no_usage)?))
             }
             "/api/reset" if head.method == Method::POST => {
                 // A form cannot send this type, and a script on another origin needs our consent.
                 let content_type = head.headers.get(header::CONTENT_TYPE);
                 if !content_type.is_some_and(|it| it.as_bytes().starts_with(b"application/json")) {
-                    return Err(Problem::new(
+                    return Err(ProblemDetails::new(
                         StatusCode::UNSUPPORTED_MEDIA_TYPE,
                         "Send application/json.",
                     ));
@@ -136,45 +141,51 @@ impl Admin {
                     limits = before.len(),
                     "reset a client's usage"
                 );
-                json(&ClientUsage::of(&client, before))
+                json(&UsageView::of(&client, before))
             }
-            "/api/reset" => Err(Problem::new(StatusCode::METHOD_NOT_ALLOWED, "A reset is a POST.")),
-            _ => Err(Problem::new(StatusCode::NOT_FOUND, "The admin listener has no such call.")),
+            "/api/reset" => {
+                Err(ProblemDetails::new(StatusCode::METHOD_NOT_ALLOWED, "A reset is a POST."))
+            }
+            _ => Err(ProblemDetails::new(
+                StatusCode::NOT_FOUND,
+                "The admin listener has no such call.",
+            )),
         }
     }
 
     /// A key that is given in place of its id would be shown and logged as one.
-    fn client(&self, text: &str) -> Result<Client, Problem> {
-        let client = text.parse().map_err(|error| Problem::bad_request(format!("{error}")))?;
+    fn client(&self, text: &str) -> Result<Client, ProblemDetails> {
+        let client =
+            text.parse().map_err(|error| ProblemDetails::bad_request(format!("{error}")))?;
         if let Client::ApiKey(id) | Client::User(id) | Client::Caller(id) = &client
             && self.0.live.load().identity.is_key(id)
         {
-            return Err(Problem::bad_request("That is a key, not its id."));
+            return Err(ProblemDetails::bad_request("That is a key, not its id."));
         }
         Ok(client)
     }
 }
 
-async fn read_reset(body: Incoming) -> Result<ResetRequest, Problem> {
+async fn read_reset(body: Incoming) -> Result<ResetRequest, ProblemDetails> {
     let body = timeout(Duration::from_secs(10), Limited::new(body, MAX_BODY_BYTES).collect()).await;
     let request = body
         .ok()
         .and_then(Result::ok)
         .and_then(|body| serde_json::from_slice(&body.to_bytes()).ok());
-    request.ok_or_else(|| Problem::bad_request(r#"Send {"client": "203.0.113.7"}."#))
+    request.ok_or_else(|| ProblemDetails::bad_request(r#"Send {"client": "203.0.113.7"}."#))
 }
 
-fn no_usage(error: UsageError) -> Problem {
+fn no_usage(error: UsageError) -> ProblemDetails {
     match error {
-        UsageError::NotCounted { .. } => Problem::bad_request(error.to_string()),
+        UsageError::NotCounted { .. } => ProblemDetails::bad_request(error.to_string()),
         other => unavailable(other),
     }
 }
 
-fn unavailable(error: impl std::fmt::Display) -> Problem {
-    Problem::new(StatusCode::SERVICE_UNAVAILABLE, error.to_string())
+fn unavailable(error: impl std::fmt::Display) -> ProblemDetails {
+    ProblemDetails::new(StatusCode::SERVICE_UNAVAILABLE, error.to_string())
 }
 
-fn json(view: &impl Serialize) -> Result<Response<Bytes>, Problem> {
+fn json(view: &impl Serialize) -> Result<Response<Bytes>, ProblemDetails> {
     Ok(content("application/json", serde_json::to_vec(view).map_err(unavailable)?))
 }

@@ -15,13 +15,13 @@ pub(crate) struct ResetRequest {
 
 /// What a client has used, or had used before a reset.
 #[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct ClientUsage {
+pub(crate) struct UsageView {
     pub(crate) client: String,
-    pub(crate) limits: Vec<LimitUsage>,
+    pub(crate) limits: Vec<LimitUsageView>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct LimitUsage {
+pub(crate) struct LimitUsageView {
     pub(crate) policy: String,
     pub(crate) description: String,
     /// Where the limit keeps a budget for each.
@@ -32,9 +32,9 @@ pub(crate) struct LimitUsage {
     pub(crate) queued: u64,
 }
 
-impl ClientUsage {
+impl UsageView {
     pub(super) fn of(client: &Client, usages: Vec<observe::ClientUsage>) -> Self {
-        let limits = usages.into_iter().map(|it| LimitUsage {
+        let limits = usages.into_iter().map(|it| LimitUsageView {
             policy: it.policy,
             description: describe(&it.limit)
                 + if it.is_for_preflights { ", for preflights" } else { "" },
@@ -49,22 +49,22 @@ impl ClientUsage {
 }
 
 #[derive(Debug, Serialize)]
-pub(crate) struct Rules {
-    pub(crate) policies: Vec<Policy>,
-    pub(crate) routes: Vec<Route>,
+pub(crate) struct RulesView {
+    pub(crate) policies: Vec<PolicyView>,
+    pub(crate) routes: Vec<RouteView>,
     trusted_proxies: Vec<String>,
     allow: Vec<String>,
     tiers: Value,
 }
 
 #[derive(Debug, Serialize)]
-pub(crate) struct Policy {
+pub(crate) struct PolicyView {
     pub(crate) name: String,
     pub(crate) limits: Vec<String>,
 }
 
 #[derive(Debug, Serialize)]
-pub(crate) struct Route {
+pub(crate) struct RouteView {
     pub(crate) pattern: String,
     pub(crate) exempt: bool,
     pub(crate) policies: Vec<String>,
@@ -73,13 +73,13 @@ pub(crate) struct Route {
     pub(crate) cost: u64,
 }
 
-impl Rules {
+impl RulesView {
     pub(crate) fn of(config: &Config) -> Self {
-        let policies = config.policies.iter().map(|(name, limits)| Policy {
+        let policies = config.policies.iter().map(|(name, limits)| PolicyView {
             name: name.clone(),
             limits: limits.iter().map(describe).collect(),
         });
-        let routes = config.routes.iter().map(|(pattern, route)| Route {
+        let routes = config.routes.iter().map(|(pattern, route)| RouteView {
             pattern: pattern.clone(),
             exempt: route.is_exempt(),
             policies: if route.is_exempt() { Vec::new() } else { route.policies.clone() },

@@ -8,7 +8,7 @@ use http::{
     header::{self, Entry},
 };
 
-use crate::messages::{DecidingHeaders, Problem};
+use crate::messages::{IdentityHeaders, ProblemDetails};
 
 const X_FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 const X_FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
@@ -20,7 +20,7 @@ const PROXY_CLAIMS: [&str; 6] =
 
 /// What the client asked of this hop.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Wishes {
+pub(super) struct HopOptions {
     pub(super) websocket: bool,
     pub(super) trailers: bool,
 }
@@ -48,27 +48,27 @@ impl Peer {
 /// Runs before the decision, so that the limiter judges the request that the upstream will get.
 pub(super) fn screen<B>(
     request: &mut Request<B>,
-    deciding: &DecidingHeaders,
-) -> Result<Wishes, Problem> {
+    identity_headers: &IdentityHeaders,
+) -> Result<HopOptions, ProblemDetails> {
     if request.method() == Method::CONNECT {
-        return Err(Problem::new(StatusCode::NOT_IMPLEMENTED, "CONNECT is not supported."));
+        return Err(ProblemDetails::new(StatusCode::NOT_IMPLEMENTED, "CONNECT is not supported."));
     }
     settle_target(request)?;
     let may_upgrade = request.method() == Method::GET && request.version() == Version::HTTP_11;
     let headers = request.headers_mut();
-    deciding.require_one_credential(headers)?;
-    if !headers.keys().any(|name| is_hop_by_hop(name) || deciding.is_imitated_by(name)) {
-        return Ok(Wishes::default());
+    identity_headers.require_one_credential(headers)?;
+    if !headers.keys().any(|name| is_hop_by_hop(name) || identity_headers.is_imitated_by(name)) {
+        return Ok(HopOptions::default());
     }
     if tokens(headers, header::TRANSFER_ENCODING)
         .any(|coding| !coding.eq_ignore_ascii_case(b"chunked"))
     {
-        return Err(Problem::new(
+        return Err(ProblemDetails::new(
             StatusCode::NOT_IMPLEMENTED,
             "The only transfer coding supported is chunked.",
         ));
     }
-    let wishes = Wishes {
+    let hop_options = HopOptions {
         // Any other upgrade, such as h2c, could carry requests past the limits.
         websocket: may_upgrade
             && is_websocket(headers)
@@ -76,15 +76,15 @@ pub(super) fn screen<B>(
         trailers: has_token(headers, header::TE, "trailers"),
     };
     remove_hop_by_hop(headers, |name| {
-        deciding.contains(name) || name == header::HOST || is_proxy_claim(name)
+        identity_headers.contains(name) || name == header::HOST || is_proxy_claim(name)
     });
-    remove_if(headers, |name| deciding.is_imitated_by(name));
-    Ok(wishes)
+    remove_if(headers, |name| identity_headers.is_imitated_by(name));
+    Ok(hop_options)
 }
 
 /// Leaves the path and query in the target, and the host in one `Host` header.
-fn settle_target<B>(request: &mut Request<B>) -> Result<(), Problem> {
-    let invalid = || Problem::bad_request("The request's target is not a path.");
+fn settle_target<B>(request: &mut Request<B>) -> Result<(), ProblemDetails> {
+    let invalid = || ProblemDetails::bad_request("The request's target is not a path.");
     let uri = request.uri();
     if !(uri.path().starts_with('/') || (uri.path() == "*" && request.method() == Method::OPTIONS))
     {
@@ -109,7 +109,7 @@ fn settle_target<B>(request: &mut Request<B>) -> Result<(), Problem> {
     match (hosts.next(), hosts.next()) {
         (Some(host), None) if is_name(host) => Ok(()),
         (None, _) if request.version() == Version::HTTP_10 => Ok(()),
-        _ => Err(Problem::bad_request("The request needs one valid Host header.")),
+        _ => Err(ProblemDetails::bad_request("The request needs one valid Host header.")),
     }
 }
 
@@ -118,14 +118,14 @@ pub(super) fn add_forwarded(
     headers: &mut HeaderMap,
     peer: &Peer,
     is_trusted: bool,
-    deciding: &DecidingHeaders,
+    identity_headers: &IdentityHeaders,
 ) {
     if is_trusted {
         remove_if(headers, |name| {
-            name.as_str().contains('_') && is_proxy_claim(name) && !deciding.contains(name)
+            name.as_str().contains('_') && is_proxy_claim(name) && !identity_headers.contains(name)
         });
     } else {
-        remove_if(headers, |name| is_proxy_claim(name) || *name == deciding.forwarded);
+        remove_if(headers, |name| is_proxy_claim(name) || *name == identity_headers.forwarded);
     }
     match headers.entry(X_FORWARDED_FOR) {
         Entry::Vacant(entry) => drop(entry.insert(peer.text.clone())),

@@ -12,13 +12,16 @@ use http_body_util::{Either, Full};
 use hyper::{body::Incoming, upgrade::OnUpgrade};
 use turnike::{RequestHead, decide::Hold};
 
-use self::headers::{Peer, Wishes};
+use self::headers::{HopOptions, Peer};
 use crate::{
-    instance::{Instance, Live, Outcome},
-    messages::{AllowedOrigin, Problem, is_of_type},
-    server::{Busy, Handler},
+    instance::{FinalVerdict, Instance, LiveSettings},
+    messages::{AllowedOrigin, ProblemDetails, is_of_type},
+    server::{Handler, RequestGuard},
     settings::UpstreamProtocol,
-    upstream::{Call, Download, Failure, Login, Manner, Patience, Upload, Upstream},
+    upstream::{
+        BodyTimeout, ConnectionAuth, Download, ForwardError, ForwardMode, SendOptions, Upload,
+        Upstream,
+    },
 };
 
 /// The proxy for one connection.
@@ -26,40 +29,44 @@ pub(crate) struct Proxy {
     instance: Arc<Instance>,
     peer: Peer,
     worker: usize,
-    login: Login,
+    connection_auth: ConnectionAuth,
 }
 
 /// What goes with a request's head through the proxy.
 #[derive(Clone, Copy)]
-struct Passage<'a> {
+struct RequestContext<'a> {
     /// `None` if the request has no body.
     upload: Option<&'a Upload>,
-    live: &'a Live,
-    busy: &'a Busy,
+    live: &'a LiveSettings,
+    guard: &'a RequestGuard,
 }
 
 /// The upstream's body, or the binary's own.
-type Content = Either<Download, Full<Bytes>>;
+type ProxyBody = Either<Download, Full<Bytes>>;
 
 impl Handler for Proxy {
-    type Body = Content;
+    type Body = ProxyBody;
 
-    async fn handle(&self, request: Request<Incoming>, busy: &Busy) -> Response<Self::Body> {
+    async fn handle(
+        &self,
+        request: Request<Incoming>,
+        guard: &RequestGuard,
+    ) -> Response<Self::Body> {
         let live = &*self.instance.live.load_full();
         let origin = AllowedOrigin::of(request.headers(), &live.serve.cors_origins);
         let is_http2 = request.version() == Version::HTTP_2;
         let mut upload = None;
         let mut request = request.map(|body| {
-            let patience = || Patience::for_pace(*live.serve.timeouts.client);
+            let body_timeout = || BodyTimeout::for_pace(*live.serve.timeouts.client);
             upload = (!body.is_end_stream())
-                .then(|| Upload::new(body, is_http2, patience(), busy.fork()));
+                .then(|| Upload::new(body, is_http2, body_timeout(), guard.fork()));
         });
-        let awaits_consent = upload.is_some() && request.headers().contains_key(header::EXPECT);
+        let expects_continue = upload.is_some() && request.headers().contains_key(header::EXPECT);
 
-        let passage = Passage { upload: upload.as_ref(), live, busy };
+        let context = RequestContext { upload: upload.as_ref(), live, guard };
         let limited = match upload.as_ref().filter(|_| is_http2) {
-            Some(upload) => Box::pin(upload.reading_ahead(self.limit(&mut request, passage))).await,
-            None => self.limit(&mut request, passage).await,
+            Some(upload) => Box::pin(upload.reading_ahead(self.limit(&mut request, context))).await,
+            None => self.limit(&mut request, context).await,
         };
         let mut response = limited.unwrap_or_else(|problem| own(problem.whole()));
 
@@ -72,7 +79,8 @@ impl Handler for Proxy {
         }
         // hyper closes a connection whose request was left unread, without saying so. A load
         // balancer would then send somebody else's request into it.
-        if !is_http2 && upload.as_ref().is_some_and(|upload| !upload.will_be_read(awaits_consent)) {
+        if !is_http2 && upload.as_ref().is_some_and(|upload| !upload.will_be_read(expects_continue))
+        {
             response
                 .headers_mut()
                 .entry(header::CONNECTION)
@@ -88,35 +96,35 @@ impl Proxy {
             instance: Arc::clone(instance),
             peer: Peer::new(peer, is_tls),
             worker,
-            login: Login::default(),
+            connection_auth: ConnectionAuth::default(),
         }
     }
 
     async fn limit(
         &self,
         request: &mut Request<()>,
-        passage: Passage<'_>,
-    ) -> Result<Response<Content>, Problem> {
-        let Passage { upload, live, busy } = passage;
+        context: RequestContext<'_>,
+    ) -> Result<Response<ProxyBody>, ProblemDetails> {
+        let RequestContext { upload, live, guard } = context;
         let upstream = live
             .upstream
             .as_ref()
-            .ok_or_else(|| Problem::new(StatusCode::BAD_GATEWAY, "There is no upstream."))?;
-        let wishes = headers::screen(request, &live.deciding)?;
+            .ok_or_else(|| ProblemDetails::new(StatusCode::BAD_GATEWAY, "There is no upstream."))?;
+        let hop_options = headers::screen(request, &live.identity_headers)?;
         if let Some(caller) = live.identity.verify(request.headers()).await {
             request.extensions_mut().insert(caller);
         }
         let head = RequestHead::of(request, Some(self.peer.address)).with_body(upload.is_some());
-        let admission = match self.instance.decide(&head, busy).await {
-            Outcome::Admitted(admission) => admission,
-            Outcome::Refused(rejection) => {
+        let admission = match self.instance.decide(&head, guard).await {
+            FinalVerdict::Admitted(admission) => admission,
+            FinalVerdict::Refused(rejection) => {
                 return Ok(own(self.instance.turnike.respond(&head, &rejection)));
             }
-            Outcome::Undecided(response) => return Ok(own(*response)),
+            FinalVerdict::Undecided(response) => return Ok(own(*response)),
         };
         // Boxed, so that a refused request does not carry its size.
         let forwarded =
-            Box::pin(self.forward(upstream, request, wishes, passage, admission.hold()));
+            Box::pin(self.forward(upstream, request, hop_options, context, admission.hold()));
         let (mut response, may_refund) = match forwarded.await {
             Ok(response) => (response.map(Either::Left), true),
             Err(failure) => (own(upstream.report(&failure).whole()), failure.may_refund()),
@@ -131,40 +139,41 @@ impl Proxy {
         &self,
         upstream: &Upstream,
         request: &mut Request<()>,
-        wishes: Wishes,
-        Passage { upload, live, busy }: Passage<'_>,
+        hop_options: HopOptions,
+        RequestContext { upload, live, guard }: RequestContext<'_>,
         hold: Option<Hold>,
-    ) -> Result<Response<Download>, Failure> {
+    ) -> Result<Response<Download>, ForwardError> {
         if let Some(upload) = upload {
-            if busy.may_have_left() {
+            if guard.may_have_left() {
                 Box::pin(upload.catch_up()).await;
             }
             upload.check()?;
         }
         let timeouts = &live.serve.timeouts;
-        let upgrade = request.extensions_mut().remove::<OnUpgrade>().filter(|_| wishes.websocket);
+        let upgrade =
+            request.extensions_mut().remove::<OnUpgrade>().filter(|_| hop_options.websocket);
         let is_http2 = std::mem::take(request.version_mut()) == Version::HTTP_2;
         let is_grpc =
             is_http2 && is_of_type(request.headers().get(header::CONTENT_TYPE), "application/grpc");
-        let manner = match live.serve.upstream_protocol {
-            UpstreamProtocol::Auto | UpstreamProtocol::Http2 if is_grpc => Manner::Grpc,
-            UpstreamProtocol::Http2 if upgrade.is_none() => Manner::Http2,
-            _ => Manner::Http1,
+        let mode = match live.serve.upstream_protocol {
+            UpstreamProtocol::Auto | UpstreamProtocol::Http2 if is_grpc => ForwardMode::Grpc,
+            UpstreamProtocol::Http2 if upgrade.is_none() => ForwardMode::Http2,
+            _ => ForwardMode::Http1,
         };
 
         let fields = request.headers_mut();
         let is_trusted = self.instance.turnike.trusts(self.peer.address);
-        headers::add_forwarded(fields, &self.peer, is_trusted, &live.deciding);
+        headers::add_forwarded(fields, &self.peer, is_trusted, &live.identity_headers);
         if !upstream.preserves_host || !fields.contains_key(header::HOST) {
             fields.insert(header::HOST, upstream.host.clone());
         }
-        if wishes.trailers {
+        if hop_options.trailers {
             fields.insert(header::TE, HeaderValue::from_static("trailers"));
         }
         if upgrade.is_some() {
             headers::ask_for_websocket(fields);
         }
-        if manner == Manner::Http1 {
+        if mode == ForwardMode::Http1 {
             if is_http2 {
                 headers::join_cookies(fields);
             }
@@ -173,20 +182,20 @@ impl Proxy {
                 fields.insert(header::TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
             }
         }
-        if let (Some(upload), Manner::Grpc) = (upload, manner) {
-            upload.set_patience(Patience::for_silence(*timeouts.stream));
+        if let (Some(upload), ForwardMode::Grpc) = (upload, mode) {
+            upload.set_timeout(BodyTimeout::for_silence(*timeouts.stream));
         }
 
-        let call = Call {
-            manner,
+        let options = SendOptions {
+            mode,
             upload,
             hold: hold.as_ref(),
-            client: busy.client,
+            client: guard.client,
             worker: self.worker,
             bounds: &self.instance.server.bounds,
-            login: &self.login,
+            connection_auth: &self.connection_auth,
         };
-        let mut response = upstream.send(&call, request).await?;
+        let mut response = upstream.send(&options, request).await?;
         let is_switching = response.status() == StatusCode::SWITCHING_PROTOCOLS;
         let upgrade = upgrade.filter(|_| is_switching && headers::is_websocket(response.headers()));
         *response.version_mut() = Version::HTTP_11;
@@ -194,19 +203,19 @@ impl Proxy {
         if let Some(client) = upgrade
             && let Some(connection) = response.body().connection()
         {
-            let in_use = connection.charge(0);
+            let in_use = connection.allocate(0);
             headers::ask_for_websocket(response.headers_mut());
             let server = (hyper::upgrade::on(&mut response), in_use);
-            tokio::spawn(tunnel::carry((client, busy.fork()), server, *timeouts, hold));
+            tokio::spawn(tunnel::carry((client, guard.fork()), server, *timeouts, hold));
         } else if is_switching {
-            return Err(Failure::Switched);
-        } else if manner != Manner::Http1 {
-            response.body_mut().weigh_on(busy.holding());
+            return Err(ForwardError::Switched);
+        } else if mode != ForwardMode::Http1 {
+            response.body_mut().weigh_on(guard.account());
         }
         Ok(response)
     }
 }
 
-fn own(response: Response<Bytes>) -> Response<Content> {
+fn own(response: Response<Bytes>) -> Response<ProxyBody> {
     response.map(|body| Either::Right(Full::new(body)))
 }

@@ -11,38 +11,41 @@ use tokio::{
 use turnike::decide::Hold;
 
 use crate::{
-    bounds::{Charge, weights},
+    bounds::{Allocation, weights},
     net::expiry,
-    server::Busy,
+    server::RequestGuard,
     settings::Timeouts,
 };
 
 /// How long one side may go on after the other has closed.
-const LAST_WORDS: Duration = Duration::from_secs(2);
+const HALF_CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(super) async fn carry(
-    (client, mut busy): (OnUpgrade, Busy),
-    (upstream, upstream_use): (OnUpgrade, Charge),
+    (client, mut guard): (OnUpgrade, RequestGuard),
+    (upstream, upstream_use): (OnUpgrade, Allocation),
     timeouts: Timeouts,
     _hold: Option<Hold>,
 ) {
     let (Ok(client), Ok(upstream)) = (client.await, upstream.await) else { return };
-    busy.set_weight(weights::TUNNEL);
+    guard.set_weight(weights::TUNNEL);
     let (from_client, to_client) = io::split(TokioIo::new(client));
     let (from_upstream, to_upstream) = io::split(TokioIo::new(upstream));
-    let mut up = pin!(pour(from_client, to_upstream));
-    let mut down = pin!(pour(from_upstream, to_client));
+    let mut up = pin!(copy_and_close(from_client, to_upstream));
+    let mut down = pin!(copy_and_close(from_upstream, to_client));
     let shortest = (*timeouts.client).min(*timeouts.stream);
     tokio::select! {
-        _ = &mut up => drop(timeout(LAST_WORDS, down).await),
-        _ = &mut down => drop(timeout(LAST_WORDS, up).await),
-        () = expiry(shortest, || Some(busy.activity().tunnel_deadline(&timeouts))) => {}
-        () = busy.holding().evicted() => {}
-        () = upstream_use.holding().evicted() => {}
+        _ = &mut up => drop(timeout(HALF_CLOSE_TIMEOUT, down).await),
+        _ = &mut down => drop(timeout(HALF_CLOSE_TIMEOUT, up).await),
+        () = expiry(shortest, || Some(guard.activity().tunnel_deadline(&timeouts))) => {}
+        () = guard.account().evicted() => {}
+        () = upstream_use.account().evicted() => {}
     }
 }
 
-async fn pour(mut from: impl AsyncRead + Unpin, mut to: impl AsyncWrite + Unpin) -> io::Result<()> {
+async fn copy_and_close(
+    mut from: impl AsyncRead + Unpin,
+    mut to: impl AsyncWrite + Unpin,
+) -> io::Result<()> {
     io::copy(&mut from, &mut to).await?;
     to.shutdown().await
 }

@@ -13,24 +13,24 @@ use http::{HeaderName, header};
 use jiff::Timestamp;
 
 use super::{
-    Nanos, Reader, Request, Unreadable,
-    request::{self, Headers},
+    LineError, LoggedRequest, Nanos, Reader,
+    request::{self, LoggedHeaders},
 };
 
-pub(super) fn parse(line: &[u8], reader: &mut Reader) -> Result<Request, Unreadable> {
+pub(super) fn parse(line: &[u8], reader: &mut Reader) -> Result<LoggedRequest, LineError> {
     // A user name may hold spaces and brackets, but no bare quote.
     let quote = memchr::memchr_iter(b'"', line).find(|&quote| line[..quote].ends_with(b"] "));
-    let quote = quote.ok_or(Unreadable::Format)?;
-    let bracket = memchr::memrchr(b'[', &line[..quote]).ok_or(Unreadable::Format)?;
-    let time = time(&line[bracket + 1..quote - 2], reader).ok_or(Unreadable::Time)?;
+    let quote = quote.ok_or(LineError::Format)?;
+    let bracket = memchr::memrchr(b'[', &line[..quote]).ok_or(LineError::Format)?;
+    let time = time(&line[bracket + 1..quote - 2], reader).ok_or(LineError::Time)?;
 
-    let (request_line, rest) = quoted(&line[quote + 1..]).ok_or(Unreadable::Request)?;
-    let space = memchr::memchr(b' ', &request_line).ok_or(Unreadable::Request)?;
+    let (request_line, rest) = quoted(&line[quote + 1..]).ok_or(LineError::Request)?;
+    let space = memchr::memchr(b' ', &request_line).ok_or(LineError::Request)?;
     let method = request::method(&request_line[..space])?;
-    let (status, rest) = status(rest).ok_or(Unreadable::Status)?;
+    let (status, rest) = status(rest).ok_or(LineError::Status)?;
 
-    let mut headers = Headers::default();
-    let peer = peer(&line[..bracket], reader, &mut headers).ok_or(Unreadable::Client)?;
+    let mut headers = LoggedHeaders::default();
+    let peer = peer(&line[..bracket], reader, &mut headers).ok_or(LineError::Client)?;
     let is_proxied = headers.0.is_none() && reader.trusts(peer);
     if is_proxied || !reader.key_headers.is_empty() {
         let names =
@@ -44,7 +44,7 @@ pub(super) fn parse(line: &[u8], reader: &mut Reader) -> Result<Request, Unreada
     }
     let target = request::target(request_line[space..].trim_ascii_start());
     let status = request::status(status);
-    Ok(Request { time, duration: None, peer, method, target, status, headers })
+    Ok(LoggedRequest { time, duration: None, peer, method, target, status, headers })
 }
 
 fn time(stamp: &[u8], reader: &mut Reader) -> Option<Nanos> {
@@ -73,7 +73,7 @@ fn status(text: &[u8]) -> Option<(u16, &[u8])> {
 }
 
 /// The client in the fields before the time.
-fn peer(fields: &[u8], reader: &mut Reader, headers: &mut Headers) -> Option<IpAddr> {
+fn peer(fields: &[u8], reader: &mut Reader, headers: &mut LoggedHeaders) -> Option<IpAddr> {
     // A space after a comma is inside a list of addresses.
     let ends = |at: &usize| !fields[..*at].ends_with(b",");
     let (first, rest) = fields.split_at(memchr::memchr_iter(b' ', fields).find(ends)?);

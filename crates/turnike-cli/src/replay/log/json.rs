@@ -9,8 +9,8 @@ use serde_json::value::RawValue;
 use turnike::RequestHead;
 
 use super::{
-    Format, Nanos, Reader, Request, Unreadable,
-    request::{self, Headers},
+    AccessLogFormat, LineError, LoggedRequest, Nanos, Reader,
+    request::{self, LoggedHeaders},
 };
 
 const PREFLIGHT_HEADERS: [HeaderName; 3] =
@@ -18,36 +18,36 @@ const PREFLIGHT_HEADERS: [HeaderName; 3] =
 
 /// Borrowed unless it holds an escape.
 #[derive(Deserialize, PartialEq, Eq, PartialOrd, Ord)]
-struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
+struct JsonStr<'a>(#[serde(borrow)] Cow<'a, str>);
 
 /// The fields of both servers, which have none in common.
 #[derive(Deserialize)]
-struct Entry<'a> {
+struct JsonLine<'a> {
     #[serde(borrow)]
     request: Option<CaddyRequest<'a>>,
     /// The request's end.
     ts: Option<Seconds<'a>>,
     duration: Option<Seconds<'a>>,
     status: Option<u16>,
-    logger: Option<Text<'a>>,
+    logger: Option<JsonStr<'a>>,
     bytes_read: Option<u64>,
 
     #[serde(rename = "ClientHost")]
-    client_host: Option<Text<'a>>,
+    client_host: Option<JsonStr<'a>>,
     #[serde(rename = "ClientAddr")]
-    client_addr: Option<Text<'a>>,
+    client_addr: Option<JsonStr<'a>>,
     #[serde(rename = "RequestMethod")]
-    request_method: Option<Text<'a>>,
+    request_method: Option<JsonStr<'a>>,
     #[serde(rename = "RequestPath")]
-    request_path: Option<Text<'a>>,
+    request_path: Option<JsonStr<'a>>,
     #[serde(rename = "RequestHost")]
-    request_host: Option<Text<'a>>,
+    request_host: Option<JsonStr<'a>>,
     #[serde(rename = "RequestContentSize")]
     request_content_size: Option<i64>,
     #[serde(rename = "StartUTC")]
-    start_utc: Option<Text<'a>>,
+    start_utc: Option<JsonStr<'a>>,
     #[serde(rename = "StartLocal")]
-    start_local: Option<Text<'a>>,
+    start_local: Option<JsonStr<'a>>,
     #[serde(rename = "Duration")]
     duration_nanos: Option<Nanos>,
     #[serde(rename = "DownstreamStatus")]
@@ -58,12 +58,12 @@ struct Entry<'a> {
 struct CaddyRequest<'a> {
     /// `remote_addr`, with a port, in early versions.
     #[serde(borrow, alias = "remote_addr")]
-    remote_ip: Option<Text<'a>>,
+    remote_ip: Option<JsonStr<'a>>,
     /// The client behind the proxies that Caddy trusts.
-    client_ip: Option<Text<'a>>,
-    method: Text<'a>,
-    uri: Text<'a>,
-    host: Option<Text<'a>>,
+    client_ip: Option<JsonStr<'a>>,
+    method: JsonStr<'a>,
+    uri: JsonStr<'a>,
+    host: Option<JsonStr<'a>>,
     headers: Option<&'a RawValue>,
 }
 
@@ -72,7 +72,7 @@ struct CaddyRequest<'a> {
 #[serde(untagged)]
 enum Seconds<'a> {
     Number(f64),
-    Spelled(#[serde(borrow)] Text<'a>),
+    Spelled(#[serde(borrow)] JsonStr<'a>),
 }
 
 impl Seconds<'_> {
@@ -92,28 +92,35 @@ impl Seconds<'_> {
     }
 }
 
-pub(super) fn parse(line: &[u8], reader: &Reader) -> Result<(Format, Request), Unreadable> {
+pub(super) fn parse(
+    line: &[u8],
+    reader: &Reader,
+) -> Result<(AccessLogFormat, LoggedRequest), LineError> {
     let line = str::from_utf8(line).map_or_else(|_| String::from_utf8_lossy(line), Cow::Borrowed);
-    let entry: Entry<'_> = serde_json::from_str(&line)
-        .map_err(|error| if error.is_data() { Unreadable::OtherJson } else { Unreadable::Json })?;
+    let entry: JsonLine<'_> = serde_json::from_str(&line)
+        .map_err(|error| if error.is_data() { LineError::OtherJson } else { LineError::Json })?;
     // Caddy's error and debug entries repeat a request that has an access entry too.
     let is_access = entry.logger.as_ref().is_none_or(|name| name.0.starts_with("http.log.access"));
     match (&entry.request, &entry.request_path) {
-        (Some(request), _) if is_access => Ok((Format::Caddy, caddy(&entry, request, reader)?)),
-        (None, Some(path)) => Ok((Format::Traefik, traefik(&entry, &path.0, &line, reader)?)),
-        _ => Err(Unreadable::OtherJson),
+        (Some(request), _) if is_access => {
+            Ok((AccessLogFormat::Caddy, caddy(&entry, request, reader)?))
+        }
+        (None, Some(path)) => {
+            Ok((AccessLogFormat::Traefik, traefik(&entry, &path.0, &line, reader)?))
+        }
+        _ => Err(LineError::OtherJson),
     }
 }
 
 fn caddy(
-    entry: &Entry<'_>,
+    entry: &JsonLine<'_>,
     logged: &CaddyRequest<'_>,
     reader: &Reader,
-) -> Result<Request, Unreadable> {
+) -> Result<LoggedRequest, LineError> {
     let duration = entry.duration.as_ref().and_then(Seconds::span);
     let start = |end: Timestamp| end.checked_sub(duration.unwrap_or_default()).ok();
     let time = entry.ts.as_ref().and_then(Seconds::moment).and_then(start);
-    let time = time.and_then(request::moment).ok_or(Unreadable::Time)?;
+    let time = time.and_then(request::moment).ok_or(LineError::Time)?;
     let method = request::method(logged.method.0.as_bytes())?;
 
     let [remote, client] =
@@ -124,10 +131,10 @@ fn caddy(
     add_host(&mut headers, logged.host.as_ref(), reader);
     note_body(&mut headers, &method, entry.bytes_read.is_some_and(|size| size > 0));
     let is_forwarded = headers.0.as_ref().is_some_and(|map| map.contains_key(&reader.forwarded));
-    Ok(Request {
+    Ok(LoggedRequest {
         time,
         duration: duration.and_then(|duration| duration.as_nanos().try_into().ok()),
-        peer: proxy.filter(|_| is_forwarded).or(client).or(remote).ok_or(Unreadable::Client)?,
+        peer: proxy.filter(|_| is_forwarded).or(client).or(remote).ok_or(LineError::Client)?,
         method,
         target: request::target(logged.uri.0.as_bytes()),
         status: request::status(entry.status.unwrap_or_default()),
@@ -136,24 +143,24 @@ fn caddy(
 }
 
 fn traefik(
-    entry: &Entry<'_>,
+    entry: &JsonLine<'_>,
     target: &str,
     line: &str,
     reader: &Reader,
-) -> Result<Request, Unreadable> {
+) -> Result<LoggedRequest, LineError> {
     let start = entry.start_utc.as_ref().or(entry.start_local.as_ref());
     let time = start.and_then(|text| request::moment(text.0.parse().ok()?));
-    let method = entry.request_method.as_ref().ok_or(Unreadable::Request)?;
+    let method = entry.request_method.as_ref().ok_or(LineError::Request)?;
     let method = request::method(method.0.as_bytes())?;
     let mut headers = headers(line, "request_", wanted(reader, line, &method, false));
     add_host(&mut headers, entry.request_host.as_ref(), reader);
     note_body(&mut headers, &method, entry.request_content_size.is_some_and(|size| size > 0));
     let mut clients = [&entry.client_host, &entry.client_addr].into_iter().flatten();
     let peer = clients.find_map(|hops| reader.peer(&hops.0, &mut headers));
-    Ok(Request {
-        time: time.ok_or(Unreadable::Time)?,
+    Ok(LoggedRequest {
+        time: time.ok_or(LineError::Time)?,
         duration: entry.duration_nanos,
-        peer: peer.ok_or(Unreadable::Client)?,
+        peer: peer.ok_or(LineError::Client)?,
         method,
         target: request::target(target.as_bytes()),
         status: request::status(entry.downstream_status.unwrap_or_default()),
@@ -162,14 +169,14 @@ fn traefik(
 }
 
 /// Both servers log the host apart from the other headers.
-fn add_host(headers: &mut Headers, host: Option<&Text<'_>>, reader: &Reader) {
+fn add_host(headers: &mut LoggedHeaders, host: Option<&JsonStr<'_>>, reader: &Reader) {
     if let Some(host) = host.filter(|_| reader.key_headers.contains(&header::HOST)) {
         headers.add(&header::HOST, host.0.as_bytes());
     }
 }
 
 /// An `OPTIONS` request with a body is no preflight, whether or not it gave a length.
-fn note_body(headers: &mut Headers, method: &Method, has_body: bool) {
+fn note_body(headers: &mut LoggedHeaders, method: &Method, has_body: bool) {
     if has_body && method == Method::OPTIONS {
         headers.add(&header::TRANSFER_ENCODING, b"chunked");
     }
@@ -191,16 +198,17 @@ fn wanted(reader: &Reader, object: &str, method: &Method, is_proxied: bool) -> V
 
 /// The `wanted` headers among the members of `object` whose names start with `prefix`. Caddy gives
 /// each a list of lines, and Traefik one text.
-fn headers(object: &str, prefix: &str, wanted: impl AsRef<[HeaderName]>) -> Headers {
-    let (mut headers, wanted) = (Headers::default(), wanted.as_ref());
+fn headers(object: &str, prefix: &str, wanted: impl AsRef<[HeaderName]>) -> LoggedHeaders {
+    let (mut headers, wanted) = (LoggedHeaders::default(), wanted.as_ref());
     if wanted.is_empty() {
         return headers;
     }
-    let members: BTreeMap<Text<'_>, &RawValue> = serde_json::from_str(object).unwrap_or_default();
+    let members: BTreeMap<JsonStr<'_>, &RawValue> =
+        serde_json::from_str(object).unwrap_or_default();
     for (member, value) in members {
         let Some(logged) = member.0.strip_prefix(prefix) else { continue };
         let Some(name) = wanted.iter().find(|name| *name == logged) else { continue };
-        let lines: Result<Vec<Text<'_>>, _> = match value.get() {
+        let lines: Result<Vec<JsonStr<'_>>, _> = match value.get() {
             list if list.starts_with('[') => serde_json::from_str(list),
             text => serde_json::from_str(text).map(|line| vec![line]),
         };

@@ -17,7 +17,7 @@ pub(super) struct Lines {
     number: u64,
 }
 
-pub(super) struct Line<'a> {
+pub(super) struct LogLine<'a> {
     pub(super) number: u64,
     /// Without the space around it; only the start of a line that is too long.
     pub(super) text: &'a [u8],
@@ -37,7 +37,7 @@ impl Lines {
         Ok(Self { input, line: Vec::new(), is_after_return: false, number: 0 })
     }
 
-    pub(super) fn next(&mut self) -> io::Result<Option<Line<'_>>> {
+    pub(super) fn next(&mut self) -> io::Result<Option<LogLine<'_>>> {
         self.line.clear();
         if self.is_after_return && self.input.fill_buf()?.starts_with(b"\n") {
             self.input.consume(1);
@@ -62,6 +62,6 @@ impl Lines {
         let is_too_long = self.line.len() > MAX_LINE;
         // Files that were joined keep their marks.
         let text = self.line.strip_prefix(BOM).unwrap_or(&self.line).trim_ascii();
-        Ok(Some(Line { number: self.number, text, is_too_long }))
+        Ok(Some(LogLine { number: self.number, text, is_too_long }))
     }
 }

@@ -11,13 +11,13 @@ use std::{collections::BTreeSet, fs::File, io, path::Path};
 use indicatif::ProgressBar;
 use serde::Serialize;
 
-use self::{lines::Lines, skipped::Unreadable};
+use self::{lines::Lines, skipped::LineError};
 pub(super) use self::{
-    request::{Format, Nanos, Reader, Request, SECOND},
+    request::{AccessLogFormat, LoggedRequest, Nanos, Reader, SECOND},
     skipped::Skipped,
 };
 use crate::{
-    error::{Context, Error, Result},
+    error::{Error, Result, ResultExt},
     terminal,
 };
 
@@ -28,7 +28,7 @@ pub(super) const SHOWN_LINES: usize = 5;
 #[derive(Debug, Default, Serialize)]
 pub(super) struct Summary {
     pub(super) name: String,
-    pub(super) formats: BTreeSet<Format>,
+    pub(super) formats: BTreeSet<AccessLogFormat>,
     pub(super) requests: u64,
     pub(super) skipped_lines: u64,
     #[serde(skip)]
@@ -55,14 +55,15 @@ impl Log {
     }
 
     /// The next request, in the order of the file.
-    pub(super) fn next(&mut self, reader: &mut Reader) -> Result<Option<Request>> {
+    pub(super) fn next(&mut self, reader: &mut Reader) -> Result<Option<LoggedRequest>> {
         let Self { lines, summary } = self;
         while let Some(line) = lines.next().context(|| format!("cannot read {}", summary.name))? {
             let result = match line.text {
-                _ if line.is_too_long => Err(Unreadable::TooLong),
+                _ if line.is_too_long => Err(LineError::TooLong),
                 [] => continue,
                 [b'{', ..] => json::parse(line.text, reader),
-                _ => common::parse(line.text, reader).map(|request| (Format::Common, request)),
+                _ => common::parse(line.text, reader)
+                    .map(|request| (AccessLogFormat::Common, request)),
             };
             match result {
                 Ok((format, request)) => {

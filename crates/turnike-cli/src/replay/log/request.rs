@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 use turnike::Turnike;
 
-use super::Unreadable;
+use super::LineError;
 use crate::named_headers;
 
 /// Nanoseconds: a span, or a moment since the Unix epoch.
@@ -27,7 +27,7 @@ const FIRST_STAND_IN: u32 = Ipv4Addr::new(224, 0, 0, 0).to_bits();
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub(in crate::replay) enum Format {
+pub(in crate::replay) enum AccessLogFormat {
     /// The combined format too.
     Common,
     Caddy,
@@ -35,7 +35,7 @@ pub(in crate::replay) enum Format {
 }
 
 #[derive(Debug)]
-pub(in crate::replay) struct Request {
+pub(in crate::replay) struct LoggedRequest {
     /// When it arrived, as nearly as the log tells.
     pub(in crate::replay) time: Nanos,
     pub(in crate::replay) duration: Option<Nanos>,
@@ -44,10 +44,10 @@ pub(in crate::replay) struct Request {
     /// The path and the query, which may name another method. A query may hold secrets.
     pub(in crate::replay) target: Box<str>,
     pub(in crate::replay) status: StatusCode,
-    pub(in crate::replay) headers: Headers,
+    pub(in crate::replay) headers: LoggedHeaders,
 }
 
-impl Request {
+impl LoggedRequest {
     /// The path without its query and `;parameters`, where some servers keep a session id.
     pub(in crate::replay) fn shown_path(&self) -> &str {
         self.target.split(['?', ';']).next().unwrap_or_default()
@@ -56,9 +56,9 @@ impl Request {
 
 /// Only those that bear on a decision, so most requests have none.
 #[derive(Debug, Default)]
-pub(in crate::replay) struct Headers(pub(in crate::replay) Option<Box<HeaderMap>>);
+pub(in crate::replay) struct LoggedHeaders(pub(in crate::replay) Option<Box<HeaderMap>>);
 
-impl Headers {
+impl LoggedHeaders {
     pub(super) fn add(&mut self, name: &HeaderName, value: &[u8]) {
         // What the servers write for a header that was absent, or that they hide.
         let is_placeholder = matches!(value, b"-" | b"REDACTED");
@@ -100,7 +100,7 @@ impl Reader {
 
     /// Reads an address or, as Traefik logs it, the list that a proxy in front gave: then the last
     /// is the peer, and the others are what it forwarded.
-    pub(super) fn peer(&self, hops: &str, headers: &mut Headers) -> Option<IpAddr> {
+    pub(super) fn peer(&self, hops: &str, headers: &mut LoggedHeaders) -> Option<IpAddr> {
         let Some((earlier, last)) = hops.rsplit_once(',') else { return address(hops) };
         let peer = address(last.trim())?;
         if self.trusts(peer) {
@@ -129,8 +129,8 @@ pub(super) fn moment(time: Timestamp) -> Option<Nanos> {
     Nanos::try_from(time.as_nanosecond()).ok().filter(|time| *time < END_OF_TIME)
 }
 
-pub(super) fn method(text: &[u8]) -> Result<Method, Unreadable> {
-    Method::from_bytes(text).map_err(|_| Unreadable::Request)
+pub(super) fn method(text: &[u8]) -> Result<Method, LineError> {
+    Method::from_bytes(text).map_err(|_| LineError::Request)
 }
 
 /// Servers write 0 where the client left before any response, and no limit refunds on that.

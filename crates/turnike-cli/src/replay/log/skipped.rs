@@ -4,11 +4,11 @@ use std::fmt;
 
 use serde::Serialize;
 
-use super::lines::Line;
+use super::lines::LogLine;
 use crate::terminal;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub(super) enum Unreadable {
+pub(super) enum LineError {
     #[error("longer than 64 KiB")]
     TooLong,
     #[error("not in a known format")]
@@ -36,7 +36,7 @@ pub(in crate::replay) struct Skipped {
 }
 
 impl Skipped {
-    pub(super) fn new(log: &str, line: &Line<'_>, reason: Unreadable) -> Self {
+    pub(super) fn new(log: &str, line: &LogLine<'_>, reason: LineError) -> Self {
         let start = harmless_start(&String::from_utf8_lossy(line.text));
         Self { log: log.to_owned(), line: line.number, reason: reason.to_string(), start }
     }

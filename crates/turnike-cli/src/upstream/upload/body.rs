@@ -9,7 +9,7 @@ use bytes::Bytes;
 use http_body::{Body, SizeHint};
 
 use super::{Upload, state::Abandoned};
-use crate::{error::BoxError, upstream::body_timeout::Next};
+use crate::{error::BoxError, upstream::body_timeout::FramePoll};
 
 /// The body of one attempt to send a request.
 #[derive(Debug)]
@@ -22,9 +22,9 @@ impl RequestBody {
     /// An earlier attempt's body fails from now on.
     pub(crate) fn new(upload: Option<&Upload>) -> Self {
         let attempt = upload.map_or(0, |upload| {
-            let mut flow = upload.0.lock();
-            flow.attempt += 1;
-            flow.attempt
+            let mut state = upload.0.lock();
+            state.attempt += 1;
+            state.attempt
         });
         Self { upload: upload.cloned(), attempt }
     }
@@ -34,9 +34,9 @@ impl Body for RequestBody {
     type Data = Bytes;
     type Error = BoxError;
 
-    fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Next {
+    fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> FramePoll {
         match self.upload.as_ref().map(|upload| upload.0.lock()) {
-            Some(mut flow) if flow.attempt == self.attempt => flow.poll_frame(cx),
+            Some(mut state) if state.attempt == self.attempt => state.poll_frame(cx),
             Some(_) => Poll::Ready(Some(Err(Abandoned.into()))),
             None => Poll::Ready(None),
         }

@@ -8,7 +8,7 @@ use http_body::Frame;
 use crate::bounds::weights;
 
 #[derive(Debug, Default)]
-pub(super) struct Frames {
+pub(super) struct FrameQueue {
     frames: VecDeque<Frame<Bytes>>,
     pub(super) bytes: usize,
 }
@@ -21,7 +21,7 @@ pub(super) fn detached(frame: &Frame<Bytes>) -> Frame<Bytes> {
     }
 }
 
-impl Frames {
+impl FrameQueue {
     pub(super) fn push(&mut self, frame: Frame<Bytes>) {
         self.bytes += frame.data_ref().map_or(0, Bytes::len);
         self.frames.push_back(frame);

@@ -12,91 +12,97 @@ use hyper::body::Incoming;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-pub(super) use self::{body::RequestBody, state::Turn};
-use self::{frames::Frames, state::Flow};
-use super::{Failure, Patience};
-use crate::server::Busy;
+pub(super) use self::{body::RequestBody, state::UploadPhase};
+use self::{frames::FrameQueue, state::UploadState};
+use super::{BodyTimeout, ForwardError};
+use crate::server::RequestGuard;
 
 /// The proxy's handle on a body, which the upstream's connection reads as a [`RequestBody`].
 #[derive(Clone, Debug)]
-pub(crate) struct Upload(Arc<Mutex<Flow>>);
+pub(crate) struct Upload(Arc<Mutex<UploadState>>);
 
 impl Upload {
-    pub(crate) fn new(body: Incoming, is_http2: bool, patience: Patience, busy: Busy) -> Self {
-        Self(Arc::new(Mutex::new(Flow {
+    pub(crate) fn new(
+        body: Incoming,
+        is_http2: bool,
+        body_timeout: BodyTimeout,
+        guard: RequestGuard,
+    ) -> Self {
+        Self(Arc::new(Mutex::new(UploadState {
             body: Some(body),
             is_http2,
-            patience,
-            ahead: Frames::default(),
+            body_timeout,
+            ahead: FrameQueue::default(),
             sent: None,
-            turn: Turn::Nobody,
+            phase: UploadPhase::Nobody,
             attempt: 0,
             reader: None,
             uploaded: Instant::now(),
             downloaded: None,
-            busy: Some(busy),
+            guard: Some(guard),
         })))
     }
 
-    pub(crate) fn set_patience(&self, patience: Patience) {
-        self.0.lock().patience = patience;
+    pub(crate) fn set_timeout(&self, body_timeout: BodyTimeout) {
+        self.0.lock().body_timeout = body_timeout;
     }
 
     /// Of what is still to be sent.
     pub(crate) fn size_hint(&self) -> SizeHint {
-        let flow = self.0.lock();
-        let unread = flow.body.as_ref().map_or(Some(0), |body| body.size_hint().exact());
-        let unread = unread.filter(|_| !flow.ahead.ends_with_trailers());
+        let state = self.0.lock();
+        let unread = state.body.as_ref().map_or(Some(0), |body| body.size_hint().exact());
+        let unread = unread.filter(|_| !state.ahead.ends_with_trailers());
         unread.map_or_else(SizeHint::new, |unread| {
-            SizeHint::with_exact(unread + flow.ahead.bytes as u64)
+            SizeHint::with_exact(unread + state.ahead.bytes as u64)
         })
     }
 
     /// Whose turn it is, and when a piece last moved.
-    pub(super) fn progress(&self) -> (Turn, Instant) {
-        let flow = self.0.lock();
-        (flow.turn, flow.uploaded)
+    pub(super) fn progress(&self) -> (UploadPhase, Instant) {
+        let state = self.0.lock();
+        (state.phase, state.uploaded)
     }
 
     /// Fails if the client has.
-    pub(crate) fn check(&self) -> Result<(), Failure> {
-        match self.0.lock().turn {
-            Turn::ClientStalled => Err(Failure::ClientStalled),
-            Turn::ClientFailed => Err(Failure::ClientFailed),
-            Turn::Nobody | Turn::Client | Turn::Upstream => Ok(()),
+    pub(crate) fn check(&self) -> Result<(), ForwardError> {
+        match self.0.lock().phase {
+            UploadPhase::ClientStalled => Err(ForwardError::ClientStalled),
+            UploadPhase::ClientFailed => Err(ForwardError::ClientFailed),
+            UploadPhase::Nobody | UploadPhase::Client | UploadPhase::Upstream => Ok(()),
         }
     }
 
     /// Notes that the response has moved, after which the request is never sent again.
     pub(super) fn note_downloaded(&self) {
-        let mut flow = self.0.lock();
-        flow.downloaded = Some(Instant::now());
-        flow.sent = None;
+        let mut state = self.0.lock();
+        state.downloaded = Some(Instant::now());
+        state.sent = None;
     }
 
     /// Keeps the start of what is sent, for [`rewind`](Self::rewind).
     pub(super) fn keep_for_replay(&self) {
-        self.0.lock().sent = Some(Frames::default());
+        self.0.lock().sent = Some(FrameQueue::default());
     }
 
     /// Prepares one more attempt. Tells whether all that was sent has been kept.
     pub(super) fn rewind(&self) -> bool {
-        let mut flow = self.0.lock();
-        let Some(mut sent) = flow.sent.take() else { return false };
-        while let Some(frame) = flow.ahead.pop() {
+        let mut state = self.0.lock();
+        let Some(mut sent) = state.sent.take() else { return false };
+        while let Some(frame) = state.ahead.pop() {
             sent.push(frame);
         }
-        (flow.ahead, flow.turn) = (sent, Turn::Nobody);
-        flow.attempt += 1;
+        (state.ahead, state.phase) = (sent, UploadPhase::Nobody);
+        state.attempt += 1;
         true
     }
 
     /// Sends no more of it. Tells whether the upstream is left without its end.
     pub(super) fn abandon(&self) -> bool {
-        let mut flow = self.0.lock();
-        let is_incomplete = !flow.has_ended();
-        (flow.body, flow.ahead, flow.sent, flow.busy) = (None, Frames::default(), None, None);
-        flow.reader.take().into_iter().for_each(Waker::wake);
+        let mut state = self.0.lock();
+        let is_incomplete = !state.has_ended();
+        (state.body, state.ahead, state.sent, state.guard) =
+            (None, FrameQueue::default(), None, None);
+        state.reader.take().into_iter().for_each(Waker::wake);
         is_incomplete
     }
 }

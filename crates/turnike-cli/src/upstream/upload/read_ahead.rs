@@ -9,12 +9,12 @@ use std::{
 use http_body::Body;
 use tokio::time::{sleep, timeout};
 
-use super::{RequestBody, Turn, Upload};
+use super::{RequestBody, Upload, UploadPhase};
 use crate::net::discard;
 
 /// The largest refused body that is read to keep its connection, and the longest wait for it.
 const MAX_DISCARDED: u64 = 64 * 1024;
-const DISCARD_PATIENCE: Duration = Duration::from_secs(2);
+const DISCARD_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// How much of an HTTP/2 body is read before the upstream asks for it. A shorter one then counts for
 /// its own size, and not for all that its client is allowed to send ahead.
@@ -30,15 +30,15 @@ impl Upload {
     /// Runs `work`, and meanwhile reads the start of an HTTP/2 body that no connection has asked for.
     pub(crate) async fn reading_ahead<T>(&self, work: impl Future<Output = T>) -> T {
         let read = poll_fn(|cx| {
-            let mut flow = self.0.lock();
-            if flow.turn == Turn::Nobody {
+            let mut state = self.0.lock();
+            if state.phase == UploadPhase::Nobody {
                 let is_waiting = loop {
-                    match flow.poll_ahead(READ_AHEAD, cx) {
+                    match state.poll_ahead(READ_AHEAD, cx) {
                         Poll::Ready(true) => {}
                         poll => break poll.is_pending(),
                     }
                 };
-                flow.weigh(is_waiting, 0);
+                state.weigh(is_waiting, 0);
             }
             Poll::<()>::Pending
         });
@@ -63,15 +63,19 @@ impl Upload {
     }
 
     /// Whether the body has been read to its end, or is small and is now read and dropped.
-    pub(crate) fn will_be_read(&self, awaits_consent: bool) -> bool {
-        let flow = self.0.lock();
-        let Some(body) = &flow.body else { return flow.has_ended() };
+    pub(crate) fn will_be_read(&self, expects_continue: bool) -> bool {
+        let state = self.0.lock();
+        let Some(body) = &state.body else { return state.has_ended() };
         let is_small = body.size_hint().exact().is_some_and(|size| size <= MAX_DISCARDED);
-        if flow.turn != Turn::Nobody || flow.downloaded.is_some() || awaits_consent || !is_small {
+        if state.phase != UploadPhase::Nobody
+            || state.downloaded.is_some()
+            || expects_continue
+            || !is_small
+        {
             return false;
         }
-        drop(flow);
-        tokio::spawn(discard(RequestBody::new(Some(self)), DISCARD_PATIENCE));
+        drop(state);
+        tokio::spawn(discard(RequestBody::new(Some(self)), DISCARD_TIMEOUT));
         true
     }
 }

@@ -10,18 +10,18 @@ use http_body::{Body, Frame};
 use hyper::body::Incoming;
 use tokio::time::Instant;
 
-use super::frames::{Frames, detached};
+use super::frames::{FrameQueue, detached};
 use crate::{
     bounds::weights,
     error::BoxError,
     net::BUFFER_BYTES,
-    server::Busy,
-    upstream::body_timeout::{Next, Patience, Stalled},
+    server::RequestGuard,
+    upstream::body_timeout::{BodyTimedOut, BodyTimeout, FramePoll},
 };
 
 /// Whose turn it is while a request is being sent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Turn {
+pub(crate) enum UploadPhase {
     /// No connection has asked for the body yet.
     Nobody,
     Client,
@@ -31,16 +31,16 @@ pub(crate) enum Turn {
 }
 
 #[derive(Debug)]
-pub(super) struct Flow {
+pub(super) struct UploadState {
     /// `None` once it has ended, failed or been abandoned.
     pub(super) body: Option<Incoming>,
     pub(super) is_http2: bool,
-    pub(super) patience: Patience,
+    pub(super) body_timeout: BodyTimeout,
     /// What has been read and not sent.
-    pub(super) ahead: Frames,
+    pub(super) ahead: FrameQueue,
     /// What has been sent, while it may have to be sent again.
-    pub(super) sent: Option<Frames>,
-    pub(super) turn: Turn,
+    pub(super) sent: Option<FrameQueue>,
+    pub(super) phase: UploadPhase,
     /// Only the latest attempt may read.
     pub(super) attempt: u32,
     pub(super) reader: Option<Waker>,
@@ -48,16 +48,17 @@ pub(super) struct Flow {
     pub(super) uploaded: Instant,
     pub(super) downloaded: Option<Instant>,
     /// The upload may outlast the response. `None` once it has been abandoned.
-    pub(super) busy: Option<Busy>,
+    pub(super) guard: Option<RequestGuard>,
 }
 
 #[derive(Debug, thiserror::Error)]
 #[error("the request was given up")]
 pub(super) struct Abandoned;
 
-impl Flow {
+impl UploadState {
     fn has_failed(&self) -> bool {
-        self.busy.is_none() || matches!(self.turn, Turn::ClientStalled | Turn::ClientFailed)
+        self.guard.is_none()
+            || matches!(self.phase, UploadPhase::ClientStalled | UploadPhase::ClientFailed)
     }
 
     pub(super) fn has_ended(&self) -> bool {
@@ -65,7 +66,7 @@ impl Flow {
     }
 
     pub(super) fn is_short_of_memory(&self) -> bool {
-        self.busy.as_ref().is_none_or(|busy| busy.holding().is_short_of_memory())
+        self.guard.as_ref().is_none_or(|guard| guard.account().is_short_of_memory())
     }
 
     /// Reads one frame, unless those that wait weigh `most`. Tells whether there may be more to read.
@@ -80,18 +81,18 @@ impl Flow {
         Poll::Ready(self.body.is_some())
     }
 
-    pub(super) fn poll_frame(&mut self, cx: &mut Context<'_>) -> Next {
+    pub(super) fn poll_frame(&mut self, cx: &mut Context<'_>) -> FramePoll {
         if self.has_failed() {
             return Poll::Ready(Some(Err(Abandoned.into())));
         }
-        self.turn = Turn::Upstream;
+        self.phase = UploadPhase::Upstream;
         let next = match (self.ahead.pop(), &mut self.body) {
             (Some(frame), _) => Some(Ok(frame)),
             (None, None) => None,
             (None, Some(body)) => {
-                let Poll::Ready(next) = self.patience.poll_frame(body, cx, || self.downloaded)
+                let Poll::Ready(next) = self.body_timeout.poll_frame(body, cx, || self.downloaded)
                 else {
-                    (self.turn, self.reader) = (Turn::Client, Some(cx.waker().clone()));
+                    (self.phase, self.reader) = (UploadPhase::Client, Some(cx.waker().clone()));
                     self.weigh(true, 0);
                     return Poll::Pending;
                 };
@@ -109,8 +110,8 @@ impl Flow {
 
     /// Lets go of the client's body once it has ended or failed.
     fn note_read(&mut self, next: Option<&Result<Frame<Bytes>, BoxError>>) {
-        if let (true, Some(busy), Some(Ok(frame))) = (self.is_http2, &self.busy, next) {
-            busy.note_piece(frame.data_ref().map_or(0, Bytes::len));
+        if let (true, Some(guard), Some(Ok(frame))) = (self.is_http2, &self.guard, next) {
+            guard.note_piece(frame.data_ref().map_or(0, Bytes::len));
         }
         match next {
             Some(Ok(frame))
@@ -118,8 +119,10 @@ impl Flow {
             {
                 return;
             }
-            Some(Err(error)) if error.is::<Stalled>() => self.turn = Turn::ClientStalled,
-            Some(Err(_)) => self.turn = Turn::ClientFailed,
+            Some(Err(error)) if error.is::<BodyTimedOut>() => {
+                self.phase = UploadPhase::ClientStalled
+            }
+            Some(Err(_)) => self.phase = UploadPhase::ClientFailed,
             Some(Ok(_)) | None => {}
         }
         self.body = None;
@@ -138,10 +141,10 @@ impl Flow {
     pub(super) fn weigh(&mut self, is_waiting: bool, sending: usize) {
         let unread =
             self.body.as_ref().filter(|_| self.is_http2 && !is_waiting).map_or(0, weights::unread);
-        let kept = self.ahead.weight() + self.sent.as_ref().map_or(0, Frames::weight);
-        if let Some(busy) = &mut self.busy {
-            busy.set_stalled(unread > 0);
-            busy.set_weight(unread + kept + sending);
+        let kept = self.ahead.weight() + self.sent.as_ref().map_or(0, FrameQueue::weight);
+        if let Some(guard) = &mut self.guard {
+            guard.set_stalled(unread > 0);
+            guard.set_weight(unread + kept + sending);
         }
     }
 }

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use hashbrown::HashMap;
 use serde::Serialize;
 
-use super::log::{Request, SECOND};
+use super::log::{LoggedRequest, SECOND};
 
 /// The most points that a chart has.
 const MAX_BINS: u64 = 180;
@@ -40,14 +40,14 @@ impl Counts {
 
 /// One client under one policy.
 #[derive(Debug, Default)]
-pub(super) struct Standing {
+pub(super) struct ClientCounts {
     pub(super) requests: u64,
     /// Boxed, because most clients have none.
-    pub(super) trouble: Option<Box<Trouble>>,
+    pub(super) refusals: Option<Box<ClientRefusals>>,
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Trouble {
+pub(super) struct ClientRefusals {
     pub(super) queued: u64,
     pub(super) refused: u64,
     /// The Unix second, and the method and path.
@@ -56,15 +56,15 @@ pub(super) struct Trouble {
 
 /// The requests that one policy applied to, or all requests.
 #[derive(Debug, Default)]
-pub(super) struct Tally {
-    pub(super) clients: HashMap<IpAddr, Standing>,
+pub(super) struct Totals {
+    pub(super) clients: HashMap<IpAddr, ClientCounts>,
     pub(super) timeline: Timeline,
     /// The clients of requests that are not yet in their standings.
     batch: Vec<IpAddr>,
 }
 
-impl Tally {
-    pub(super) fn count(&mut self, client: IpAddr, request: &Request, outcome: Counts) {
+impl Totals {
+    pub(super) fn count(&mut self, client: IpAddr, request: &LoggedRequest, outcome: Counts) {
         let second = request.time / SECOND;
         self.timeline.add(second, outcome);
         self.batch.push(client);
@@ -74,13 +74,13 @@ impl Tally {
         if outcome.queued + outcome.refused == 0 {
             return;
         }
-        let trouble = self.clients.entry(client).or_default().trouble.get_or_insert_default();
-        trouble.queued += outcome.queued;
-        trouble.refused += outcome.refused;
-        if outcome.refused > 0 && trouble.first_refused.is_none() {
+        let refusals = self.clients.entry(client).or_default().refusals.get_or_insert_default();
+        refusals.queued += outcome.queued;
+        refusals.refused += outcome.refused;
+        if outcome.refused > 0 && refusals.first_refused.is_none() {
             let mut line = format!("{} {}", request.method, request.shown_path());
             line.truncate(line.floor_char_boundary(MAX_PATH));
-            trouble.first_refused = Some((second, line));
+            refusals.first_refused = Some((second, line));
         }
     }
 

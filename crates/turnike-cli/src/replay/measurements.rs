@@ -5,20 +5,20 @@ use http::{HeaderMap, HeaderName, Method, header};
 use turnike::{Algorithm, Limit, ManualClock, Turnike};
 
 use super::{
-    clients::Clients,
-    log::{Nanos, Request, SECOND},
+    clients::ClientResolver,
+    log::{LoggedRequest, Nanos, SECOND},
     peaks::Peaks,
-    tally::Tally,
+    totals::Totals,
 };
-use crate::error::{Context, Result};
+use crate::error::{Result, ResultExt};
 
-pub(super) struct Findings {
+pub(super) struct Measurements {
     pub(super) turnike: Turnike,
-    pub(super) clients: Clients,
-    pub(super) all: Tally,
-    pub(super) policies: Vec<(String, Tally)>,
+    pub(super) clients: ClientResolver,
+    pub(super) all: Totals,
+    pub(super) policies: Vec<(String, Totals)>,
     /// In the order of the engine's statistics.
-    pub(super) limits: Vec<Measured>,
+    pub(super) limits: Vec<MeasuredLimit>,
     /// Without durations, concurrency limits let everything pass.
     pub(super) has_durations: bool,
     /// The times of the first request and of the last.
@@ -27,12 +27,12 @@ pub(super) struct Findings {
     pub(super) late: u64,
     /// Requests that no limit applied to.
     pub(super) unlimited: u64,
-    /// `OPTIONS` requests of which the log has no `Origin`.
+    /// `OPTIONS` requests of which the log has no `CorsOrigin`.
     pub(super) possible_preflights: u64,
     pub(super) headers_seen: HashSet<HeaderName>,
 }
 
-pub(super) struct Measured {
+pub(super) struct MeasuredLimit {
     pub(super) policy: usize,
     pub(super) limit: Limit,
     /// `None` for a limit that the logs cannot judge.
@@ -45,16 +45,16 @@ pub(super) fn is_concurrency(limit: &Limit) -> bool {
     limit.algorithm == Some(Algorithm::Concurrency)
 }
 
-impl Findings {
+impl Measurements {
     pub(super) fn new(turnike: &Turnike, clock: &ManualClock, has_durations: bool) -> Result<Self> {
         let (config, statistics) = (turnike.config(), turnike.statistics());
         let policies: Vec<_> =
-            statistics.policies.into_iter().map(|it| (it.name, Tally::default())).collect();
+            statistics.policies.into_iter().map(|it| (it.name, Totals::default())).collect();
         let mut limits = Vec::new();
         for it in statistics.limits {
             let is_judged = has_durations || !is_concurrency(&it.limit);
             let peaks = is_judged.then(|| Peaks::new(&it.limit, clock, config.store.max_keys));
-            limits.push(Measured {
+            limits.push(MeasuredLimit {
                 policy: policies.partition_point(|(name, _)| *name < it.policy),
                 peaks: peaks.transpose().context(|| format!("cannot follow {:?}", it.policy))?,
                 limit: it.limit,
@@ -63,8 +63,8 @@ impl Findings {
         }
         Ok(Self {
             turnike: turnike.clone(),
-            clients: Clients::new(&config.clients)?,
-            all: Tally::default(),
+            clients: ClientResolver::new(&config.clients)?,
+            all: Totals::default(),
             policies,
             limits,
             has_durations,
@@ -77,13 +77,13 @@ impl Findings {
     }
 
     /// Takes note of a request before it is decided.
-    pub(super) fn notice(&mut self, request: &Request) {
+    pub(super) fn notice(&mut self, request: &LoggedRequest) {
         match &mut self.span {
             Some((_, last)) => *last = request.time,
             None => {
                 self.span = Some((request.time, request.time));
-                for tally in self.tallies() {
-                    tally.timeline.reach(request.time / SECOND);
+                for totals in self.all_totals() {
+                    totals.timeline.reach(request.time / SECOND);
                 }
             }
         }
@@ -98,18 +98,18 @@ impl Findings {
     /// Completes the counts, and gives all timelines the same bins.
     pub(super) fn close(&mut self) {
         let (_, last) = self.span.unwrap_or_default();
-        for tally in self.tallies() {
-            tally.flush();
-            tally.timeline.reach(last / SECOND);
+        for totals in self.all_totals() {
+            totals.flush();
+            totals.timeline.reach(last / SECOND);
         }
-        for Measured { peaks, untimed, .. } in &mut self.limits {
+        for MeasuredLimit { peaks, untimed, .. } in &mut self.limits {
             // Peaks that leave requests out would suggest too low a limit.
             peaks.take_if(|_| *untimed > 0);
             peaks.iter_mut().for_each(Peaks::flush);
         }
     }
 
-    fn tallies(&mut self) -> impl Iterator<Item = &mut Tally> {
-        self.policies.iter_mut().map(|(_, tally)| tally).chain([&mut self.all])
+    fn all_totals(&mut self) -> impl Iterator<Item = &mut Totals> {
+        self.policies.iter_mut().map(|(_, totals)| totals).chain([&mut self.all])
     }
 }
