@@ -1,4 +1,4 @@
-//! Why a command failed, and the exit status that says so.
+//! A command that fails returns one of these errors, and the process exits with status 1.
 
 use std::fmt::Display;
 
@@ -8,18 +8,16 @@ pub(crate) type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Error {
-    /// The command could not do its job: status 1.
     #[error("{0}")]
     Failed(String),
-    /// A secret is missing from the environment: status 1.
+    /// A secret is missing from the environment. `turnike check` only notes this.
     #[error("the environment variable {name} is not set, for {setting}")]
     Unset { setting: &'static str, name: String },
-    /// The rules are invalid: status 1.
     #[error(transparent)]
     Rules(#[from] turnike::ConfigError),
 }
 
-/// Says what was being done when a cause arose: `cannot read keys.toml: permission denied`.
+/// Prefixes an error with what was being done, as in `cannot read keys.toml: permission denied`.
 pub(crate) trait ResultExt<T> {
     fn context<D: Display>(self, doing: impl FnOnce() -> D) -> Result<T>;
 }

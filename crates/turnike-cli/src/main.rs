@@ -1,4 +1,4 @@
-//! The `turnike` binary: rate limits in front of an API in any language.
+//! The `turnike` binary puts rate limits in front of an API in any language.
 
 // Errors, terminal output and the header names in the rules are needed everywhere.
 mod error;
@@ -126,7 +126,7 @@ fn block_on(command: impl Future<Output = Result>) -> Result {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let runtime = runtime.context(|| "cannot start a runtime")?;
     let result = runtime.block_on(command);
-    // Dropping it would wait for a name lookup that hangs.
+    // Dropping the runtime would wait for any name lookup that hangs.
     runtime.shutdown_background();
     result
 }

@@ -1,14 +1,14 @@
-//! The headers that the rules name.
+//! The listeners and `replay` both need to know which headers the rules name.
 
 use http::{HeaderName, header};
 use turnike::{Config, Per};
 
-/// Where trusted proxies name the client.
+/// Returns the header in which trusted proxies name the client.
 pub(crate) fn forwarded_header(config: &Config) -> HeaderName {
     name(&config.clients.forwarded_header).unwrap_or(header::FORWARDED)
 }
 
-/// The headers that limits count by, each once.
+/// Returns the headers that limits count by, without duplicates.
 pub(crate) fn key_headers(config: &Config) -> Vec<HeaderName> {
     let parts = config.policies.values().flatten().flat_map(|limit| &limit.per);
     let mut keys = Vec::from_iter(
@@ -19,7 +19,7 @@ pub(crate) fn key_headers(config: &Config) -> Vec<HeaderName> {
     keys
 }
 
-/// Never `None` in rules that have been checked.
+/// Parses a header name, which always succeeds for validated rules.
 fn name(text: &str) -> Option<HeaderName> {
     text.trim().parse().ok()
 }

@@ -1,4 +1,4 @@
-//! Writing to a terminal or a pipe.
+//! Output for a terminal or a pipe is escaped and written here.
 
 use std::{
     borrow::Cow,
@@ -10,8 +10,8 @@ use serde::Serialize;
 
 use crate::error::{Error, Result, ResultExt};
 
-/// Spells out the characters that would move the cursor, start an escape sequence or reorder the
-/// line, so that users' text stays text.
+/// Escapes the characters that would move the cursor, start an escape sequence or reorder the line,
+/// so that user text cannot control the terminal.
 pub(crate) fn safe(text: &str) -> Cow<'_, str> {
     if !text.contains(is_unsafe) {
         return Cow::Borrowed(text);
@@ -23,8 +23,8 @@ pub(crate) fn safe(text: &str) -> Cow<'_, str> {
     Cow::Owned(shown)
 }
 
-/// JSON in which those characters are escapes, so that it is safe to show and parses the same. A
-/// serialiser has escaped the ASCII controls, and the others can only be inside strings.
+/// Escapes the same characters in JSON without changing its meaning. The serialiser has escaped the
+/// ASCII controls, and the others can occur only inside strings.
 fn safe_json(json: &str) -> String {
     let mut shown = String::with_capacity(json.len());
     for c in json.chars() {
@@ -42,7 +42,7 @@ fn is_unsafe(c: char) -> bool {
     c.is_control() || is_bidi || matches!(c, '\u{2028}' | '\u{2029}')
 }
 
-/// Writes to standard output. A reader that has had enough, such as `head`, is no error.
+/// Writes to standard output. A reader that closes the pipe early, as `head` does, is no error.
 pub(crate) fn print(text: &str) -> Result {
     let mut out = io::stdout().lock();
     match out.write_all(text.as_bytes()).and_then(|()| out.flush()) {
@@ -56,14 +56,14 @@ pub(crate) fn print_json(report: &impl Serialize) -> Result {
     print(&(safe_json(&text) + "\n"))
 }
 
-/// Prints lines that may hold users' text.
+/// Prints lines that may hold user text, which is escaped.
 pub(crate) fn print_lines(lines: &[String]) -> Result {
     print(&lines.iter().map(|line| safe(line) + "\n").collect::<String>())
 }
 
-/// Indented lines whose cells line up.
+/// Formats rows as indented lines with aligned columns.
 pub(crate) fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> Vec<String> {
-    /// A longer cell pushes its own row out, and not all the others.
+    /// A longer cell shifts only its own row, instead of widening the column.
     const WIDEST: usize = 48;
     let rows = Vec::from_iter(rows);
     let width = |column: usize| {

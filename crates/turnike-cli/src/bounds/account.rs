@@ -1,4 +1,4 @@
-//! What one client holds through one connection or stream.
+//! An account records what one client holds through one connection or stream.
 
 use std::{
     fmt::Debug,
@@ -15,14 +15,14 @@ use tokio::{sync::SetOnce, task::AbortHandle, time::Instant};
 
 use super::{Bound, Side};
 
-/// How far the shared count may stay above the truth, so that a small request does not touch it.
+/// The shared total may overstate an account by this much, so that small requests skip updating it.
 const SLACK: usize = 16 * 1024;
 
-/// What an account needs from the bounds, which in turn list and evict accounts.
+/// A ledger is what an account needs from the bounds, which in turn list and evict accounts.
 pub(super) trait Ledger: Debug + Send + Sync {
     fn total(&self, bound: Bound) -> &AtomicUsize;
 
-    /// Whether buffers should stop growing, so that a busy server slows down before it evicts.
+    /// Returns whether buffers should stop growing, so that a busy server slows before it evicts.
     fn is_short_of_memory(&self) -> bool;
 
     fn register(&self, account: &Arc<Account>);
@@ -31,12 +31,12 @@ pub(super) trait Ledger: Debug + Send + Sync {
     fn relieve_memory(&self);
 }
 
-/// A connection on either side, or one stream of a proxy that speaks for many clients. Whoever
-/// serves it waits for [`evicted`](Self::evicted), and then drops all of it.
+/// An account stands for one connection, or for one HTTP/2 stream of a trusted proxy. The task that
+/// serves it waits for [`evicted`](Self::evicted), and then drops all that it holds.
 #[derive(Debug)]
 pub(crate) struct Account {
     ledger: Arc<dyn Ledger>,
-    /// A stream's connection.
+    /// A stream's account has its connection's account as parent.
     parent: Option<Arc<Account>>,
     state: Mutex<AccountState>,
     evicted: SetOnce<()>,
@@ -45,24 +45,24 @@ pub(crate) struct Account {
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct AccountState {
-    /// `None` for an upstream connection that is in the pool, or carries many clients' streams.
+    /// An upstream connection has no client while it is pooled or shared by many clients.
     pub(super) client: Option<IpAddr>,
-    /// The side whose bound counts it as a connection.
+    /// The account counts toward this side's bound on connections.
     pub(super) side: Option<Side>,
     bytes: usize,
-    /// What the bound on memory counts for it.
+    /// The memory total includes this many bytes for the account, up to [`SLACK`] above `bytes`.
     pub(super) counted: usize,
-    /// How many charges it has.
+    /// The account has this many live allocations, and is idle at 0.
     pub(super) uses: usize,
-    /// When it was opened, or its client's last use ended.
+    /// The account was opened at this time, or its client's last allocation ended then.
     pub(super) last_used: Instant,
-    /// Whether evicting it would free a concurrency permit.
+    /// Evicting the account would free a concurrency permit, so it is evicted last.
     pub(super) keeps_permit: bool,
-    /// Whether it has been evicted, or is a stream that has ended.
+    /// The account has been evicted or its stream has ended, so it no longer counts.
     pub(super) is_over: bool,
 }
 
-/// One use of a holding, and the memory that it takes, until it is dropped.
+/// An allocation counts memory against an account and marks it as in use, until it is dropped.
 #[derive(Debug)]
 pub(crate) struct Allocation {
     account: Arc<Account>,
@@ -70,12 +70,12 @@ pub(crate) struct Allocation {
 }
 
 impl Account {
-    /// `bounds` has counted it already.
+    /// Opens the account of a connection that the bounds have already counted.
     pub(super) fn connection(ledger: Arc<dyn Ledger>, side: Side, client: IpAddr) -> Arc<Self> {
         Self::new(ledger, None, Some(side), client)
     }
 
-    /// One for a stream of this connection. Call [`end_stream`](Self::end_stream) on it later.
+    /// Opens an account for a stream. The caller must call [`end_stream`](Self::end_stream) on it.
     pub(crate) fn stream(self: &Arc<Self>, client: IpAddr) -> Arc<Self> {
         Self::new(Arc::clone(&self.ledger), Some(Arc::clone(self)), None, client)
     }
@@ -124,7 +124,7 @@ impl Account {
         state.keeps_permit && !state.is_over
     }
 
-    /// Counts it as `client`'s from now on.
+    /// Counts the account toward `client`'s share from now on.
     pub(crate) fn assign(&self, client: Option<IpAddr>, keeps_permit: bool) {
         let mut state = self.state.lock();
         (state.client, state.keeps_permit) = (client, keeps_permit);
@@ -135,12 +135,12 @@ impl Account {
         Allocation { account: Arc::clone(self), bytes }
     }
 
-    /// Counts memory that stays taken while it is idle.
+    /// Counts memory that stays taken while the connection is idle.
     pub(crate) fn grow(&self, bytes: usize) {
         self.resize(0, bytes);
     }
 
-    /// Counts `new` in place of `old`, which it has grown by.
+    /// Replaces `old` bytes, which were counted earlier, with `new` bytes.
     pub(crate) fn resize(&self, old: usize, new: usize) {
         self.change(old, new, |_| ());
     }
@@ -149,7 +149,7 @@ impl Account {
         self.evicted.wait().await;
     }
 
-    /// Runs `work`, unless it is evicted first.
+    /// Runs `work`, or returns `None` if the account is evicted first.
     pub(crate) async fn unless_evicted<T>(&self, work: impl Future<Output = T>) -> Option<T> {
         tokio::select! {
             biased;
@@ -158,9 +158,9 @@ impl Account {
         }
     }
 
-    /// The same for a connection's one task, which is polled too often to watch for that itself.
+    /// Aborts `task` on eviction. This suits a task that is polled too often to check for itself.
     pub(crate) fn abort_on_eviction(&self, task: AbortHandle) {
-        // Under the lock, an eviction is seen either here or there.
+        // The lock ensures that either this function or `evict` sees the other and aborts the task.
         let state = self.state.lock();
         if state.is_over { task.abort() } else { drop(self.task.set(task)) }
     }
@@ -169,13 +169,13 @@ impl Account {
         self.evicted.initialized()
     }
 
-    /// HTTP/2 may keep the last pieces of a response after its stream's task has ended. Only
-    /// closing the connection frees them, so they become the connection's.
+    /// Moves a finished stream's memory to its connection's account. HTTP/2 may still hold the last
+    /// chunks of the response, and only closing the connection frees them.
     pub(crate) fn end_stream(&self) {
         self.write_off();
     }
 
-    /// Tells whose it was.
+    /// Evicts the account, and returns the client that it belonged to.
     pub(super) fn evict(&self) -> Option<IpAddr> {
         let _ = self.evicted.set(());
         let client = self.write_off();
@@ -183,14 +183,14 @@ impl Account {
         client
     }
 
-    /// Stops counting it as a connection.
+    /// Stops counting the account toward its bound on connections.
     pub(super) fn vacate(&self) {
         if let Some(side) = self.state.lock().side.take() {
             self.ledger.total(side.bound()).fetch_sub(1, Relaxed);
         }
     }
 
-    /// Counts it as gone at once. Otherwise more would be evicted while its worker gets round to it.
+    /// Takes the account off the totals now, or more would be evicted before its task drops it.
     fn write_off(&self) -> Option<IpAddr> {
         self.vacate();
         let mut state = self.state.lock();
@@ -204,7 +204,7 @@ impl Account {
         client
     }
 
-    /// Who answers for the charges that outlast it.
+    /// Returns the account that takes over the allocations which outlast this one.
     fn successor(&self) -> Option<&Self> {
         self.parent.as_deref().filter(|_| !self.is_evicted())
     }

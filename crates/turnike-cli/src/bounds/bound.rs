@@ -1,9 +1,9 @@
-//! The resources that are bounded.
+//! Three resources are bounded: client connections, upstream connections and memory.
 
 use std::time::Duration;
 
-/// How long a connection may rest while the server is full or stopping. Closing it sooner would lose
-/// the request that a busy client has already sent.
+/// A connection may be idle this long while the server is full or stopping. Closing it sooner would
+/// lose a request that a busy client has already sent.
 pub(crate) const GRACE: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -13,7 +13,6 @@ pub(crate) enum Bound {
     Memory,
 }
 
-/// The side of the proxy that a connection is on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Side {
     Client,

@@ -1,7 +1,7 @@
-//! Who holds how much at a bound, and so who gives way.
+//! An eviction plan ranks accounts, to choose which to evict when a bound is reached.
 //!
-//! Counting by client at every request would cost all of them a shared lock. So the holdings are
-//! counted only at a bound, and the count is used for a while.
+//! Keeping totals by client would make every request take a shared lock. So accounts are summed
+//! only at a bound, and the resulting plan is reused for a while.
 
 use std::{
     cmp::Reverse,
@@ -15,28 +15,28 @@ use tokio::time::Instant;
 
 use super::{Account, Bound, GRACE, account::AccountState};
 
-/// A census is used for this many times as long as it took.
+/// A plan is reused for this many times as long as it took to make, which bounds its cost.
 const LIFE: u32 = 20;
 
 #[derive(Debug)]
 pub(super) struct EvictionPlan {
     bound: Bound,
     expiry: Instant,
-    /// How much has been evicted since it was taken.
+    /// This amount has been evicted since the plan was made.
     evicted: usize,
-    /// What goes before any client's requests. The first to go is the last in the list.
+    /// Idle accounts are evicted before any active one, starting from the end of the list.
     idle: Vec<Weak<Account>>,
     shares: HashMap<IpAddr, ClientShare>,
-    /// The client that has just given way for holding most.
+    /// This client has just lost an account for holding the largest share.
     pub(super) last_heaviest: Option<IpAddr>,
-    /// An entry whose amount is no longer its client's is skipped.
+    /// Clients are ranked by share. An entry whose amount is out of date is skipped.
     heaviest: BinaryHeap<(usize, IpAddr)>,
 }
 
 #[derive(Debug, Default)]
 struct ClientShare {
     amount: usize,
-    /// Each with its amount. The first to go is the last in the list.
+    /// Each account is listed with its amount, and eviction starts from the end of the list.
     accounts: Vec<(Weak<Account>, usize)>,
 }
 
@@ -48,7 +48,7 @@ impl AccountState {
         }
     }
 
-    /// An upstream connection in the pool needs no rest: no client is sending on it.
+    /// A pooled upstream connection needs no grace period, because no client is sending on it.
     fn is_idle(&self, now: Instant) -> bool {
         self.uses == 0 && (self.client.is_none() || self.last_used + GRACE <= now)
     }
@@ -60,7 +60,7 @@ impl EvictionPlan {
         let accounts = accounts.lock().clone();
         let states = accounts.into_iter().filter_map(|it| Some((it.upgrade()?.state(), it)));
         let mut states: Vec<_> = states.filter(|(state, _)| state.amount(bound) > 0).collect();
-        // Among equals the newest goes first, as it has the least work to lose.
+        // Among equals the newest account is evicted first, because it has the least work to lose.
         states.sort_by_key(|(state, _)| {
             let rest =
                 state.is_idle(now).then_some((state.client.is_none(), Reverse(state.last_used)));
@@ -75,7 +75,7 @@ impl EvictionPlan {
                 share.accounts.push((Weak::clone(account), state.amount(bound)));
             }
         }
-        // Nobody loses a kept connection to one client's flood.
+        // When one client floods the server, other clients keep their idle connections.
         let total: usize = states.iter().map(|(state, _)| state.amount(bound)).sum();
         let is_flooded =
             shares.values().any(|share| share.amount > total / 2 && share.accounts.len() > 1);
@@ -95,7 +95,7 @@ impl EvictionPlan {
         self.evicted > limit / 8 || self.expiry <= Instant::now()
     }
 
-    /// What to evict for `newcomer`'s connection, or for memory that has been taken already.
+    /// Picks the account to evict for `newcomer`'s connection or, with `None`, to free memory.
     pub(super) fn next_victim(&mut self, newcomer: Option<IpAddr>) -> Option<Arc<Account>> {
         let victim = self.next_idle().or_else(|| self.next_of_heaviest(newcomer))?;
         self.evicted += victim.state().amount(self.bound);
@@ -124,7 +124,7 @@ impl EvictionPlan {
                 self.heaviest.pop();
                 continue;
             };
-            // It may have ended or changed hands since the census.
+            // The account may have ended or changed client since the plan was made.
             let next = next.upgrade().map(|account| (account.state(), account));
             let next =
                 next.filter(|(it, _)| it.client == Some(client) && it.amount(self.bound) > 0);

@@ -1,7 +1,7 @@
-//! The bounds on connections and memory, which clients share.
+//! All clients share the bounds on connections and memory.
 //!
-//! Below a bound nobody is capped, since one address may be an office. At a bound, what is idle
-//! gives way, and then the client that holds most.
+//! Below a bound no client is capped, since one address may be a whole office. At a bound, idle
+//! connections are evicted first, and then those of the client that holds the most.
 
 mod account;
 mod bound;
@@ -31,21 +31,21 @@ pub(crate) use self::{
 };
 use crate::log::LogThrottle;
 
-/// The descriptors, on each side, for connections that have given way and are not closed yet.
+/// Each side has this many spare descriptors, for evicted connections that are still closing.
 pub(crate) const CLOSING: u32 = 16;
 
-/// How long a client that has given way for memory gets no new connection, while little is left.
-/// Refusing one costs far less than letting it fill and closing it.
+/// A client that was evicted for memory gets no new connection for this long, while memory is
+/// short. Refusing a connection costs far less than letting it fill and evicting it.
 const BACKOFF: Duration = Duration::from_secs(1);
 
 #[derive(Debug)]
 pub(crate) struct Bounds {
-    /// By [`Bound`].
+    /// The gauges are indexed by [`Bound`].
     gauges: [Gauge; 3],
-    /// By [`Side`].
+    /// The semaphores are indexed by [`Side`].
     descriptors: [Arc<Semaphore>; 2],
     accounts: Mutex<Vec<Weak<Account>>>,
-    /// Who, and until when.
+    /// This client gets no new connection until this time. See [`BACKOFF`].
     backoff: Mutex<Option<(IpAddr, Instant)>>,
 }
 
@@ -53,14 +53,14 @@ pub(crate) struct Bounds {
 struct Gauge {
     limit: usize,
     used: AtomicUsize,
-    /// Taken when the bound is first reached, and again as it ages.
+    /// The plan is made when the bound is first reached, and again when it is stale.
     plan: Mutex<Option<EvictionPlan>>,
     given_way: AtomicU64,
     warnings: LogThrottle,
 }
 
 impl Bounds {
-    /// Allows `connections` on each side.
+    /// Allows `connections` on each side, and `bytes` of memory in all.
     pub(crate) fn new(connections: u32, bytes: usize) -> Arc<Self> {
         let gauge = |limit| Gauge { limit, ..Gauge::default() };
         let count = connections as usize;
@@ -80,12 +80,12 @@ impl Bounds {
         self.gauge(bound).used.load(Relaxed)
     }
 
-    /// How many connections and streams this bound has closed or turned away.
+    /// Returns how many connections and streams this bound has evicted or refused.
     pub(crate) fn given_way(&self, bound: Bound) -> u64 {
         self.gauge(bound).given_way.load(Relaxed)
     }
 
-    /// A place for one more connection, or `None` if `client` is the one to give way.
+    /// Returns a slot for one more connection, or `None` if `client` already holds too much.
     pub(crate) async fn admit(
         self: &Arc<Self>,
         side: Side,
@@ -106,7 +106,7 @@ impl Bounds {
         Some(ConnectionSlot::new(Account::connection(self.clone(), side, client), descriptor))
     }
 
-    /// Returns when no client has a connection.
+    /// Waits until every client connection has closed.
     pub(crate) async fn emptied(&self) {
         let all = u32::try_from(self.limit(Bound::Connections)).unwrap_or(u32::MAX);
         let _ =
@@ -122,7 +122,7 @@ impl Bounds {
             && self.backoff.lock().is_some_and(|(it, end)| it == client && Instant::now() < end)
     }
 
-    /// Evicts one holding, unless that would take from a client who has no more than `newcomer`.
+    /// Evicts one account, unless its client holds no more than `newcomer` would.
     fn make_room(&self, bound: Bound, newcomer: Option<IpAddr>) -> bool {
         let gauge = self.gauge(bound);
         let mut plan = gauge.plan.lock();
@@ -132,7 +132,7 @@ impl Bounds {
         if let (Bound::Memory, Some(client)) = (bound, plan.last_heaviest.take()) {
             *self.backoff.lock() = Some((client, Instant::now() + BACKOFF));
         }
-        // Closing a spare upstream connection costs no client anything.
+        // Evicting a pooled upstream connection affects no client, so it is not reported.
         if let client @ Some(_) = victim.evict() {
             self.note_given_way(bound, client);
         }
@@ -166,7 +166,7 @@ impl Ledger for Bounds {
 
     fn register(&self, account: &Arc<Account>) {
         let mut accounts = self.accounts.lock();
-        // Sweeping only when the list is full costs each entry a constant.
+        // Sweeping only when the list is full keeps the amortised cost constant.
         if accounts.len() == accounts.capacity() {
             accounts.retain(|account| account.strong_count() > 0);
             let live = accounts.len();

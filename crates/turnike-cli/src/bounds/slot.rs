@@ -1,4 +1,4 @@
-//! A connection's place within the bounds, which also weighs its buffers.
+//! A slot admits one connection within the bounds, and counts the memory of its buffers.
 
 use std::{
     io,
@@ -14,10 +14,10 @@ use tokio::{
 
 use super::Account;
 
-/// The size that hyper's read buffer starts with. It doubles whenever a read fills it.
+/// hyper's read buffer starts at this size, and doubles whenever a read fills it.
 const SMALL_READ: usize = 8192;
 
-/// Keep it beside the socket, for it stands for the descriptor.
+/// A slot stands for a file descriptor, so it must be dropped together with its socket.
 #[derive(Debug)]
 pub(crate) struct ConnectionSlot {
     account: Arc<Account>,
@@ -35,8 +35,8 @@ impl ConnectionSlot {
         &self.account
     }
 
-    /// Reads into hyper's buffer, and lets that grow only while there is memory for it. Gives the
-    /// number of bytes.
+    /// Reads into hyper's buffer, and returns the number of bytes. Reads are kept small while
+    /// memory is short, so that the buffer does not grow.
     pub(crate) fn poll_read(
         &mut self,
         stream: &mut (impl AsyncRead + Unpin),
@@ -58,18 +58,16 @@ impl ConnectionSlot {
         Poll::Ready(Ok(count))
     }
 
-    /// Notes that the read buffer holds `bytes`.
     pub(crate) fn note_read(&mut self, bytes: usize) {
         weigh(&self.account, &mut self.largest_read, bytes);
     }
 
-    /// Notes that the write buffer holds `bytes`.
     pub(crate) fn note_write(&mut self, bytes: usize) {
         weigh(&self.account, &mut self.largest_write, bytes);
     }
 }
 
-/// hyper's buffers grow by doubling, and keep their size while the connection is idle.
+/// Counts twice a buffer's peak, because hyper's buffers grow by doubling and never shrink.
 fn weigh(account: &Account, largest: &mut usize, bytes: usize) {
     if bytes > *largest {
         account.grow(2 * (bytes - std::mem::replace(largest, bytes)));

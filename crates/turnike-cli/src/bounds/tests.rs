@@ -8,7 +8,7 @@ fn client(number: u8) -> IpAddr {
     [192, 0, 2, number].into()
 }
 
-/// A connection with a request under way.
+/// Opens a connection with a request in flight.
 async fn busy(
     bounds: &Arc<Bounds>,
     side: Side,

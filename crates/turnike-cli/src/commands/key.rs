@@ -1,4 +1,4 @@
-//! `turnike key new`.
+//! `turnike key new` makes an API key and its entry for the file of keys.
 
 use std::{
     collections::BTreeMap,
@@ -88,7 +88,7 @@ impl NewKeyArgs {
     }
 }
 
-/// Leaves the file as it was unless the result is a valid file of keys.
+/// Appends an entry, and restores the file if the result is not a valid file of keys.
 fn append(path: &Path, entry: &str) -> Result {
     let writing = || format!("cannot write to {}", path.display());
     let mut file = OpenOptions::new().create(true).append(true).open(path).context(writing)?;

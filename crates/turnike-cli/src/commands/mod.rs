@@ -1,4 +1,4 @@
-//! The commands that print something and end.
+//! Each subcommand has a module here, except `replay`, which has a folder of its own.
 
 pub(crate) mod check;
 pub(crate) mod explain;

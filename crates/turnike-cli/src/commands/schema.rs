@@ -1,4 +1,4 @@
-//! `turnike schema`: the library's JSON Schema, with the `[serve]` table filled in.
+//! `turnike schema` prints the library's JSON Schema with the `[serve]` table added.
 
 use schemars::{Schema, generate::SchemaSettings, transform::RecursiveTransform};
 use serde_json::Value;
@@ -6,7 +6,7 @@ use serde_json::Value;
 use crate::{error::Result, settings::Serve, terminal::print_json};
 
 pub(crate) fn run() -> Result {
-    // TOML has no null, and the descriptions give the defaults.
+    // Nulls and defaults are removed: TOML has no null, and the descriptions state the defaults.
     let for_toml = RecursiveTransform(|schema: &mut Schema| {
         for key in ["type", "anyOf"] {
             let choices = schema.get_mut(key).and_then(Value::as_array_mut);

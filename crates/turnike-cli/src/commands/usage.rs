@@ -1,4 +1,4 @@
-//! `turnike inspect` and `turnike reset`, which ask a running server's admin listener.
+//! `turnike inspect` and `turnike reset` call a running server's admin listener.
 
 use std::{
     collections::BTreeMap,
@@ -141,8 +141,8 @@ impl UsageArgs {
     }
 }
 
-/// Reads only the keys that lead to the admin listener. A server outlives a mistake in its file,
-/// and that is when these commands are needed.
+/// Reads only the settings that locate the admin listener. A server keeps running when its file
+/// becomes invalid, and these commands must still work then.
 fn admin_settings(path: &Path) -> Result<Serve> {
     #[derive(Default, Deserialize)]
     struct AdminKeys {
@@ -156,7 +156,7 @@ fn admin_settings(path: &Path) -> Result<Serve> {
     Ok(Serve { admin, admin_token_env, ..Serve::default() })
 }
 
-/// A listener on every interface is on loopback too.
+/// Replaces an unspecified address with loopback, where such a listener is also reachable.
 fn reachable(mut address: SocketAddr) -> SocketAddr {
     if address.ip().is_unspecified() {
         address.set_ip(if address.is_ipv4() {

@@ -1,4 +1,4 @@
-//! The file of API keys, which holds only their hashes.
+//! The file of API keys holds only their hashes.
 
 use std::{collections::BTreeMap, path::Path};
 
@@ -12,14 +12,14 @@ use turnike::{
 use super::{SecretHash, hash};
 use crate::error::Result;
 
-/// About half a million keys.
+/// This size allows about half a million keys.
 const MAX_BYTES: usize = 64 << 20;
 
-/// Holders are boxed, so that the table's empty slots are small.
+/// Owners are boxed, so that the table's empty slots are small.
 #[derive(Debug)]
 pub(crate) struct ApiKeyTable(HashMap<SecretHash, Box<ApiKeyOwner>>);
 
-/// A `Caller` in less than a third of the room.
+/// An owner holds the same data as a `Caller`, in less than a third of the memory.
 #[derive(Debug)]
 struct ApiKeyOwner {
     id: Box<str>,
@@ -44,13 +44,12 @@ pub(crate) struct ApiKeyEntry {
     pub(crate) attrs: BTreeMap<String, String>,
 }
 
-/// The contents of a file of keys.
 pub(crate) fn read(path: &Path) -> Result<Vec<u8>> {
     Ok(read_bytes(path, MAX_BYTES)?)
 }
 
 impl ApiKeyTable {
-    /// Entries may share an id, and so a budget: that is how a key is rotated.
+    /// Parses a file of keys. Entries may share an id, and so a budget, which allows key rotation.
     pub(crate) fn parse(path: &Path, contents: Vec<u8>) -> Result<Self> {
         let mut holders = HashMap::new();
         for piece in Document::pieces(path, contents)? {
@@ -66,7 +65,7 @@ impl ApiKeyTable {
         Ok(Self(holders))
     }
 
-    /// The entries of one holder, in the file's order.
+    /// Returns the entries with this id, in the file's order.
     pub(crate) fn entries_of(path: &Path, id: &str) -> Result<Vec<ApiKeyEntry>> {
         let mut entries = Vec::new();
         for piece in Document::pieces(path, read(path)?)? {
@@ -84,7 +83,7 @@ impl ApiKeyTable {
     }
 }
 
-/// A mistake is the entry's key at fault, what is wrong with it, and the fix.
+/// Adds an entry. An error holds the field at fault, what is wrong with it, and the fix.
 fn insert(
     holders: &mut HashMap<SecretHash, Box<ApiKeyOwner>>,
     entry: ApiKeyEntry,

@@ -1,4 +1,4 @@
-//! From the claims of a token with a good signature to a caller.
+//! The claims of a token with a valid signature are checked here, and turned into a caller.
 
 use std::{borrow::Cow, slice};
 
@@ -8,7 +8,7 @@ use turnike::Caller;
 use super::CredentialError;
 use crate::settings::{Jwt, NameList};
 
-/// The most characters of a claim that a failure quotes.
+/// An error quotes at most this many characters of a claim.
 const MAX_QUOTED: usize = 200;
 
 pub(super) fn caller(claims: &Value, settings: &Jwt) -> Result<Caller<'static>, CredentialError> {
@@ -24,7 +24,7 @@ pub(super) fn caller(claims: &Value, settings: &Jwt) -> Result<Caller<'static>, 
     Ok(attrs.fold(caller, |caller, (attr, value)| caller.attr(attr, value)))
 }
 
-/// Checks who made the token, and for whom.
+/// Checks the token's issuer and audience.
 fn check_parties(claims: &Value, settings: &Jwt) -> Result<(), CredentialError> {
     let has_any = |name: &str, wanted: &NameList| {
         values(claims, name).iter().any(|found| wanted.iter().any(|it| it == found))
@@ -48,16 +48,16 @@ fn check_parties(claims: &Value, settings: &Jwt) -> Result<(), CredentialError> 
     Ok(())
 }
 
-/// A claim by its name, or by a path such as `realm_access.roles`. Names may hold dots themselves,
-/// as URLs do, so any dot may or may not be a step.
+/// Finds a claim by its name, or by a path such as `realm_access.roles`. A name may itself contain
+/// dots, as a URL does, so each dot is tried both ways.
 fn claim<'a>(claims: &'a Value, path: &str) -> &'a Value {
     let below = |(dot, _)| Some(claim(claims.get(&path[..dot])?, &path[dot + 1..]));
     let mut found = claims.get(path).into_iter().chain(path.rmatch_indices('.').filter_map(below));
     found.find(|value| !value.is_null()).unwrap_or(&Value::Null)
 }
 
-/// A claim's values. Spaces part only OAuth's scopes, or the organisation "not acme" would pass for
-/// acme.
+/// Returns a claim's values. Only OAuth scopes are split at spaces, or the organisation "not acme"
+/// would match "acme".
 fn values<'a>(claims: &'a Value, path: &str) -> Vec<Cow<'a, str>> {
     match claim(claims, path) {
         Value::String(all) if matches!(path, "scope" | "scp") => {
@@ -69,7 +69,7 @@ fn values<'a>(claims: &'a Value, path: &str) -> Vec<Cow<'a, str>> {
 
 fn tiers(value: &Value) -> Vec<String> {
     match value {
-        // OAuth's `scope` is a list in one string. The whole comes first, since it may be one name.
+        // OAuth's `scope` is a list in one string, which may also be one name with spaces.
         Value::String(all) if all.contains(' ') => {
             [all.as_str()].into_iter().chain(all.split_whitespace()).map(str::to_owned).collect()
         }
@@ -82,7 +82,7 @@ fn tiers(value: &Value) -> Vec<String> {
     }
 }
 
-/// The items of a list, or the one value.
+/// Returns the items of a list, or a single value, as text.
 fn texts(value: &Value) -> impl Iterator<Item = Cow<'_, str>> {
     let items = value.as_array().map_or(slice::from_ref(value), Vec::as_slice);
     items.iter().filter_map(|item| text(item).or_else(|| Some(item.as_bool()?.to_string().into())))

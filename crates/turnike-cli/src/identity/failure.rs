@@ -1,4 +1,4 @@
-//! Why a credential identified nobody: in words, in a count and in the log.
+//! Credentials that identify nobody are described, counted and logged here.
 
 use std::{
     collections::BTreeMap,
@@ -8,10 +8,10 @@ use std::{
 use jsonwebtoken::Algorithm;
 use parking_lot::Mutex;
 
-/// Any client can send a bad credential, so each reason gets a line only this often.
+/// Any client can send a bad credential, so each reason is logged only this often.
 const LOG_INTERVAL: Duration = Duration::from_secs(60);
 
-/// Its words hold nothing that a client chose. They quote a claim only once the signature is good.
+/// No message holds text that a client chose: claims are quoted only after a valid signature.
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum CredentialError {
     #[error("the API key is not in the file of keys")]
@@ -40,7 +40,7 @@ pub(crate) enum CredentialError {
     NoId(String),
 }
 
-/// The counter's labels, which are all there from the start so that a rate sees the first failure.
+/// Every label is exported from the start, so that a rate query sees the first failure.
 const REASONS: [&str; 10] = [
     "unknown_api_key",
     "malformed",
@@ -70,19 +70,18 @@ impl CredentialError {
         }
     }
 
-    /// Whether other keys might have verified the token.
+    /// Returns whether other keys might have verified the token.
     pub(super) fn is_about_keys(&self) -> bool {
         matches!(self, Self::UnknownKey | Self::Algorithm(_) | Self::Signature)
     }
 }
 
-/// The failures since the start, by reason.
 pub(super) struct FailureCounts(Mutex<BTreeMap<&'static str, FailureCount>>);
 
 #[derive(Default)]
 struct FailureCount {
     total: u64,
-    /// When the last line was written, and the total then.
+    /// This holds the time of the last log line, and the total at that time.
     logged: Option<(Instant, u64)>,
 }
 
@@ -108,7 +107,7 @@ impl FailureCounts {
 }
 
 impl FailureCount {
-    /// If a line is due, gives the number of failures since the last one.
+    /// Counts a failure. If a log line is due, returns the number of failures since the last one.
     fn count(&mut self, now: Instant) -> Option<u64> {
         self.total += 1;
         if self.logged.is_some_and(|(then, _)| now - then < LOG_INTERVAL) {

@@ -1,10 +1,9 @@
-//! The hash under which secrets are kept.
+//! Secrets are stored and compared only as hashes, so that timing reveals nothing about them.
 
 use aws_lc_rs::digest::{SHA256, digest};
 
 pub(crate) type SecretHash = [u8; 32];
 
-/// Secrets are stored and compared only as this, so timing tells nothing of them.
 pub(crate) fn hash(secret: &[u8]) -> SecretHash {
     let mut hash = SecretHash::default();
     hash.copy_from_slice(digest(&SHA256, secret).as_ref());

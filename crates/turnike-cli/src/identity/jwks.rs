@@ -1,4 +1,4 @@
-//! Following the keys that an issuer publishes.
+//! The JWKS client fetches the keys that an issuer publishes.
 
 use std::{
     sync::{Arc, OnceLock},
@@ -30,18 +30,18 @@ const FETCH_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub(super) struct JwksClient {
     endpoint: Endpoint,
-    /// When a token last caused a fetch. Locked during any fetch.
+    /// A token last caused a fetch at this time. Fetches hold the lock, so one runs at a time.
     pub(super) asked: Arc<Mutex<Option<Instant>>>,
-    /// The last key set that was usable.
+    /// The last usable key set is kept, to detect changes and to survive a reload.
     document: parking_lot::Mutex<Bytes>,
-    /// Why the latest fetch failed, if it did.
+    /// The latest fetch failed with this error, which `turnike explain` shows.
     pub(super) error: parking_lot::Mutex<Option<String>>,
     pub(super) started: OnceLock<()>,
 }
 
 #[derive(Deserialize)]
 struct KeySet {
-    /// Read one by one, so that a key of an unknown kind spoils no other.
+    /// Keys are parsed one by one, so that one of an unknown kind does not spoil the others.
     keys: Vec<Value>,
 }
 
@@ -123,13 +123,13 @@ fn usable_keys(document: &[u8], settings: &Jwt) -> Result<Vec<JwtKey>, BoxError>
     }
 }
 
-/// Some issuers pad their numbers' Base64, and those on Java may put a sign byte before them.
+/// Normalises a key's numbers, since some issuers pad their Base64 or prepend Java's sign byte.
 fn tidied(published: &Value) -> Value {
     let mut key = published.clone();
     for name in ["n", "e", "x", "y"] {
         let text = published[name].as_str().map(|text| text.trim_end_matches('='));
         if let Some(Ok(number)) = text.map(|text| URL_SAFE_NO_PAD.decode(text)) {
-            // A point's coordinates have a fixed length.
+            // A point's coordinates have a fixed length, so only RSA numbers lose leading zeros.
             let zeros = number.iter().take_while(|&&byte| byte == 0 && matches!(name, "n" | "e"));
             key[name] = URL_SAFE_NO_PAD.encode(&number[zeros.count()..]).into();
         }
@@ -139,7 +139,7 @@ fn tidied(published: &Value) -> Value {
 
 fn usable_key(published: &Value, settings: &Jwt) -> Result<JwtKey, KeyError> {
     let jwk = Jwk::deserialize(tidied(published)).map_err(|_| KeyError::Unreadable)?;
-    // A published shared secret is no secret.
+    // HMAC keys are refused, because anyone could sign with a published secret.
     let key = DecodingKey::from_jwk(&jwk).ok().filter(|key| key.family() != AlgorithmFamily::Hmac);
     let own = jwk.common.key_algorithm.map(Algorithm::try_from).transpose();
     let own = own.map_err(|_| KeyError::UnknownAlgorithm)?;

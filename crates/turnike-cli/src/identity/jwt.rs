@@ -1,4 +1,4 @@
-//! Verifying JWTs.
+//! The verifier checks JWTs against the current keys, and decides when to fetch new ones.
 
 use std::{sync::Arc, time::Duration};
 
@@ -9,7 +9,7 @@ use turnike::Caller;
 use super::{CredentialError, jwks::JwksClient, jwt_key, key_ring::KeyRing};
 use crate::{error::Result, settings::Jwt};
 
-/// Anyone can send a token that no known key fits, so that causes a fetch only this often.
+/// Anyone can send a token that fits no known key, so such tokens cause a fetch only this often.
 const COOLDOWN: Duration = Duration::from_secs(5);
 
 pub(super) struct JwtVerifier {
@@ -19,7 +19,7 @@ pub(super) struct JwtVerifier {
 }
 
 impl JwtVerifier {
-    /// Starts from the keys that `earlier` fetched from the same URL: the issuer may be down.
+    /// Starts from the keys that `earlier` fetched from the same URL, in case the issuer is down.
     pub(super) fn new(settings: &Jwt, earlier: Option<&Self>) -> Result<Self> {
         let mut keys = jwt_key::configured(settings)?;
         let earlier = earlier.and_then(|it| it.jwks.as_ref());
@@ -39,7 +39,7 @@ impl JwtVerifier {
     ) -> Result<Caller<'static>, CredentialError> {
         let ring = self.ring.load_full();
         let outcome = ring.verify(token, &self.settings);
-        // An issuer may rotate its key and keep the `kid`, or give none.
+        // An issuer may rotate its key without a new `kid`, so a bad signature also causes a fetch.
         if self.jwks.is_some() && outcome.as_ref().is_err_and(CredentialError::is_about_keys) {
             self.refresh_for_new_key().await;
             let newer = self.ring.load_full();
@@ -65,7 +65,7 @@ impl JwtVerifier {
         });
     }
 
-    /// Waits for the fetch, so that the first callers after a rotation are not taken for anonymous.
+    /// Waits for a fetch, so that the first callers after a rotation are not treated as anonymous.
     async fn refresh_for_new_key(self: &Arc<Self>) {
         let Some(jwks) = &self.jwks else { return };
         let mut asked = Arc::clone(&jwks.asked).lock_owned().await;
@@ -73,7 +73,7 @@ impl JwtVerifier {
             return;
         }
         let tokens = Arc::clone(self);
-        // A task of its own, which a client cannot cancel by hanging up.
+        // The fetch runs in its own task, so that a client cannot cancel it by hanging up.
         let fetching = tokio::spawn(async move {
             tokens.refresh().await;
             *asked = Some(Instant::now());

@@ -1,4 +1,4 @@
-//! The keys that check a JWT's signature. One that could verify nothing is never made.
+//! These keys check a JWT's signature. One that could verify nothing is refused on loading.
 
 use std::{panic, path::Path, thread};
 
@@ -19,11 +19,11 @@ use crate::{
     settings::{EnvVar, Jwt, SecretEncoding},
 };
 
-/// How far the issuer's clock may be from ours, in seconds.
+/// The issuer's clock may differ from ours by this many seconds.
 pub(super) const LEEWAY: u64 = 5;
 
-/// The parser recurses once for each level of a key, and has no limit. So a key's size is bounded,
-/// and it is parsed on a stack with room for the deepest of that size.
+/// The key parser recurses without a limit. So a key's size is bounded, and it is parsed on a stack
+/// that is large enough for the deepest key of that size.
 const MAX_PEM_BLOCK_BYTES: usize = 8 << 10;
 const PARSER_STACK_BYTES: usize = 64 << 20;
 
@@ -50,8 +50,8 @@ pub(super) enum KeyError {
 }
 
 impl JwtKey {
-    /// The key and the settings choose the algorithms, never the token. `own` is the one that the
-    /// key was published for.
+    /// The key and the settings choose the algorithms, and the token never does. `own` is the
+    /// algorithm that the key was published for.
     pub(super) fn new(
         id: Option<String>,
         key: DecodingKey,
@@ -76,7 +76,7 @@ impl JwtKey {
         Ok(Self { id, key, validation })
     }
 
-    /// The claims of a token that this key signed with `algorithm`, and whose time is now.
+    /// Returns a token's claims, if this key signed it with `algorithm` and it is currently valid.
     pub(super) fn open(
         &self,
         token: &[u8],
@@ -96,7 +96,7 @@ impl JwtKey {
     }
 }
 
-/// The JWT library takes any bytes for a key, and finds out only when every signature fails.
+/// Validates a key and lists its algorithms. The JWT library would accept any bytes as a key.
 fn algorithms_of(key: &DecodingKey) -> Result<Vec<Algorithm>, KeyError> {
     let bytes = key.try_get_as_bytes().unwrap_or_default();
     let curve = |algorithm, kind| ParsedPublicKey::new(kind, bytes).map(|_| vec![algorithm]);
@@ -113,7 +113,7 @@ fn algorithms_of(key: &DecodingKey) -> Result<Vec<Algorithm>, KeyError> {
     }
 }
 
-/// The modulus's length, rounded up to whole bytes.
+/// Returns the length of the modulus, rounded up to whole bytes.
 fn rsa_bits(key: &DecodingKey) -> Option<usize> {
     let bytes = match key.kind() {
         DecodingKeyKind::SecretOrDer(der) => rsa::PublicKey::from_der(der).ok()?.modulus_len(),
@@ -122,7 +122,7 @@ fn rsa_bits(key: &DecodingKey) -> Option<usize> {
     Some(8 * bytes)
 }
 
-/// The keys of `secret_env` or `public_key_file`.
+/// Loads the keys from `secret_env` or `public_key_file`.
 pub(super) fn configured(settings: &Jwt) -> Result<Vec<JwtKey>> {
     match (&settings.secret_env, &settings.public_key_file) {
         (Some(variable), _) => from_secret(variable, settings),
@@ -145,7 +145,7 @@ fn from_secret(variable: &EnvVar, settings: &Jwt) -> Result<Vec<JwtKey>> {
         return Err(failed("it is a PEM key, whose public half belongs in public_key_file"));
     }
     let mut secrets = match settings.secret_encoding {
-        // A secret from a file usually ends in a line break, which some programs sign with.
+        // A secret from a file often ends in a line break, and some programs sign with it included.
         SecretEncoding::Text => vec![line.into_bytes(), whole.into_bytes()],
         SecretEncoding::Base64 => vec![base64(&whole).ok_or_else(|| failed("it is not base64"))?],
     };
@@ -157,15 +157,15 @@ fn from_secret(variable: &EnvVar, settings: &Jwt) -> Result<Vec<JwtKey>> {
     secrets.iter().map(key).collect()
 }
 
-/// Takes both alphabets, with or without padding and line breaks. The library's error is dropped,
-/// since it quotes a byte of the secret.
+/// Decodes either Base64 alphabet, with or without padding and line breaks. The library's error is
+/// dropped, because it quotes a byte of the secret.
 fn base64(text: &str) -> Option<Vec<u8>> {
     let text = String::from_iter(text.split_whitespace()).replace('-', "+").replace('_', "/");
     STANDARD_NO_PAD.decode(text.trim_end_matches('=')).ok()
 }
 
-/// Every public key in the file, so that one can be rotated. Of certificates only the first counts,
-/// since the rest are its authorities.
+/// Loads every public key in the file, which allows rotation. Only the first certificate counts,
+/// because the rest are its authorities.
 fn from_file(path: &Path, settings: &Jwt) -> Result<Vec<JwtKey>> {
     let (pem, name) = (read_pem(path)?, path.display());
     let pem = String::from_utf8_lossy(&pem);

@@ -1,4 +1,4 @@
-//! Verifying a JWT against one set of keys, with a cache of the tokens that passed.
+//! A key ring verifies JWTs against one set of keys, and caches the tokens that pass.
 
 use hashbrown::HashMap;
 use jsonwebtoken::{decode_header, get_current_timestamp};
@@ -12,20 +12,20 @@ use super::{
 };
 use crate::settings::Jwt;
 
-/// The most verified tokens that are remembered, and their greatest length together.
+/// The cache is cleared at this many tokens, or at this total length.
 const MAX_REMEMBERED: usize = 16_384;
 const MAX_REMEMBERED_BYTES: usize = 32 << 20;
 
-/// The keys in force, and what they have verified, which goes when they do.
+/// The cache lives with the keys, so that replacing them also forgets what they verified.
 pub(super) struct KeyRing {
     pub(super) keys: Vec<JwtKey>,
     verified: Mutex<TokenCache>,
 }
 
-/// Checking a signature costs more than proxying a request.
+/// Tokens are cached because checking a signature costs more than proxying a request.
 #[derive(Default)]
 struct TokenCache {
-    /// Each has its time of expiry.
+    /// Each caller is stored with its token's expiry time.
     callers: HashMap<SecretHash, (Caller<'static>, u64)>,
     token_bytes: usize,
 }
@@ -57,7 +57,7 @@ impl KeyRing {
         Ok(caller)
     }
 
-    /// Of several keys' failures, gives that of the key that came closest.
+    /// Returns a token's claims or, if every key fails, the error of the key that came closest.
     fn open(&self, token: &[u8]) -> Result<Value, CredentialError> {
         let header = decode_header(token).map_err(|_| CredentialError::Malformed)?;
         let may_fit =

@@ -1,5 +1,5 @@
-//! Who is calling, as far as that can be proved. A bad credential is anonymous: turning it away is
-//! the upstream's job.
+//! Callers are identified by a verified API key or JWT. A request with a bad credential counts as
+//! anonymous, because refusing it is the upstream's job.
 
 pub(crate) mod api_keys;
 mod claims;
@@ -25,7 +25,7 @@ use crate::{
     settings::{self, Jwt},
 };
 
-/// Clones share the counts of failures, which so outlast a reload.
+/// Clones share the failure counts, so that the counts survive a reload.
 #[derive(Clone, Default)]
 pub(crate) struct Authenticator {
     keys: Option<(HeaderName, Arc<ApiKeyTable>)>,
@@ -58,19 +58,19 @@ impl Authenticator {
         Ok(())
     }
 
-    /// Fetches what has to be fetched, and keeps it fresh from then on.
+    /// Fetches the keys at `jwks_url`, if one is set, and keeps refreshing them.
     pub(crate) async fn start(&self) {
         if let Some(tokens) = &self.tokens {
             tokens.start().await;
         }
     }
 
-    /// The caller, if any. Each credential that fails is counted and logged.
+    /// Returns the caller, if any, and counts and logs each credential that fails.
     pub(crate) async fn verify(&self, headers: &HeaderMap) -> Option<Caller<'static>> {
         self.identify(headers, |failure| self.failures.record(&failure)).await
     }
 
-    /// A valid token wins over a key.
+    /// Returns the caller, and reports bad credentials to `failed`. A valid token beats a key.
     pub(crate) async fn identify(
         &self,
         headers: &HeaderMap,
@@ -90,7 +90,7 @@ impl Authenticator {
             let key = in_scheme.or_else(|| Some(headers.get(name)?.as_bytes().trim_ascii()))?;
             Some((name, keys.find(key)))
         });
-        // Where tokens and keys share a header, its one value is one or the other.
+        // If tokens and keys share a header, its value is only one of them, so report one failure.
         if let Some((name, caller)) = &key
             && *name == header::AUTHORIZATION
         {
@@ -105,13 +105,13 @@ impl Authenticator {
         caller
     }
 
-    /// Whether `text` is the secret of an API key, and not also its id.
+    /// Returns whether `text` is the secret of an API key, and not also its id.
     pub(crate) fn is_key(&self, text: &str) -> bool {
         let holder = self.keys.as_ref().and_then(|(_, keys)| keys.find(text.as_bytes()));
         holder.is_some_and(|holder| holder.id() != text)
     }
 
-    /// How many credentials have failed since the start, for each reason.
+    /// Returns how many credentials have failed since the start, for each reason.
     pub(crate) fn failures(&self) -> Vec<(&'static str, u64)> {
         if self.keys.is_none() && self.tokens.is_none() {
             Vec::new()
@@ -120,14 +120,14 @@ impl Authenticator {
         }
     }
 
-    /// Why the latest fetch of `jwks_url` failed, if it did.
+    /// Returns why the latest fetch of `jwks_url` failed, if it did.
     pub(crate) fn fetch_error(&self) -> Option<String> {
         self.tokens.as_ref()?.jwks.as_ref()?.error.lock().clone()
     }
 }
 
-/// What `Authorization` offers as a JWT. Some APIs name another scheme than `Bearer`, or none, and
-/// then it is known by its start, which is `{"` in base64.
+/// Returns the JWT in `Authorization`. Some APIs use a scheme other than `Bearer`, or none, so a
+/// token is also recognised by its prefix, which is `{"` in Base64.
 pub(crate) fn token(headers: &HeaderMap) -> Option<&[u8]> {
     bearer(headers).or_else(|| {
         let value = headers.get(header::AUTHORIZATION)?.as_bytes().trim_ascii();
@@ -136,7 +136,7 @@ pub(crate) fn token(headers: &HeaderMap) -> Option<&[u8]> {
     })
 }
 
-/// The token of `Authorization: Bearer`.
+/// Returns the token of `Authorization: Bearer`.
 pub(crate) fn bearer(headers: &HeaderMap) -> Option<&[u8]> {
     let (scheme, token) = headers.get(header::AUTHORIZATION)?.as_bytes().split_at_checked(6)?;
     let is_bearer = scheme.eq_ignore_ascii_case(b"bearer") && token.first()?.is_ascii_whitespace();

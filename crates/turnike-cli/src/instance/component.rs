@@ -1,4 +1,4 @@
-//! The settings that name other files. Each is read and reloaded by itself.
+//! A component is a group of settings that name other files. Each is reloaded independently.
 
 use std::path::PathBuf;
 
@@ -15,7 +15,7 @@ pub(crate) enum Component {
 impl Component {
     pub(crate) const ALL: [Self; 4] = [Self::ApiKeys, Self::Jwt, Self::Upstream, Self::Tls];
 
-    /// How the log names it.
+    /// Returns the name that the log uses for the component.
     pub(crate) fn setting(self) -> &'static str {
         match self {
             Self::ApiKeys => "serve.api_keys",
@@ -25,7 +25,7 @@ impl Component {
         }
     }
 
-    /// Its files, which are only of use together.
+    /// Returns the component's files, which must be loaded together.
     pub(crate) fn files(self, serve: &Serve) -> Vec<PathBuf> {
         match self {
             Self::ApiKeys => serve.api_keys.iter().map(|keys| keys.file.clone()).collect(),
@@ -37,17 +37,17 @@ impl Component {
         }
     }
 
-    /// Whether a change to its files may revoke a credential, and so must not wait for ever.
+    /// Returns whether a change may revoke a credential, in which case it must not wait for ever.
     pub(crate) fn can_revoke(self) -> bool {
         matches!(self, Self::ApiKeys | Self::Jwt)
     }
 
-    /// Whether going from `old` to `new` has to make it anew.
+    /// Returns whether going from `old` to `new` requires the component to be rebuilt.
     pub(crate) fn differs(self, old: &Serve, new: &Serve) -> bool {
         match self {
             Self::ApiKeys => old.api_keys != new.api_keys,
             Self::Jwt => old.jwt != new.jwt,
-            // It is made from many of the settings.
+            // The upstream client depends on many settings, so any change rebuilds it.
             Self::Upstream => old != new,
             Self::Tls => old.tls != new.tls,
         }

@@ -1,4 +1,4 @@
-//! Seeing a request through to its decision, for the proxy and for forward-auth.
+//! The proxy and forward-auth get their decisions here, which includes any wait in a queue.
 
 use bytes::Bytes;
 use http::{Response, StatusCode};
@@ -13,12 +13,12 @@ use crate::{messages::ProblemDetails, server::RequestGuard};
 pub(crate) enum FinalVerdict {
     Admitted(Admission),
     Refused(Rejection),
-    /// With the answer to give.
+    /// The limiter made no decision, and the client gets this response.
     Undecided(Box<Response<Bytes>>),
 }
 
 impl Instance {
-    /// Dropping it frees the request's place in a queue.
+    /// Decides a request. Dropping the future removes the request from its queue.
     pub(crate) async fn decide(
         &self,
         head: &RequestHead<'_>,
@@ -35,7 +35,7 @@ impl Instance {
                 Verdict::NoPeer => return FinalVerdict::Undecided(no_peer_response().into()),
                 Verdict::Wait(waiting) => waiting,
             };
-            // Boxed, so that a request that does not wait does not carry its size.
+            // The wait is boxed, so that the future stays small for requests that do not wait.
             let Some(turn) = Box::pin(self.wait(waiting, guard)).await else {
                 return FinalVerdict::Undecided(stopping().into());
             };
@@ -43,7 +43,7 @@ impl Instance {
         }
     }
 
-    /// `None` if the server stops first.
+    /// Waits for the request's turn, or returns `None` if the server stops first.
     async fn wait(&self, waiting: Waiting, guard: &RequestGuard) -> Option<Turn> {
         let _waiting = guard.begin_wait();
         let mut is_dismissed = self.dismissal.subscribe();
@@ -54,7 +54,7 @@ impl Instance {
         }
     }
 
-    /// Ends every wait, from now on. Tells whether there was any.
+    /// Ends all present and future waits, and returns whether any request was waiting.
     pub(crate) fn dismiss_waiters(&self) -> bool {
         let has_waiters = self.dismissal.receiver_count() > 0;
         self.dismissal.send_replace(true);

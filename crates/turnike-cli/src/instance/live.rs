@@ -1,4 +1,4 @@
-//! What a running server shares, and the part of it that a reload replaces.
+//! The live settings are the part of an instance that a reload replaces.
 
 use std::sync::Arc;
 
@@ -15,13 +15,13 @@ use crate::{
     upstream::Upstream,
 };
 
-/// The settings in force, with the files and secrets that they name.
+/// These are the settings in force, with the files and secrets that they name already loaded.
 #[derive(Clone)]
 pub(crate) struct LiveSettings {
     pub(crate) serve: Serve,
     pub(crate) identity_headers: Arc<IdentityHeaders>,
     pub(crate) identity: Authenticator,
-    /// `None` under forward-auth.
+    /// Forward-auth has no upstream.
     pub(crate) upstream: Option<Arc<Upstream>>,
     pub(crate) admin_token: Option<SecretHash>,
     pub(crate) tls: Option<TlsAcceptor>,
@@ -33,8 +33,8 @@ impl LiveSettings {
         errors.into_iter().next().map_or(Ok(live), Err)
     }
 
-    /// Reads the files and secrets of each part whose settings are not as in `running`, and connects
-    /// to nothing. Each that fails adds an error.
+    /// Loads the files and secrets of each component whose settings differ from `running`, and
+    /// connects to nothing. Each component that fails adds an error.
     pub(crate) fn load_each(
         serve: Serve,
         config: &Config,
@@ -59,7 +59,7 @@ impl LiveSettings {
         (live, errors)
     }
 
-    /// Reads one part's files, unless they are the API keys and their `contents` are given.
+    /// Loads one component from its files. For API keys, `contents` may stand in for the file.
     pub(crate) fn load_component(
         &mut self,
         component: Component,
@@ -79,7 +79,7 @@ impl LiveSettings {
     }
 }
 
-/// The admin listener's token, which it must have unless it is on loopback.
+/// Returns the admin token's hash. A token is required unless the listener is on loopback.
 fn admin_token(serve: &Serve) -> Result<Option<SecretHash>> {
     let Some(address) = &serve.admin else { return Ok(None) };
     if let Some(token) = serve.admin_token()? {

@@ -1,4 +1,4 @@
-//! What the listeners of a running server share.
+//! An instance is the state that the listeners of a running server share.
 
 mod component;
 mod decision;
@@ -19,11 +19,11 @@ pub(crate) struct Instance {
     pub(crate) turnike: Turnike,
     pub(crate) live: ArcSwap<LiveSettings>,
     pub(crate) server: Arc<Server>,
-    /// Where it listens.
+    /// The main listener is bound to this address.
     pub(crate) address: SocketAddr,
-    /// The settings that the file has changed and only a restart will.
+    /// These settings have changed in the file, but take effect only after a restart.
     pub(crate) awaiting_restart: Mutex<Vec<&'static str>>,
     pub(crate) bad_checks: LogThrottle,
-    /// Set when the time to drain is up. Each waiting request holds a receiver.
+    /// This is set when the drain timeout passes. Each waiting request holds a receiver.
     pub(crate) dismissal: watch::Sender<bool>,
 }

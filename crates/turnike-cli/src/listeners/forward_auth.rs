@@ -1,4 +1,4 @@
-//! Decisions for another proxy, which describes each request in headers.
+//! Forward-auth makes decisions for another proxy, which describes each request in headers.
 
 use std::{net::IpAddr, sync::Arc};
 
@@ -21,10 +21,9 @@ use crate::{
 const METHOD: HeaderName = HeaderName::from_static("x-forwarded-method");
 const HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
 const URI: HeaderName = HeaderName::from_static("x-forwarded-uri");
-/// Anything but nothing or `0` says that the client's request has a body.
+/// Any value other than empty or `0` says that the client's request has a body.
 const BODY: HeaderName = HeaderName::from_static("x-turnike-body");
 
-/// The forward-auth endpoints for one connection.
 pub(crate) struct ForwardAuth {
     pub(crate) instance: Arc<Instance>,
     pub(crate) peer: IpAddr,
@@ -39,7 +38,7 @@ impl Handler for ForwardAuth {
         guard: &RequestGuard,
     ) -> Response<Full<Bytes>> {
         let live = self.instance.live.load_full();
-        // The query is never read: Caddy appends the client's.
+        // The query is ignored, because Caddy appends the client's own query.
         let is_nginx = match request.uri().path() {
             "/check" => false,
             "/check/nginx" => true,
@@ -75,7 +74,7 @@ impl Handler for ForwardAuth {
 }
 
 impl ForwardAuth {
-    /// The method and target of the client's request.
+    /// Returns the client's method and target, as a trusted proxy describes them.
     fn described(&self, headers: &HeaderMap) -> Result<(Method, String), ProblemDetails> {
         if !self.instance.turnike.trusts(self.peer) {
             let detail = format!(
@@ -111,17 +110,17 @@ impl ForwardAuth {
         let (mut request, mut body) = request.into_parts();
         let has_body = !body.is_end_stream();
         if has_body && method == Method::OPTIONS {
-            // Traefik answers 500 if the connection closes under the body that it is sending.
+            // Traefik answers 500 if the connection closes while it is still sending the body.
             discard(&mut body, *live.serve.timeouts.client).await;
         }
-        // The other proxy passes the request on as it is, so an ambiguous one must stop here.
+        // The other proxy forwards the request unchanged, so an ambiguous one must be refused here.
         let imitation =
             request.headers.keys().find(|name| live.identity_headers.is_imitated_by(name));
         let screened = match imitation {
             Some(name) => {
                 Err(ProblemDetails::bad_request(format!("The header {name} imitates another.")))
             }
-            // Some servers end the path there, and others read on.
+            // Servers disagree on whether `#` ends the path.
             None if target.contains('#') => {
                 Err(ProblemDetails::bad_request("The request's target has a fragment."))
             }
@@ -145,25 +144,25 @@ impl ForwardAuth {
         match self.instance.decide(&head, guard).await {
             FinalVerdict::Admitted(admission) => {
                 let mut response = Response::default();
-                // There is nothing to hold or refund: such limits are refused at start-up.
+                // Nothing needs holding or refunding, because such limits are refused at start-up.
                 drop(admission.finish(StatusCode::OK, response.headers_mut()));
                 response
             }
-            // Never an RPC form: that may be a 200, which a proxy takes for permission.
+            // An RPC refusal may be a 200, which the proxy would take for permission.
             FinalVerdict::Refused(rejection) => rejection.response(),
             FinalVerdict::Undecided(response) => *response,
         }
     }
 }
 
-/// Proxies keep a body and its length from the check, but pass on its type, which no browser gives
-/// a preflight. A client that sends either header itself only loses the preflights' budget.
+/// Returns whether the headers imply a body. Proxies omit the body but pass on its type, which a
+/// preflight never has. A client that fakes either header only loses the preflight budget.
 fn tells_of_body(headers: &HeaderMap) -> bool {
     headers.contains_key(header::CONTENT_TYPE)
         || headers.get_all(BODY).iter().any(|it| !matches!(it.as_bytes(), b"" | b"0"))
 }
 
-/// Puts the client's host in place of the check's own, which nginx and Traefik take from its URL.
+/// Restores the client's `Host`, which nginx and Traefik replace with that of the check's URL.
 fn restore_host(headers: &mut HeaderMap) {
     let hosts = Vec::from_iter(headers.get_all(HOST).iter().cloned());
     if !hosts.is_empty() {
@@ -174,8 +173,8 @@ fn restore_host(headers: &mut HeaderMap) {
     }
 }
 
-/// nginx turns every status but 2xx, 401 and 403 into 500, and drops the body. So the refusal goes
-/// as a 403, with its status and body in headers for the configuration to restore.
+/// Sends a refusal as a 403, with its status and body in headers for nginx's config to restore.
+/// nginx drops the body, and turns every status but 2xx, 401 and 403 into 500.
 fn disguise_for_nginx(response: &mut Response<Bytes>) {
     let status = std::mem::replace(response.status_mut(), StatusCode::FORBIDDEN);
     let problem = HeaderValue::from_maybe_shared(std::mem::take(response.body_mut()));

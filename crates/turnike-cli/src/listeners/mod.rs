@@ -1,4 +1,4 @@
-//! The kinds of listener. Each is a `Handler`, which `turnike serve` runs on a `Server`.
+//! Each kind of listener is a `Handler`, which `turnike serve` runs on a `Server`.
 
 pub(crate) mod admin;
 pub(crate) mod forward_auth;

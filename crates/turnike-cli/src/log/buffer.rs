@@ -1,5 +1,5 @@
-//! The lines that wait for standard error. A thread of their own writes them, so that a reader
-//! that stalls holds up no request.
+//! Log lines wait here for a thread that writes them to standard error, so that a stalled reader
+//! holds up no request.
 
 use std::{
     io::{self, Write},
@@ -9,7 +9,7 @@ use std::{
 
 use parking_lot::{Condvar, Mutex};
 
-/// Past this, lines are dropped. As much again may be on its way out.
+/// Lines are dropped once this much is waiting. The writer thread may hold as much again.
 const MAX_BYTES: usize = 1024 * 1024;
 
 pub(super) struct LogBuffer {
@@ -33,7 +33,7 @@ impl LogBuffer {
         self.state.lock().dropped
     }
 
-    /// Waits for lines, and writes all that there are. Tells whether `output` took the last one.
+    /// Waits for lines and writes them all. Returns whether `output` accepted the last one.
     pub(super) fn write_out(&self, mut output: impl Write) -> bool {
         let mut state = self.state.lock();
         self.changed.wait_while(&mut state, |state| state.lines.is_empty());
@@ -42,7 +42,7 @@ impl LogBuffer {
         drop(state);
 
         let (mut failures, mut is_open) = (0, true);
-        // One at a time, since a pipe that others write to as well keeps only short writes whole.
+        // Lines are written one at a time, because a shared pipe keeps only short writes whole.
         for line in lines.split_inclusive(|&byte| byte == b'\n') {
             is_open = output.write_all(line).is_ok();
             failures += u64::from(!is_open);
@@ -54,14 +54,14 @@ impl LogBuffer {
         is_open
     }
 
-    /// Returns when every line is out, or after `max_wait`.
+    /// Returns when every line is written, or after `max_wait`.
     pub(super) fn wait_until_empty(&self, max_wait: Duration) {
         let has_lines = |state: &mut BufferState| state.is_writing || !state.lines.is_empty();
         self.changed.wait_while_for(&mut self.state.lock(), has_lines, max_wait);
     }
 }
 
-/// Each write is one whole line.
+/// Each write must be one whole line, so that lines are dropped whole.
 impl Write for &LogBuffer {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
         let mut state = self.state.lock();

@@ -1,4 +1,4 @@
-//! The log, on standard error.
+//! The log goes to standard error without ever blocking a request.
 
 mod buffer;
 
@@ -13,12 +13,12 @@ use tracing::Level;
 use self::buffer::LogBuffer;
 use crate::settings::{LogFormat, LogLevel};
 
-/// How long a process that is ending waits for the log's reader.
+/// An exiting process waits this long for its last log lines to be read.
 pub(crate) const LAST_LINES: Duration = Duration::from_millis(250);
 
 static BUFFER: LogBuffer = LogBuffer::new();
 
-/// Writes out the last lines when it is dropped.
+/// Dropping the guard waits for the last lines to be written.
 #[must_use]
 pub(crate) struct LogGuard(());
 
@@ -39,7 +39,7 @@ pub(crate) fn start(format: LogFormat, level: LogLevel) -> io::Result<LogGuard> 
         .with_writer(|| &BUFFER)
         .with_max_level(level)
         .with_target(false)
-        // These would go straight to standard error, which may block.
+        // The subscriber's own errors would go straight to standard error, which may block.
         .log_internal_errors(false);
     match format {
         LogFormat::Text => log.init(),
@@ -48,7 +48,6 @@ pub(crate) fn start(format: LogFormat, level: LogLevel) -> io::Result<LogGuard> 
     Ok(LogGuard(()))
 }
 
-/// How many lines the log's reader has missed.
 pub(crate) fn dropped_lines() -> u64 {
     BUFFER.dropped()
 }
@@ -56,7 +55,7 @@ pub(crate) fn dropped_lines() -> u64 {
 fn write_for_ever() {
     let mut reported = 0;
     loop {
-        // A closed output would drop the report too, and so cause another.
+        // Drops are not reported to a closed output, which would drop the report and cause another.
         let is_open = BUFFER.write_out(io::stderr());
         let dropped = BUFFER.dropped();
         if is_open && dropped > reported {
@@ -66,7 +65,7 @@ fn write_for_ever() {
     }
 }
 
-/// Keeps an event that every request could cause to one line a second.
+/// A throttle logs an event at most once a second, for events that every request could cause.
 #[derive(Debug, Default)]
 pub(crate) struct LogThrottle(Mutex<(Option<Instant>, u64)>);
 
@@ -75,7 +74,7 @@ impl LogThrottle {
         Self(Mutex::new((None, 0)))
     }
 
-    /// Counts the event. If it is to be logged, gives the number of times since the last line.
+    /// Counts the event. If a line is due, returns the number of events since the last line.
     pub(crate) fn count(&self) -> Option<u64> {
         let (logged, times) = &mut *self.0.lock();
         *times += 1;

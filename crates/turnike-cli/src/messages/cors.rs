@@ -1,4 +1,4 @@
-//! Letting pages on other origins read the answers that the upstream never saw.
+//! CORS headers let pages on other origins read refusals and quota headers.
 
 use http::{HeaderMap, HeaderValue, header};
 
@@ -8,11 +8,10 @@ const EXPOSED: HeaderValue = HeaderValue::from_static(
     "retry-after, x-ratelimit-limit, x-ratelimit-remaining, x-ratelimit-reset, ratelimit, ratelimit-policy",
 );
 
-/// A refused gRPC-Web call has its status in headers.
+/// A refused gRPC-Web call has its status in these headers.
 const EXPOSED_FOR_GRPC: HeaderValue =
     HeaderValue::from_static("grpc-status, grpc-message, grpc-retry-pushback-ms");
 
-/// The origin of a page that may read the response.
 #[derive(Debug)]
 pub(crate) enum AllowedOrigin {
     Any,
@@ -31,7 +30,7 @@ impl AllowedOrigin {
         allowed.iter().any(|allowed| allowed.as_str() == "*").then_some(Self::Any)
     }
 
-    /// For the binary's own responses.
+    /// Lets the origin read a response that Turnike made itself.
     pub(crate) fn allow(self, response: &mut HeaderMap) {
         let origin = match self {
             Self::Any => HeaderValue::from_static("*"),
@@ -51,7 +50,7 @@ impl AllowedOrigin {
         }
     }
 
-    /// For the upstream's responses, where the upstream decides who may read.
+    /// Exposes the quota headers on an upstream response, if the upstream allows the origin.
     pub(crate) fn expose_quota(response: &mut HeaderMap) {
         if response.contains_key(header::ACCESS_CONTROL_ALLOW_ORIGIN) {
             response.append(header::ACCESS_CONTROL_EXPOSE_HEADERS, EXPOSED);

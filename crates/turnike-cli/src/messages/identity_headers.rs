@@ -1,5 +1,5 @@
-//! The headers that decide whose budget a request takes. The upstream must read them as the limiter
-//! did.
+//! Identity headers decide whose budget a request takes, so the upstream must read them exactly as
+//! the limiter did.
 
 use http::{HeaderMap, HeaderName, header};
 use turnike::Config;
@@ -14,7 +14,7 @@ use crate::{
 pub(crate) struct IdentityHeaders {
     pub(crate) forwarded: HeaderName,
     credentials: Vec<HeaderName>,
-    /// Those two kinds, and the headers that limits count by.
+    /// This lists the forwarded header, the credentials and the headers that limits count by.
     all: Vec<HeaderName>,
 }
 
@@ -38,14 +38,14 @@ impl IdentityHeaders {
         self.all.contains(name)
     }
 
-    /// Whether `name` is another spelling of one of them. CGI, PHP, Rack and WSGI read `x_api_key`
-    /// as `x-api-key`.
+    /// Returns whether `name` is another spelling of an identity header. CGI, PHP, Rack and WSGI
+    /// read `x_api_key` as `x-api-key`.
     pub(crate) fn is_imitated_by(&self, name: &HeaderName) -> bool {
         self.all.iter().any(|deciding| is_alike(deciding, name)) && !self.contains(name)
     }
 
-    /// Servers differ on which of two credentials they read, so a request could be counted as one
-    /// caller's and served as another's.
+    /// Refuses conflicting credentials. Servers differ on which one they read, so the request could
+    /// be counted as one caller's and served as another's.
     pub(crate) fn require_one_credential(&self, headers: &HeaderMap) -> Result<(), ProblemDetails> {
         for name in &self.credentials {
             let mut values = headers.get_all(name).into_iter();

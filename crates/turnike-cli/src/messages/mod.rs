@@ -1,4 +1,4 @@
-//! The parts of HTTP messages that more than one listener reads or writes.
+//! These parts of HTTP messages are shared by the server, the upstream client and the listeners.
 
 mod cors;
 mod identity_headers;
@@ -12,7 +12,7 @@ pub(crate) use self::{
     problem::{ProblemDetails, content},
 };
 
-/// Whether the content's type is `essence`, with or without a suffix or parameters.
+/// Returns whether the content type is `essence`, with or without a suffix or parameters.
 pub(crate) fn is_of_type(content_type: Option<&HeaderValue>, essence: &str) -> bool {
     let split = content_type.and_then(|it| it.as_bytes().split_at_checked(essence.len()));
     split.is_some_and(|(start, rest)| {

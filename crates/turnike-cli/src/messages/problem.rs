@@ -1,4 +1,4 @@
-//! The binary's own error responses.
+//! The binary's own errors are sent as problem details (RFC 9457).
 
 use std::borrow::Cow;
 
@@ -6,7 +6,6 @@ use bytes::Bytes;
 use http::{HeaderValue, Response, StatusCode, header};
 use http_body_util::Full;
 
-/// An error for a client, sent as RFC 9457 says.
 #[derive(Debug)]
 pub(crate) struct ProblemDetails {
     status: StatusCode,
@@ -50,7 +49,7 @@ impl ProblemDetails {
     }
 }
 
-/// A 200 with a whole body.
+/// Returns a 200 response with this body.
 pub(crate) fn content(content_type: &'static str, body: impl Into<Bytes>) -> Response<Bytes> {
     let mut response = Response::new(body.into());
     response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));

@@ -1,4 +1,4 @@
-//! Connecting to another server: the upstream, a key set's host, or the admin listener.
+//! An endpoint connects to another server: the upstream, a JWKS host or the admin listener.
 
 use std::{
     io,
@@ -28,16 +28,16 @@ use crate::{
     settings::HttpUrl,
 };
 
-/// Each name lookup takes a thread and descriptors, and cannot be cancelled.
+/// Name lookups are limited, because each takes a thread and descriptors and cannot be cancelled.
 static LOOKUPS: Semaphore = Semaphore::const_new(32);
 
-/// A host that has vanished shows after this long.
+/// A host that has vanished is detected after this long.
 const LOST: Duration = Duration::from_secs(20);
 
 pub(crate) struct Endpoint {
     pub(crate) url: HttpUrl,
     tls: Option<TlsClient>,
-    /// The address that answered last, which is tried first.
+    /// The address that last accepted a connection is tried first.
     last_good: Mutex<Option<SocketAddr>>,
 }
 
@@ -64,7 +64,7 @@ impl Endpoint {
         Ok(Self { url, tls: Some(tls), last_good: Mutex::default() })
     }
 
-    /// `max_wait` is shared among the host's addresses. The caller enforces it on the whole.
+    /// Connects, dividing `max_wait` among the host's addresses. The caller enforces the total.
     pub(crate) async fn connect(
         &self,
         protocol: HttpVersion,
@@ -79,7 +79,7 @@ impl Endpoint {
         Ok(Box::new(connector.connect(name.clone(), stream).await?))
     }
 
-    /// Tries each address in turn, so that one which is silent does not use up all of the time.
+    /// Tries each address in turn, so that a silent one does not use up all of the time.
     async fn dial(&self, deadline: Instant) -> io::Result<TcpStream> {
         let mut addresses = self.addresses().await?;
         let last_good = *self.last_good.lock();
@@ -112,7 +112,7 @@ impl Endpoint {
         spawn_blocking(look_up).await?
     }
 
-    /// One exchange on a connection of its own, for an answer of no more than `max_bytes`.
+    /// Sends one request on a new connection, and reads a response body of at most `max_bytes`.
     pub(crate) async fn fetch(
         &self,
         mut request: Request<Full<Bytes>>,
@@ -133,13 +133,13 @@ impl Endpoint {
     }
 }
 
-/// Has the kernel find a host that vanished without closing its connections. gRPC servers punish
-/// pings that are frequent enough for that.
+/// Has the kernel detect a host that vanished without closing its connections. HTTP/2 pings cannot
+/// do this, because gRPC servers disconnect clients that ping so often.
 fn watch_for_loss(socket: &SockRef<'_>, protocol: HttpVersion) -> io::Result<()> {
     let probes = TcpKeepalive::new().with_time(LOST / 2).with_interval(LOST / 10).with_retries(5);
     socket.set_tcp_keepalive(&probes)?;
-    // Keepalive rests while data is unacknowledged. This timeout covers that, but would also end an
-    // HTTP/1 upload that the server is slow to read.
+    // TCP keepalive pauses while data is unacknowledged. The user timeout covers that case, but on
+    // HTTP/1 it would also end an upload that the server is slow to read.
     if protocol == HttpVersion::Http2 {
         #[cfg(target_os = "linux")]
         socket.set_tcp_user_timeout(Some(LOST))?;

@@ -1,4 +1,4 @@
-//! Connections in either direction: TLS, outgoing requests, buffer sizes and timers.
+//! The server and the upstream client share this code for TLS, sockets and timers.
 
 mod endpoint;
 pub(crate) mod tls;
@@ -15,13 +15,13 @@ use tokio::{
 
 pub(crate) use self::endpoint::Endpoint;
 
-/// The most that is buffered for one direction of one connection.
+/// At most this much is buffered for one direction of one connection.
 pub(crate) const BUFFER_BYTES: usize = 128 * 1024;
 
-/// The most that a peer may send ahead on one HTTP/2 stream.
+/// A peer may send this much ahead on one HTTP/2 stream.
 pub(crate) const STREAM_WINDOW: u32 = 256 * 1024;
 
-/// A connection, with or without TLS.
+/// A boxed stream hides whether the connection has TLS.
 pub(crate) type BoxStream = Box<dyn Duplex>;
 
 pub(crate) trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
@@ -34,9 +34,9 @@ pub(crate) enum HttpVersion {
     Http2,
 }
 
-/// Linux calls a socket writable only when a third of a buffer of megabytes has drained, so a slow
-/// and steady reader would pass for one that has stopped. A whole buffer of ours still goes in one
-/// write.
+/// Limits a socket's unsent bytes to one of our buffers. By default Linux reports a socket as
+/// writable only after a third of several megabytes has drained, so a slow but steady reader would
+/// look stalled.
 pub(crate) fn limit_unsent(socket: &Socket) {
     #[cfg(target_os = "linux")]
     let _ = socket.set_tcp_notsent_lowat(BUFFER_BYTES as u32);
@@ -44,13 +44,13 @@ pub(crate) fn limit_unsent(socket: &Socket) {
     let _ = socket;
 }
 
-/// Reads a body and drops it, until it ends or fails or `max_wait` runs out.
+/// Reads and drops a body, until it ends or fails or `max_wait` passes.
 pub(crate) async fn discard(mut body: impl Body + Unpin, max_wait: Duration) {
     let _ = timeout(max_wait, async { while let Some(Ok(_)) = body.frame().await {} }).await;
 }
 
-/// Returns once `deadline` has passed. It is asked every `shortest` at least, and whatever moves it
-/// sets it no less than that ahead, so nobody has to wake this future or reset a timer.
+/// Returns once `deadline` has passed, checking it at least every `shortest`. Whoever moves the
+/// deadline sets it at least that far ahead, so nothing has to wake this future or reset a timer.
 pub(crate) async fn expiry(shortest: Duration, deadline: impl Fn() -> Option<Instant>) {
     loop {
         let now = Instant::now();

@@ -1,4 +1,4 @@
-//! Certificates, for both sides.
+//! TLS is set up here, both for serving clients and for connecting to other servers.
 
 use std::{path::Path, sync::Arc};
 
@@ -17,10 +17,10 @@ use crate::{
     settings::TlsSettings,
 };
 
-/// Many times the size of a system's whole bundle of authorities.
+/// This limit is many times the size of a system's whole CA bundle.
 const MAX_PEM_BYTES: usize = 4 << 20;
 
-/// The contents of a PEM file, without the BOM that would hide its first line.
+/// Reads a PEM file, and strips any BOM, which would hide its first line.
 pub(crate) fn read_pem(path: &Path) -> Result<Vec<u8>> {
     let bytes = read_bytes(path, MAX_PEM_BYTES)?;
     Ok(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).to_vec())

@@ -1,4 +1,4 @@
-//! The two web pages: the replay report and the dashboard. Each is one file that loads nothing.
+//! The replay report and the dashboard are each one web page that loads no other file.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::Serialize;
@@ -9,7 +9,6 @@ use crate::error::{Result, ResultExt};
 const STYLE: &str = include_str!("style.css");
 const SHARED_SCRIPT: &str = concat!(include_str!("kit.js"), include_str!("chart.js"));
 
-/// The page for a replay's report.
 pub(crate) fn report(report: &impl Serialize) -> Result<String> {
     let json = serde_json::to_string(report).context(|| "cannot write the report")?;
     // Only `<` can end a script element, and in JSON it occurs only inside strings.
@@ -18,17 +17,17 @@ pub(crate) fn report(report: &impl Serialize) -> Result<String> {
     Ok(page("Turnike replay", &data, include_str!("report.js"), "'none'"))
 }
 
-/// The dashboard. It holds no data, and asks the admin listener for all that it shows.
+/// Returns the dashboard, which holds no data and fetches it all from the admin listener.
 pub(crate) fn dashboard() -> String {
     let script =
         concat!(include_str!("admin.js"), include_str!("clients.js"), include_str!("dashboard.js"));
     page("Turnike dashboard", "", script, "'self'")
 }
 
-/// The page's policy lets only its own style and script run, and lets it call only `connect`.
+/// Builds a page whose CSP allows only its own style and script, and requests only to `connect`.
 fn page(title: &str, data: &str, script: &str, connect: &str) -> String {
     let script = format!("{SHARED_SCRIPT}{script}");
-    // A browser hashes the text with its line ends as LF, whatever the checkout made of them.
+    // A browser hashes the text with LF line ends, even if the checkout has CRLF.
     let [script_hash, style_hash] = [&script, STYLE]
         .map(|text| BASE64_STANDARD.encode(Sha256::digest(text.replace("\r\n", "\n"))));
     format!(

@@ -1,4 +1,4 @@
-//! Which client a request is from, and what to call it.
+//! The resolver finds which client a logged request is from, and its name in the report.
 
 use std::net::IpAddr;
 
@@ -10,10 +10,10 @@ use super::log::LoggedRequest;
 use crate::error::Result;
 
 pub(super) struct ClientResolver {
-    /// Has the rules' settings for clients, and no limits.
+    /// This limiter has the rules' client settings and no limits.
     finder: Turnike,
     ipv6_prefix: u8,
-    /// The names of clients that were logged by name.
+    /// Clients that were logged by host name are listed here under their stand-in addresses.
     pub(super) hosts: HashMap<IpAddr, Box<str>>,
 }
 
@@ -25,7 +25,7 @@ impl ClientResolver {
         Ok(Self { finder, ipv6_prefix: clients.ipv6_prefix, hosts: HashMap::new() })
     }
 
-    /// The address that the request counts against; for IPv6, its prefix.
+    /// Returns the address that the request counts against, which for IPv6 is a prefix.
     pub(super) fn of(&self, request: &LoggedRequest) -> IpAddr {
         match &request.headers.0 {
             Some(headers) => self.finder.client_address(request.peer, headers),

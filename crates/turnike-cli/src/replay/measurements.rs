@@ -1,4 +1,4 @@
-//! What a replay gathers as it goes.
+//! A replay gathers these measurements as it goes.
 
 use hashbrown::HashSet;
 use http::{HeaderMap, HeaderName, Method, header};
@@ -17,17 +17,17 @@ pub(super) struct Measurements {
     pub(super) clients: ClientResolver,
     pub(super) all: Totals,
     pub(super) policies: Vec<(String, Totals)>,
-    /// In the order of the engine's statistics.
+    /// The limits are in the same order as in the limiter's statistics.
     pub(super) limits: Vec<MeasuredLimit>,
     /// Without durations, concurrency limits let everything pass.
     pub(super) has_durations: bool,
-    /// The times of the first request and of the last.
+    /// These are the times of the first and the last request.
     pub(super) span: Option<(Nanos, Nanos)>,
-    /// Requests that were too far out of order to be put back.
+    /// This many requests were too far out of order to be put back.
     pub(super) late: u64,
-    /// Requests that no limit applied to.
+    /// No limit applied to this many requests.
     pub(super) unlimited: u64,
-    /// `OPTIONS` requests of which the log has no `CorsOrigin`.
+    /// This many `OPTIONS` requests were logged without an `Origin` header.
     pub(super) possible_preflights: u64,
     pub(super) headers_seen: HashSet<HeaderName>,
 }
@@ -35,9 +35,9 @@ pub(super) struct Measurements {
 pub(super) struct MeasuredLimit {
     pub(super) policy: usize,
     pub(super) limit: Limit,
-    /// `None` for a limit that the logs cannot judge.
+    /// A limit that the logs cannot judge has no peaks.
     pub(super) peaks: Option<Peaks>,
-    /// For concurrency, the requests under it whose lines had no duration.
+    /// This many requests under a concurrency limit were logged without a duration.
     pub(super) untimed: u64,
 }
 
@@ -76,7 +76,7 @@ impl Measurements {
         })
     }
 
-    /// Takes note of a request before it is decided.
+    /// Records a request before it is decided.
     pub(super) fn notice(&mut self, request: &LoggedRequest) {
         match &mut self.span {
             Some((_, last)) => *last = request.time,

@@ -1,4 +1,4 @@
-//! `turnike replay`: what the limits would have done to logged traffic.
+//! `turnike replay` shows what the limits would have done to logged traffic.
 
 mod clients;
 mod log;
@@ -73,7 +73,7 @@ pub(crate) fn run(args: &ReplayArgs) -> Result {
     args.check(&turnike)?;
 
     let mut report = replay(args, &turnike)?;
-    // The page comes from the whole report, but a failure to write it must not lose the rest.
+    // The page needs the chart data. It is written last, so that a failure loses no output.
     let page = args.html.as_ref().map(|path| (path, pages::report(&report)));
     if args.json {
         report.drop_chart_data();
@@ -101,7 +101,7 @@ fn replay(args: &ReplayArgs, turnike: &Turnike) -> Result<ReplayReport> {
         return Err(log::nothing_readable(&names.join(", "), &[]));
     }
 
-    // From each log's first line. A limit counts the later lines that have none.
+    // Each log's first line decides this. Later lines without a duration are only counted.
     let has_durations = merge.held().all(|request| request.duration.is_some());
     let mut simulation = Simulation::new(turnike.config(), args.tier.clone(), has_durations)?;
     while let Some(requests) = merge.next_second()? {
@@ -114,7 +114,7 @@ fn replay(args: &ReplayArgs, turnike: &Turnike) -> Result<ReplayReport> {
     let mut notes = notes::notes(&measurements, &logs, args.tier.as_deref());
     if measurements.late > 0 {
         let (problem, option) = notes::late_lines(measurements.late, disorder);
-        // A few are long requests. Many, played in one instant, would be a burst that never was.
+        // A few late lines are just long requests, but many at once would be a false burst.
         let is_unsorted =
             measurements.late > (measurements.all.timeline.total().requests / 20).max(20);
         if is_unsorted && args.reorder.is_none() {
@@ -158,7 +158,7 @@ impl ReplayArgs {
     }
 }
 
-/// `--html *.log` is an easy slip.
+/// Returns whether `path` is an access log, which a slip such as `--html *.log` would overwrite.
 fn is_log(path: &Path, turnike: &Turnike) -> bool {
     let first_request = |mut log: Log| log.next(&mut Reader::new(turnike));
     path.is_file()
@@ -174,7 +174,7 @@ fn tier_names(config: &Config) -> Vec<String> {
     names
 }
 
-/// Drawn only if standard error is a terminal, and wiped when it is dropped.
+/// Returns a bar that is drawn only if standard error is a terminal, and cleared when dropped.
 fn progress_bar(logs: &[PathBuf]) -> ProgressBar {
     let size = |path: &PathBuf| Some(path.metadata().ok().filter(fs::Metadata::is_file)?.len());
     let (bar, template) = match logs.iter().map(size).sum() {

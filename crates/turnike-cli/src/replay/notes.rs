@@ -1,4 +1,4 @@
-//! What the logs could not tell, where it bears on these rules.
+//! The report's notes say what the logs could not tell about these rules.
 
 use std::{collections::BTreeSet, net::IpAddr, time::Duration};
 
@@ -10,7 +10,7 @@ use super::{
     text::{counted, share},
 };
 
-/// Under a period this short, it matters where in its second a request fell.
+/// For periods shorter than this, time stamps in whole seconds are too coarse.
 const SHORT_PERIOD: Duration = Duration::from_secs(10);
 
 pub(super) fn notes(
@@ -18,7 +18,7 @@ pub(super) fn notes(
     logs: &[Summary],
     tier: Option<&str>,
 ) -> Vec<String> {
-    // The names of the policies that were used and have such a limit.
+    // This lists the policies that were used and have a limit which passes `test`.
     let having = |test: &dyn Fn(&Limit) -> bool| {
         let policies = measurements.limits.iter().filter(|it| test(&it.limit));
         let used = policies.map(|it| &measurements.policies[it.policy]);
@@ -107,7 +107,7 @@ pub(super) fn notes(
     notes
 }
 
-/// A log written behind a load balancer shows one busy client where there were many.
+/// Warns if the log seems to be from behind a load balancer, where many clients look like one.
 fn proxy(measurements: &Measurements) -> Option<String> {
     const ENOUGH_TO_TELL: u64 = 100;
     let is_proxy = |client: IpAddr| {
@@ -129,7 +129,7 @@ fn proxy(measurements: &Measurements) -> Option<String> {
     })
 }
 
-/// Says that `late` lines could not be put in order, and what would.
+/// Describes the `late` lines, and returns the `--reorder` option that would cover them.
 pub(super) fn late_lines(late: u64, disorder: Nanos) -> (String, String) {
     let needed = humantime::format_duration(Duration::from_secs(disorder.div_ceil(SECOND)));
     (

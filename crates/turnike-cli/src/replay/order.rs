@@ -1,4 +1,4 @@
-//! Merging logs into one stream in time order.
+//! Several logs are merged into one stream of requests in time order.
 
 use std::{
     cmp::Reverse,
@@ -8,19 +8,19 @@ use std::{
 use super::log::{Log, LoggedRequest, Nanos, Reader, SECOND, Summary};
 use crate::error::Result;
 
-/// Holds each request back until every log has moved `span` past it.
+/// The merge holds each request back until every log has moved `span` past it.
 pub(super) struct Merge {
     logs: Vec<Log>,
     reader: Reader,
     span: Nanos,
-    /// The unfinished logs, by the time of the line last read. Going by the latest time so far
-    /// would let one line from the future end all reordering.
+    /// Unfinished logs are ordered by the time of their last line read. Using the latest time so
+    /// far would let one line from the future end all reordering.
     fronts: BinaryHeap<Reverse<(Nanos, usize)>>,
-    /// By second, in the order read.
+    /// Held requests are grouped by second, in the order that they were read.
     held: BTreeMap<u64, Vec<LoggedRequest>>,
-    /// The latest time in each log so far.
+    /// This holds the latest time seen in each log.
     latest: Vec<Nanos>,
-    /// The furthest that a line was behind an earlier one of its log.
+    /// No line was further than this behind an earlier line of its log.
     pub(super) disorder: Nanos,
 }
 
@@ -34,12 +34,12 @@ impl Merge {
         Ok(merge)
     }
 
-    /// The requests that have been read and not handed out.
+    /// Returns the requests that have been read but not yet handed out.
     pub(super) fn held(&self) -> impl Iterator<Item = &LoggedRequest> {
         self.held.values().flatten()
     }
 
-    /// The requests of the next second that has any. Those with equal times stay in the order read.
+    /// Returns the requests of the next second that has any, in time order. The sort is stable.
     pub(super) fn next_second(&mut self) -> Result<Option<Vec<LoggedRequest>>> {
         while let Some(&Reverse((front, log))) = self.fronts.peek() {
             let settled = front.saturating_sub(self.span) / SECOND;

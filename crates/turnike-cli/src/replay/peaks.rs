@@ -1,7 +1,7 @@
-//! The most that each budget of a limit would have needed, had nothing been refused.
+//! A peak is the most that one budget of a limit would have needed, had nothing been refused.
 //!
-//! A twin of the limit with room for everything does the counting, so a peak is exactly the
-//! smallest setting under which the engine neither refuses nor delays that budget.
+//! An unbounded copy of the limit does the counting, so a peak is exactly the smallest setting
+//! under which the engine neither refuses nor delays that budget.
 
 use std::collections::BTreeMap;
 
@@ -10,19 +10,19 @@ use turnike::{Algorithm, DAY, Limit, LimitError, Limiter, ManualClock, Reservati
 
 use super::totals::BATCH;
 
-/// The largest count that a limit may have.
+/// No limit may have a larger count than this.
 pub(super) const MAX_COUNT: u64 = 1_000_000_000_000;
 
 /// A bucket must refill within ten years.
 const MAX_REFILL_DAYS: u128 = 3650;
 
 pub(super) struct Peaks {
-    /// `None` for concurrency.
+    /// A concurrency limit has no unbounded copy, and uses `held` instead.
     unbounded: Option<UnboundedLimiter>,
-    /// For concurrency, the permits that each budget holds now.
+    /// Each budget of a concurrency limit now holds this many permits.
     held: HashMap<Key, u64>,
     peaks: HashMap<Key, u64>,
-    /// Readings that are not yet among the peaks.
+    /// These samples have not been merged into `peaks` yet.
     batch: Vec<(Key, u64)>,
 }
 
@@ -31,7 +31,7 @@ struct UnboundedLimiter {
     room: u64,
 }
 
-/// What to [give back](Peaks::give_back) when a request ends.
+/// A release says what to [give back](Peaks::give_back) when a request ends.
 pub(super) enum Release {
     Refund(Box<Reservation>),
     Permits { key: Key, cost: u64 },
@@ -68,7 +68,7 @@ impl Peaks {
         Ok(Self { unbounded, held: HashMap::new(), peaks: HashMap::new(), batch: Vec::new() })
     }
 
-    /// Counts a claim that is made now.
+    /// Counts a charge at the current time.
     pub(super) fn claim(&mut self, key: Key, cost: u64, is_refunded: bool) -> Option<Release> {
         let (used, release) = match &self.unbounded {
             Some(UnboundedLimiter { limiter, room }) => {
@@ -116,7 +116,7 @@ impl Peaks {
         }
     }
 
-    /// After a [`flush`](Self::flush): each peak, from the lowest, and how many budgets had it.
+    /// Returns each peak, lowest first, with how many budgets had it. Call `flush` first.
     pub(super) fn spread(&self) -> Vec<(u64, u64)> {
         let mut spread = BTreeMap::new();
         self.peaks.values().for_each(|peak| *spread.entry(*peak).or_default() += 1);

@@ -1,4 +1,4 @@
-//! The result of a replay as plain data: the JSON report, from which the others are drawn.
+//! The report is plain data, from which the JSON, the text and the page are all made.
 
 use std::{cmp::Reverse, net::IpAddr};
 
@@ -20,7 +20,7 @@ const MOST_REFUSED: usize = 10;
 pub(super) struct ReplayReport {
     #[serde(flatten)]
     pub(super) all: TrafficReport,
-    /// Requests that no limit applied to.
+    /// No limit applied to this many requests.
     pub(super) unlimited: u64,
     pub(super) skipped_lines: u64,
     pub(super) late_lines: u64,
@@ -38,7 +38,7 @@ pub(super) struct TrafficReport {
     pub(super) counts: Counts,
     pub(super) clients: u64,
     pub(super) clients_refused: u64,
-    /// Refused or made to wait.
+    /// This many clients were refused or made to wait.
     pub(super) clients_affected: u64,
     pub(super) most_refused: Vec<RefusedClientReport>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -65,30 +65,30 @@ pub(super) struct PolicyReport {
 #[derive(Debug, Serialize)]
 pub(super) struct LimitReport {
     pub(super) limit: String,
-    /// The number that the peaks are to be compared with: `limit` or `capacity`.
+    /// This names the setting that the peaks are compared with: `limit` or `capacity`.
     pub(super) setting: &'static str,
     pub(super) value: u64,
-    /// Whether each client has one budget, and each budget one client.
+    /// This is true if each client has one budget, and each budget one client.
     pub(super) is_per_client: bool,
-    /// False where the logs cannot tell what the limit would do.
+    /// A limit is not judged if the logs cannot tell what it would do.
     pub(super) is_judged: bool,
-    /// For a shadow limit, the admitted requests that it had no room for.
+    /// A shadow limit would have refused this many of the admitted requests.
     pub(super) shadow_refused: Option<u64>,
-    /// `None` if it is not judged, or no request came under it.
+    /// There are no peaks if the limit is not judged or applied to no request.
     pub(super) peaks: Option<PeakReport>,
 }
 
 #[derive(Debug, Serialize)]
 pub(super) struct PeakReport {
     pub(super) budgets: u64,
-    /// Those whose peak is above the setting.
+    /// This many budgets peaked above the setting.
     pub(super) over: u64,
     pub(super) median: u64,
-    /// The smallest setting that leaves 99% of the budgets untouched.
+    /// This is the smallest setting that leaves 99% of the budgets untouched.
     pub(super) p99: u64,
     pub(super) p99_9: u64,
     pub(super) max: u64,
-    /// Each peak, with the number of budgets that had it.
+    /// Each peak is listed with the number of budgets that had it.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(super) spread: Vec<(u64, u64)>,
 }
@@ -109,7 +109,7 @@ impl ReplayReport {
                 .limits
                 .push(LimitReport::new(watched, it.stats.shadow_refused));
         }
-        // The built-in preflight policy is news only if something came under it.
+        // The built-in preflight policy is shown only if it applied to a request.
         policies.retain(|it| it.outcomes.clients > 0 || config.policies.contains_key(&it.name));
         policies
             .sort_by_key(|it| Reverse((it.outcomes.counts.refused, it.outcomes.counts.requests)));

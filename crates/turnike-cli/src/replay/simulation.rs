@@ -1,4 +1,4 @@
-//! Playing requests to the engine on the logs' clock.
+//! The simulation plays logged requests to the limiter, on a manual clock that follows the logs.
 
 use std::{
     collections::BTreeMap,
@@ -25,8 +25,8 @@ use super::{
 };
 use crate::error::Result;
 
-/// The clock cannot be stopped at a waiter's turn. While one waits whose end will matter to others,
-/// it moves in steps this short, so that the end is not passed over.
+/// The clock cannot stop exactly when a waiter is admitted. So while a waiter's end will release
+/// permits, the clock moves in steps this short and does not skip past that end.
 const CAREFUL_STEP: Nanos = 1_000_000;
 
 pub(super) struct Simulation {
@@ -35,7 +35,7 @@ pub(super) struct Simulation {
     tier: Option<String>,
     no_headers: HeaderMap,
     extensions: Extensions,
-    /// Tells apart waiters, and endings of the same moment.
+    /// The serial number tells apart waiters, and events that are due at the same time.
     serial: u64,
     events: BTreeMap<(Nanos, u64), ScheduledEvent>,
     waiters: HashMap<u64, (Waiting, PendingRequest)>,
@@ -44,13 +44,13 @@ pub(super) struct Simulation {
     measurements: Measurements,
 }
 
-/// A request that has not been admitted or refused yet.
+/// A pending request has not been admitted or refused yet.
 struct PendingRequest {
     request: LoggedRequest,
     client: IpAddr,
-    /// Each policy that applies, and whether it has a queue for the request.
+    /// Each policy that applies is listed with whether it has a queue for the request.
     policies: SmallVec<[(usize, bool); 4]>,
-    /// Whether its end returns any permits.
+    /// This is true if the request releases or refunds permits when it ends.
     has_ending: bool,
     may_wait_for_time: bool,
     has_waited: bool,
@@ -61,10 +61,10 @@ enum ScheduledEvent {
     Release(usize, Release),
 }
 
-/// A waiter, and when its turn came.
+/// A wake-up holds a waiter's serial number and the time at which it was woken.
 type Wakeup = (u64, Nanos);
 
-/// Notes when a waiter's turn came.
+/// This waker records the time at which its waiter was woken.
 struct WakeRecorder {
     waiter: u64,
     clock: ManualClock,
@@ -146,11 +146,11 @@ impl Simulation {
             has_waited: false,
         };
         self.conclude(pending, verdict, self.now);
-        // A newcomer may have pushed a waiter out.
+        // The new request may have displaced a waiter from its queue.
         self.resume_woken();
     }
 
-    /// Lets time pass until nobody waits.
+    /// Advances the clock until no request is waiting.
     pub(super) fn finish(mut self) -> Measurements {
         while !self.waiters.is_empty() {
             self.run_until(self.now + 3600 * SECOND);

@@ -1,4 +1,4 @@
-//! The report for a terminal.
+//! The report is formatted here as text for a terminal.
 
 use std::fmt::{self, Display, Formatter};
 
@@ -107,7 +107,7 @@ fn time(time: Timestamp) -> impl Display {
     time.strftime("%F %T")
 }
 
-/// `12,345`
+/// Formats a number with separators, as in `12,345`.
 fn number(value: u64) -> String {
     match value {
         ..1000 => value.to_string(),
@@ -115,12 +115,12 @@ fn number(value: u64) -> String {
     }
 }
 
-/// `1 line`, `2 lines`
+/// Formats a count with its noun, as in `1 line` or `2 lines`.
 pub(super) fn counted(count: u64, noun: &str) -> String {
     format!("{} {noun}{}", number(count), if count == 1 { "" } else { "s" })
 }
 
-/// A percentage that reads 0 only for none, and 100 only for all.
+/// Formats a percentage that reads 0 only for none, and 100 only for all.
 pub(super) fn share(part: u64, whole: u64) -> String {
     match part as f64 * 100.0 / whole as f64 {
         _ if part == 0 => "0%".to_owned(),

@@ -1,4 +1,4 @@
-//! What became of the requests: in all, over time, and for each policy and client.
+//! Totals count what became of the requests: overall, over time, and by policy and client.
 
 use std::net::IpAddr;
 
@@ -7,24 +7,24 @@ use serde::Serialize;
 
 use super::log::{LoggedRequest, SECOND};
 
-/// The most points that a chart has.
+/// A chart has at most this many points.
 const MAX_BINS: u64 = 180;
 
-/// Widths in seconds. Each divides the next, so bins merge without loss; past a day they double.
+/// Each bin width, in seconds, divides the next, so bins merge exactly. Past a day they double.
 const WIDTHS: [u64; 13] = [1, 5, 10, 30, 60, 300, 600, 1800, 3600, 10_800, 21_600, 43_200, 86_400];
 
 /// Large tables are updated this many entries at a time, so that their cache misses overlap.
 pub(super) const BATCH: usize = 256;
 
-/// The most of a path that is shown.
+/// At most this much of a request's method and path is shown.
 const MAX_PATH: usize = 100;
 
 #[derive(Clone, Copy, Debug, Default, Serialize)]
 pub(super) struct Counts {
     pub(super) requests: u64,
-    /// At once or after a wait.
+    /// These requests were admitted, at once or after a wait.
     pub(super) admitted: u64,
-    /// Those that waited, whatever became of them.
+    /// These requests waited, whether or not they were admitted.
     pub(super) queued: u64,
     pub(super) refused: u64,
 }
@@ -38,11 +38,10 @@ impl Counts {
     }
 }
 
-/// One client under one policy.
 #[derive(Debug, Default)]
 pub(super) struct ClientCounts {
     pub(super) requests: u64,
-    /// Boxed, because most clients have none.
+    /// The refusals are boxed, because most clients have none.
     pub(super) refusals: Option<Box<ClientRefusals>>,
 }
 
@@ -50,16 +49,16 @@ pub(super) struct ClientCounts {
 pub(super) struct ClientRefusals {
     pub(super) queued: u64,
     pub(super) refused: u64,
-    /// The Unix second, and the method and path.
+    /// The first refusal is kept as its Unix second, and its method and path.
     pub(super) first_refused: Option<(u64, String)>,
 }
 
-/// The requests that one policy applied to, or all requests.
+/// Totals cover the requests that one policy applied to, or all requests.
 #[derive(Debug, Default)]
 pub(super) struct Totals {
     pub(super) clients: HashMap<IpAddr, ClientCounts>,
     pub(super) timeline: Timeline,
-    /// The clients of requests that are not yet in their standings.
+    /// These clients' requests have not been added to `clients` yet.
     batch: Vec<IpAddr>,
 }
 
@@ -91,10 +90,10 @@ impl Totals {
     }
 }
 
-/// Counts by time of arrival, in bins that widen as the log goes on.
+/// A timeline counts requests by time of arrival, in bins that widen as the log goes on.
 #[derive(Clone, Debug, Serialize)]
 pub(super) struct Timeline {
-    /// The Unix second at which the first bin starts.
+    /// The first bin starts at this Unix second.
     start: u64,
     bin_seconds: u64,
     bins: Vec<Counts>,
@@ -107,7 +106,7 @@ impl Default for Timeline {
 }
 
 impl Timeline {
-    /// Makes the bins reach `second`. The first call sets their start.
+    /// Extends the bins to `second`, and returns its bin. The first call sets their start.
     pub(super) fn reach(&mut self, second: u64) -> &mut Counts {
         if self.bins.is_empty() {
             self.start = second;

@@ -1,7 +1,7 @@
-//! What a connection is doing, and so when it has waited long enough for its client.
+//! A connection's activity determines when its client times out.
 //!
-//! hyper's own header timeout also runs between requests, so it cannot be short for a slow header
-//! and long for keep-alive, and it has none for a client that stops reading.
+//! hyper's own header timeout also runs between requests, so it cannot be both short for a slow
+//! header and long for keep-alive. hyper has no timeout for a client that stops reading.
 
 use std::sync::{
     Arc,
@@ -17,7 +17,7 @@ use crate::{bounds::GRACE, settings::Timeouts};
 #[derive(Debug)]
 pub(crate) struct ConnectionActivity {
     state: Mutex<ActivityState>,
-    /// Pieces of responses that HTTP/2 has taken and not yet sent.
+    /// HTTP/2 has taken this many response chunks and not yet sent them.
     pub(super) unsent: AtomicUsize,
     pub(super) fragments: Fragments,
     pub(super) hang_up: HangUpDetector,
@@ -27,12 +27,12 @@ pub(crate) struct ConnectionActivity {
 struct ActivityState {
     requests: usize,
     is_http2: bool,
-    /// When the head that is now arriving began.
+    /// The request head that is now arriving began at this time.
     head_since: Option<Instant>,
     head_bytes: usize,
-    /// When the client stopped taking what is written.
+    /// Writes have been blocked since this time, because the client is not reading.
     blocked_since: Option<Instant>,
-    /// When a request last ended or a part of a response went out.
+    /// A request last ended, or part of a response was last sent, at this time.
     quiet_since: Instant,
     last_read: Instant,
 }
@@ -74,7 +74,7 @@ impl ConnectionActivity {
         self.state.lock().is_http2
     }
 
-    /// Such a client may connect long before its first request.
+    /// Stops the header timeout, as an HTTP/2 client may connect long before its first request.
     pub(super) fn note_http2(&self) {
         let mut state = self.state.lock();
         state.is_http2 = true;
@@ -89,7 +89,7 @@ impl ConnectionActivity {
         self.state.lock().blocked_since.is_some()
     }
 
-    /// Gives the size so far of the HTTP/1 head that is arriving, if one is.
+    /// Records a read, and returns the size so far of any HTTP/1 head that is arriving.
     pub(super) fn note_read(&self, bytes: usize) -> usize {
         let now = Instant::now();
         let mut state = self.state.lock();
@@ -104,13 +104,13 @@ impl ConnectionActivity {
     pub(super) fn note_written(&self) {
         let mut state = self.state.lock();
         state.blocked_since = None;
-        // HTTP/2 also writes to answer pings, which must not keep a connection for ever.
+        // HTTP/2 also writes to answer pings, which must not keep a connection open for ever.
         if !state.is_http2 {
             state.quiet_since = Instant::now();
         }
     }
 
-    /// On HTTP/2, a write that is worth waiting for.
+    /// Restarts the idle timeout on HTTP/2, where not every write counts as progress.
     pub(super) fn note_progress(&self) {
         self.state.lock().quiet_since = Instant::now();
     }
@@ -119,11 +119,11 @@ impl ConnectionActivity {
         self.state.lock().blocked_since.get_or_insert_with(Instant::now);
     }
 
-    /// When to give up on the client, if nothing more happens. `None` while it is being served.
+    /// Returns the time at which the client times out, or `None` while it is being served.
     pub(super) fn deadline(&self, timeouts: &Timeouts, is_closing: bool) -> Option<Instant> {
         let state = self.state.lock();
         if let Some(since) = state.blocked_since {
-            // Nor must answers to pings that are read slowly.
+            // Reading the answers to pings slowly must not keep an idle connection open.
             let is_idle = state.is_http2 && state.requests == 0;
             let since = if is_idle { state.quiet_since } else { since };
             return Some(since + *timeouts.client);
@@ -137,7 +137,7 @@ impl ConnectionActivity {
         (state.requests == 0).then(|| since + max_wait)
     }
 
-    /// The same for a connection that has been upgraded.
+    /// Returns the time at which an upgraded connection times out if nothing more happens.
     pub(crate) fn tunnel_deadline(&self, timeouts: &Timeouts) -> Instant {
         let state = self.state.lock();
         match state.blocked_since {

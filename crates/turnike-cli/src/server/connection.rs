@@ -1,4 +1,4 @@
-//! Serving one client's connection, over HTTP/1.1 or HTTP/2, with or without TLS.
+//! One client connection is served here, over HTTP/1.1 or HTTP/2, with or without TLS.
 
 use std::{convert::Infallible, io, net::IpAddr, pin::Pin, sync::Arc, time::Duration};
 
@@ -30,36 +30,35 @@ use crate::{
 
 const MAX_STREAMS: u32 = 250;
 
-/// Room for many uploads that wait in a queue, beside the one that they wait for.
+/// The window is large, so that queued uploads cannot block the upload that they wait for.
 const CONNECTION_WINDOW: u32 = 32 * STREAM_WINDOW;
 
-/// What the server tells its connections.
+/// The server broadcasts its phase to its connections.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Phase {
     Serving,
     Draining,
 }
 
-/// A connection that has been given a place.
 pub(super) struct AcceptedConnection {
     pub(super) stream: TcpStream,
     pub(super) peer: IpAddr,
     pub(super) slot: ConnectionSlot,
 }
 
-/// What a connection's requests share.
+/// All requests on one connection share this context.
 struct ConnectionContext<H> {
     handler: H,
     turnike: Turnike,
     peer: IpAddr,
-    /// `None` if the peer is a trusted proxy, whose every request may be another client's.
+    /// A trusted proxy has no client here, because each request may be from a different one.
     client: Option<IpAddr>,
     account: Arc<Account>,
     activity: Arc<ConnectionActivity>,
     phase: watch::Receiver<Phase>,
 }
 
-/// `open` is given the peer, which the PROXY protocol may have replaced.
+/// Serves a connection. `open` is given the peer, which the PROXY protocol may have replaced.
 pub(super) async fn serve<H: Handler>(
     AcceptedConnection { stream, peer, slot }: AcceptedConnection,
     config: ConnectionConfig,
@@ -98,7 +97,7 @@ pub(super) async fn serve<H: Handler>(
         async move {
             let ConnectionContext { handler, phase, .. } = &*shared;
             let mut response = handler.handle(request, &guard).await;
-            // The first look takes no lock.
+            // `has_changed` comes first because it takes no lock.
             let is_last = phase.has_changed().unwrap_or(true) && *phase.borrow() == Phase::Draining;
             if is_last
                 && protocol == HttpVersion::Http1
@@ -112,7 +111,7 @@ pub(super) async fn serve<H: Handler>(
         }
     });
     let mut socket = Socket::new(stream, protocol, &config, Arc::clone(&activity), slot);
-    // A proxy's connection must not wait or give way for what one of its clients sends.
+    // A trusted proxy is not paced, or one of its clients could slow down the others.
     if protocol == HttpVersion::Http2 && !is_trusted {
         socket.pacer = Some(Pacer::new());
     }
@@ -128,30 +127,30 @@ pub(super) async fn serve<H: Handler>(
             .initial_connection_window_size(CONNECTION_WINDOW)
             .serve_connection(socket, service);
         let shut_down = |connection: Pin<&mut http2::Connection<_, _, _>>| {
-            // A request may cross the GOAWAY.
+            // A request may already be in flight when GOAWAY is sent, so restart the idle timeout.
             activity.note_progress();
             connection.graceful_shutdown();
         };
         supervisor.run(Box::pin(connection).as_mut(), shut_down).await;
     } else {
         let connection = http1::Builder::new()
-            // Otherwise hyper copies every body into its own buffer.
+            // Without vectored writes, hyper copies every body into its own buffer.
             .writev(true)
             .max_buf_size(BUFFER_BYTES.max(max_header_bytes))
             .max_header_size(max_header_bytes)
             .header_read_timeout(None)
             .serve_connection(socket, service);
-        // A task of its own, so that a request does not also poll the overseer's timers.
+        // A separate task spares each request from polling the supervisor's timers.
         let mut task = tokio::spawn(connection.with_upgrades());
-        // hyper's graceful shutdown would close under a request that is on its way. The next
-        // response says goodbye instead.
+        // hyper's graceful shutdown would close the connection under a request in flight. The next
+        // response carries `Connection: close` instead.
         supervisor.run(Pin::new(&mut task), |_| ()).await;
         task.abort();
     }
 }
 
 impl<H> ConnectionContext<H> {
-    /// Counts a request among its client's.
+    /// Counts a request toward its client's share of the bounds.
     fn begin(&self, request: &Request<Incoming>, protocol: HttpVersion) -> RequestGuard {
         let weight = weights::request(request);
         if let Some(client) = self.client {
@@ -168,8 +167,8 @@ impl<H> ConnectionContext<H> {
     }
 }
 
-/// Reads the PROXY protocol's header and makes the TLS handshake, where they are due. Then finds out
-/// which HTTP the client speaks.
+/// Reads the PROXY protocol header and makes the TLS handshake, if they are configured. Then
+/// detects the client's HTTP version.
 async fn handshake(
     mut stream: TcpStream,
     mut peer: IpAddr,
@@ -183,11 +182,11 @@ async fn handshake(
         peer = proxy_protocol::read_source(&mut stream, peer).await?;
         account.assign(Some(client_of(turnike, peer)), false);
     }
-    // Under TLS too, so that a silent connection is not weighed as a handshake.
+    // Peek under TLS too, so that a silent connection is not weighed as a handshake.
     let mut start = [0; 4];
     stream.peek(&mut start).await?;
     let (is_http2, stream): (_, BoxStream) = if let Some(tls) = &config.tls {
-        // It is not a use, for a client that dawdles here is among the first to give way.
+        // This is no `Allocation`, so a client that stalls here looks idle and is evicted early.
         account.grow(weights::TLS + weights::TLS_BUFFER);
         let stream = tls.accept(stream).await?;
         account.resize(weights::TLS_BUFFER, 0);
@@ -201,12 +200,12 @@ async fn handshake(
     Ok((stream, peer, if is_http2 { HttpVersion::Http2 } else { HttpVersion::Http1 }))
 }
 
-/// The client that `peer` is, when it speaks for itself.
+/// Returns the client address of a peer that is not forwarding for anyone.
 pub(super) fn client_of(turnike: &Turnike, peer: IpAddr) -> IpAddr {
     turnike.client_address(peer, &HeaderMap::new())
 }
 
-/// Decides when a connection has lasted long enough.
+/// A supervisor ends a connection on a timeout, an eviction or a drain.
 struct Supervisor {
     activity: Arc<ConnectionActivity>,
     account: Arc<Account>,
@@ -215,7 +214,7 @@ struct Supervisor {
 }
 
 impl Supervisor {
-    /// Runs `work` until the client is overdue, must give way, or rests while the server is stopping.
+    /// Runs `work` until the client times out, is evicted, or is idle while the server drains.
     async fn run<F: Future>(
         &mut self,
         mut work: Pin<&mut F>,
@@ -233,7 +232,7 @@ impl Supervisor {
         shut_down(work.as_mut());
         tokio::select! {
             biased;
-            // A client that is told can send its next request elsewhere.
+            // One more poll sends an idle client its GOAWAY, so that it can reconnect elsewhere.
             () = account.evicted() => (account.uses() == 0).then(|| work.now_or_never()).flatten(),
             output = &mut work => Some(output),
             () = expiry(shortest.min(GRACE), || activity.deadline(timeouts, true)) => None,

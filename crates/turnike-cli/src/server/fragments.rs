@@ -1,7 +1,7 @@
-//! Counting the small pieces of HTTP/2 bodies that nobody is reading.
+//! Fragments are the small frames of HTTP/2 bodies that nobody is reading.
 //!
-//! Each one keeps alive the whole read buffer that it arrived in. A client that spreads a body
-//! thinly among other frames can so take many times its flow-control window. hyper tells nothing of
+//! Each keeps alive the whole read buffer that it arrived in, so a client that spreads a body
+//! thinly among other frames can take many times its flow-control window. hyper does not report
 //! unread frames, so the socket counts them as they pass.
 
 use parking_lot::Mutex;
@@ -9,15 +9,14 @@ use parking_lot::Mutex;
 use super::pacer::FRAMES_PER_TURN;
 use crate::bounds::{Account, weights};
 
-/// Those of one connection.
 #[derive(Debug, Default)]
 pub(super) struct Fragments(Mutex<FragmentCounts>);
 
 #[derive(Debug, Default)]
 pub(super) struct FragmentCounts {
-    /// Too many by those of refused requests, which are dropped unseen.
+    /// This may overcount, because the fragments of refused requests are dropped unseen.
     pub(super) unread: usize,
-    /// How many bodies nobody is reading.
+    /// Nobody is reading this many of the connection's bodies.
     pub(super) stalled: usize,
 }
 
@@ -28,7 +27,7 @@ impl Fragments {
         let before = counts.weight();
         change(&mut counts);
         if counts.stalled == 0 {
-            // This many can arrive before the connection's new streams have started.
+            // Only one turn's frames can arrive before the connection's new streams have started.
             counts.unread = counts.unread.min(FRAMES_PER_TURN);
         }
         let after = counts.weight();

@@ -1,4 +1,4 @@
-//! What a listener gives the server: a handler for requests, and settings for connections.
+//! A listener gives the server a handler for its requests and a config for its connections.
 
 use bytes::Bytes;
 use http::{Request, Response};
@@ -9,7 +9,7 @@ use tokio_rustls::TlsAcceptor;
 use super::RequestGuard;
 use crate::{error::BoxError, settings::Timeouts};
 
-/// Answers the requests of one connection.
+/// A handler answers the requests of one connection.
 pub(crate) trait Handler: Send + Sync + 'static {
     type Body: Body<Data = Bytes, Error: Into<BoxError> + Send> + Send + 'static;
 
@@ -20,7 +20,7 @@ pub(crate) trait Handler: Send + Sync + 'static {
     ) -> impl Future<Output = Response<Self::Body>> + Send;
 }
 
-/// What a connection is held to, for as long as it lasts.
+/// A connection keeps the config that it started with, even across a reload.
 #[derive(Clone)]
 pub(crate) struct ConnectionConfig {
     pub(crate) timeouts: Timeouts,

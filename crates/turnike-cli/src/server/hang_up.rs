@@ -1,4 +1,4 @@
-//! Noticing that an HTTP/1 client hangs up while its request waits in a queue.
+//! The detector notices an HTTP/1 client that hangs up while its request waits in a queue.
 //!
 //! hyper stops reading while nobody takes the request's body, so the socket reads ahead instead.
 
@@ -16,11 +16,11 @@ const NO_WAIT: Duration = Duration::from_millis(10);
 #[derive(Debug, Default)]
 pub(super) struct HangUpDetector {
     is_waiting: AtomicBool,
-    /// Whether a waiter has sent more than hyper takes in, so that a hang-up may be stuck behind it.
+    /// The socket has read ahead, so a hang-up may be hidden behind more unread bytes.
     has_read_ahead: AtomicBool,
 }
 
-/// Marks a connection's request as waiting, until it is dropped.
+/// This guard marks a connection's request as waiting, until it is dropped.
 #[derive(Debug)]
 pub(crate) struct WaitGuard<'a>(&'a HangUpDetector, Instant);
 

@@ -1,4 +1,4 @@
-//! Listening on a port, admitting connections, and draining them.
+//! The server listens on a port, admits connections within the bounds, and drains them.
 
 use std::{io::Write, net::IpAddr, sync::Arc, time::Duration};
 
@@ -22,28 +22,26 @@ use crate::{
     settings::HostPort,
 };
 
-/// The most connections that the kernel accepts ahead of the server.
+/// The kernel queues at most this many connections that the server has not accepted yet.
 const BACKLOG: i32 = 4096;
 
 const FULL: &[u8] = b"HTTP/1.1 503 Service Unavailable\r\nretry-after: 1\r\ncontent-length: 0\r\nconnection: close\r\n\r\n";
 
-/// The connections of one listener.
 pub(crate) struct Server {
     pub(crate) bounds: Arc<Bounds>,
-    /// It knows the trusted proxies, and which addresses are one client.
+    /// The limiter knows the trusted proxies, and which addresses count as one client.
     turnike: Turnike,
     phase: watch::Sender<Phase>,
     accept_errors: LogThrottle,
 }
 
-/// Opens a port.
 pub(crate) fn bind(address: &HostPort) -> Result<std::net::TcpListener> {
     let open = || {
         let address = address.resolve()?;
         let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
-        // On Windows this would let two servers share the port.
+        // On Windows, `SO_REUSEADDR` would let two servers share the port.
         socket.set_reuse_address(cfg!(unix))?;
-        // Connections inherit these two. The first finds clients that vanished in a quiet stream.
+        // Connections inherit the next two options. Keepalive detects clients that have vanished.
         socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(Duration::from_secs(60)))?;
         limit_unsent(&socket);
         socket.set_nonblocking(true)?;
@@ -77,8 +75,8 @@ impl Server {
         self.phase.send_replace(Phase::Draining);
     }
 
-    /// Serves `listener`. `open` is given each connection's peer, whether it has TLS, and the number
-    /// of its worker.
+    /// Serves `listener`. `open` makes each connection's handler from its peer, whether it has TLS,
+    /// and the number of its worker.
     pub(crate) async fn run<H: Handler>(
         self: Arc<Self>,
         listener: TcpListener,
@@ -114,7 +112,7 @@ impl Server {
                 _ = phase.wait_for(|phase| *phase == Phase::Draining) => break,
                 accepted = listener.accept() => accepted,
             };
-            // Its worker's runtime registers it anew.
+            // The stream leaves this runtime, so that its worker's runtime can register it.
             match accepted.and_then(|(stream, peer)| Ok((stream.into_std()?, peer.ip()))) {
                 Ok((stream, peer)) => start(stream, peer, admit(peer).await),
                 Err(error) if error.kind() == std::io::ErrorKind::ConnectionAborted => {}
@@ -126,7 +124,7 @@ impl Server {
                 }
             }
         }
-        // Those that the kernel has accepted may have sent a request already.
+        // Connections in the kernel's backlog may have sent a request already, so serve them too.
         for _ in 0..BACKLOG {
             let Ok((socket, peer)) = SockRef::from(&listener).accept() else { break };
             if let (Some(peer), Ok(())) = (peer.as_socket(), socket.set_nonblocking(true)) {

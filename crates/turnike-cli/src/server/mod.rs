@@ -1,4 +1,4 @@
-//! An HTTP server that no client can hold up.
+//! The HTTP server bounds the time and the memory that any client can take.
 
 mod activity;
 mod connection;

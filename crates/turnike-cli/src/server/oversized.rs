@@ -1,5 +1,5 @@
-//! Naming the limit that a request's head is over. hyper refuses such a head by itself, with an empty
-//! body and no way to give it one, so its answer is replaced as it is written.
+//! A request head that is too large gets a response that names the limit. hyper's own refusal has
+//! an empty body and cannot be customised, so it is replaced as it is written.
 
 use http::StatusCode;
 
@@ -8,11 +8,11 @@ use crate::messages::ProblemDetails;
 const TARGET: &[u8] = b"HTTP/1.1 414 ";
 const HEADERS: &[u8] = b"HTTP/1.1 431 ";
 
-/// These two are hyper's.
+/// These two limits are hyper's own, and are repeated here only for the messages.
 const MAX_TARGET_BYTES: usize = 65_534;
 const MAX_HEADERS: usize = 100;
 
-/// Whether `written` has the form of hyper's refusal.
+/// Returns whether `written` has the form of hyper's refusal.
 pub(super) fn is_refusal(written: &[u8]) -> bool {
     (written.starts_with(HEADERS) || written.starts_with(TARGET)) && written.ends_with(b"\r\n\r\n")
 }

@@ -1,7 +1,7 @@
-//! Following the frames of a client's HTTP/2 connection, to take a burst of them in turns.
+//! The pacer counts the frames of a client's HTTP/2 connection, and hands hyper a burst in turns.
 //!
-//! One read can hold hundreds of requests. If every connection handed over all that it had, a few
-//! could keep a worker's queue so long that each step of another client's request waited behind them.
+//! One read can hold hundreds of requests. Without pacing, a few connections could keep a worker's
+//! run queue so long that every step of another client's request waited behind them.
 
 use std::{
     pin::Pin,
@@ -15,14 +15,14 @@ use tokio::{
     task::{JoinHandle, yield_now},
 };
 
-/// A piece below this size is a fragment. The weight of an unread body covers larger ones.
+/// A DATA frame below this size is a fragment. The weight of an unread body covers larger ones.
 pub(super) const FRAGMENT_BYTES: usize = 8 * 1024;
 
-/// The frames that one turn takes, where a request counts for many.
+/// One turn takes this many frames, and a request counts as several.
 pub(super) const FRAMES_PER_TURN: usize = 256;
 const FRAMES_PER_REQUEST: usize = 16;
 
-/// The format is in RFC 9113, section 4.1.
+/// The frame format is in RFC 9113, section 4.1.
 const PREFACE_BYTES: usize = 24;
 const HEADER_BYTES: usize = 9;
 const DATA: u8 = 0;
@@ -30,26 +30,26 @@ const HEADERS: u8 = 1;
 const PADDED: u8 = 8;
 
 thread_local! {
-    /// Lets one connection with a burst go on in each round of its worker. The others do not wait.
+    /// The gate lets one bursting connection continue in each round of its worker's run queue.
     static BURST_GATE: Arc<Semaphore> = Arc::new(Semaphore::new(1));
 }
 
 #[derive(Debug)]
 pub(super) struct Pacer {
-    /// The bytes before the next frame's header.
+    /// This many bytes come before the next frame's header.
     skip: usize,
     header: SmallVec<[u8; HEADER_BYTES]>,
-    /// Those of this turn.
+    /// The current turn has taken this many frames.
     frames: usize,
-    /// In a task of its own, since hyper may stop reading and would then block the turnstile.
+    /// The wait is its own task, because hyper may stop polling and would then block the gate.
     next_turn: Option<JoinHandle<()>>,
 }
 
-/// The part of a read that belongs to this turn.
+/// This is the part of a read that belongs to the current turn.
 #[derive(Debug, PartialEq, Eq)]
 pub(super) struct PacedRead {
     pub(super) bytes: usize,
-    /// How many [fragments](super::fragments) begin in it.
+    /// This many [fragments](super::fragments) begin in it.
     pub(super) fragments: usize,
 }
 
@@ -58,7 +58,7 @@ impl Pacer {
         Self { skip: PREFACE_BYTES, header: SmallVec::new(), frames: 0, next_turn: None }
     }
 
-    /// Pending from the end of one turn to the start of the next.
+    /// Returns `Pending` from the end of one turn to the start of the next.
     pub(super) fn poll_turn(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         if self.frames >= FRAMES_PER_TURN {
             let next_turn = self.next_turn.get_or_insert_with(|| {
@@ -74,12 +74,12 @@ impl Pacer {
         Poll::Ready(())
     }
 
-    /// Notes that the client has sent nothing more, so that what it sent was no burst.
+    /// Resets the turn when the client has nothing more to send, since that was no burst.
     pub(super) fn note_pause(&mut self) {
         self.frames = 0;
     }
 
-    /// Takes the next `bytes` of the connection, as far as this turn goes.
+    /// Consumes as much of `bytes` as the current turn allows.
     pub(super) fn take(&mut self, bytes: &[u8]) -> PacedRead {
         let (mut rest, mut fragments) = (bytes, 0);
         while self.frames < FRAMES_PER_TURN && !rest.is_empty() {

@@ -1,4 +1,4 @@
-//! The header in which a TCP balancer names its client: HAProxy's PROXY protocol, v1 and v2.
+//! A TCP load balancer names its client in a header of HAProxy's PROXY protocol, v1 or v2.
 
 use std::{io, net::IpAddr};
 
@@ -7,7 +7,7 @@ use tokio::{io::AsyncReadExt, net::TcpStream};
 
 use crate::log::LogThrottle;
 
-/// The longest line that version 1 allows.
+/// Version 1 allows no longer line than this.
 const MAX_V1_BYTES: usize = 107;
 
 /// Version 2 allows 64 KiB, but balancers add no more than a few names and ids.
@@ -30,10 +30,10 @@ enum HeaderError {
     V2(#[from] v2::ParseError),
 }
 
-/// Takes the header from `stream`, and no byte more. A balancer that speaks for itself, as in a
-/// health check, gives `peer`.
+/// Reads exactly the header from `stream`, and returns the client's address. That is `peer` if the
+/// balancer connects on its own behalf, as in a health check.
 ///
-/// The header is required, as the protocol says: if it were optional, a client behind a balancer
+/// The header is required, as the protocol says. If it were optional, a client behind a balancer
 /// that sends none could send its own.
 pub(super) async fn read_source(stream: &mut TcpStream, peer: IpAddr) -> io::Result<IpAddr> {
     match read(stream).await {

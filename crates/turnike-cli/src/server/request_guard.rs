@@ -1,4 +1,4 @@
-//! A handler's link to the connection that its request came on.
+//! A request guard links a handler to the connection that its request came on.
 
 use std::{
     net::IpAddr,
@@ -11,12 +11,12 @@ use std::{
 use super::{activity::ConnectionActivity, hang_up::WaitGuard, pacer::FRAGMENT_BYTES};
 use crate::bounds::{Account, Allocation};
 
-/// Marks a connection as serving a request, and counts the request's memory, until it is dropped.
+/// Until it is dropped, the guard marks its connection as busy and counts the request's memory.
 #[derive(Debug)]
 pub(crate) struct RequestGuard {
     activity: Arc<ConnectionActivity>,
     allocation: Allocation,
-    /// Whose share of the bounds the request takes.
+    /// The request counts toward this client's share of the bounds.
     pub(crate) client: IpAddr,
     is_refused: AtomicBool,
     is_stalled: bool,
@@ -41,7 +41,7 @@ impl RequestGuard {
         self.allocation.account()
     }
 
-    /// Another for a part of the request that may outlast its response.
+    /// Returns another guard, for a part of the request that may outlast its response.
     pub(crate) fn fork(&self) -> Self {
         Self::new(&self.activity, self.client, self.account().allocate(0))
     }
@@ -50,7 +50,7 @@ impl RequestGuard {
         self.allocation.set(bytes);
     }
 
-    /// Notes whether an HTTP/2 body may pile up, because nobody is reading it.
+    /// Records whether an HTTP/2 body may pile up in hyper, because nobody is reading it.
     pub(crate) fn set_stalled(&mut self, is_stalled: bool) {
         if std::mem::replace(&mut self.is_stalled, is_stalled) != is_stalled {
             self.activity.fragments.change(self.account(), |it| {
@@ -59,7 +59,7 @@ impl RequestGuard {
         }
     }
 
-    /// Notes that a piece of an HTTP/2 body has been read.
+    /// Records that a chunk of an HTTP/2 body has been read, so it is no longer an unread fragment.
     pub(crate) fn note_piece(&self, bytes: usize) {
         if (1..FRAGMENT_BYTES).contains(&bytes) {
             self.activity
@@ -68,17 +68,17 @@ impl RequestGuard {
         }
     }
 
-    /// Has the socket look out for a hang-up. On HTTP/2, hyper never stops reading, and sees it.
+    /// Has the socket watch for a hang-up while the request waits.
     pub(crate) fn begin_wait(&self) -> WaitGuard<'_> {
         self.activity.hang_up.begin_wait(self.activity.is_http2())
     }
 
-    /// Whether the client may have left unseen while the request waited.
+    /// Returns whether the client may have hung up unnoticed while the request waited.
     pub(crate) fn may_have_left(&self) -> bool {
         self.activity.hang_up.take_read_ahead()
     }
 
-    /// Gives the client little time and memory for reading the answer.
+    /// Marks the request as refused, so its response gets little time and memory.
     pub(crate) fn note_refused(&self) {
         self.is_refused.store(true, Relaxed);
     }

@@ -1,4 +1,4 @@
-//! Following a response to its end, also on one stream of an HTTP/2 connection.
+//! A response is tracked until its last byte is sent, for the timeouts and the memory bound.
 
 use std::{
     pin::Pin,
@@ -18,7 +18,7 @@ use crate::{
 };
 
 pin_project! {
-    /// A response body, which keeps its connection busy.
+    /// This body holds the request's guard, so the connection counts as busy until it ends.
     pub(super) struct TrackedBody<B> {
         #[pin]
         body: B,
@@ -28,14 +28,14 @@ pin_project! {
     }
 }
 
-/// A piece of a response. HTTP/2 may go on sending it long after its body has been dropped, so
-/// there it reports its own progress and weight.
+/// HTTP/2 may go on sending a chunk long after its body has been dropped, so there each chunk
+/// reports its own progress and weight.
 pub(super) struct Chunk {
     bytes: Bytes,
     unsent: Option<(Arc<ConnectionActivity>, Allocation)>,
 }
 
-/// hyper leaves out the body of an answer to `HEAD` only on HTTP/1.
+/// Wraps a response's body. It is withheld for `HEAD` on HTTP/2, where hyper would send it.
 pub(super) fn follow<B: Body>(
     mut response: Response<B>,
     guard: RequestGuard,
@@ -65,7 +65,7 @@ impl<B: Body<Data = Bytes>> Body for TrackedBody<B> {
             return Poll::Ready(None);
         }
         if *this.protocol == HttpVersion::Http1 {
-            // hyper would queue more for a client that takes nothing. The socket wakes this task.
+            // hyper would buffer more for a client that is not reading. The socket wakes this task.
             if this.guard.activity().is_blocked() {
                 return Poll::Pending;
             }

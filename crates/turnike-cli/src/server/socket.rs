@@ -1,4 +1,4 @@
-//! A client's connection, which reports its activity, notices a hang-up and closes gently.
+//! A client's socket reports its activity, detects a hang-up, and lingers when it closes.
 
 use std::{
     io::{self, IoSlice},
@@ -22,17 +22,17 @@ use crate::{
     net::{BoxStream, HttpVersion, STREAM_WINDOW},
 };
 
-/// While closing, the longest wait for more of the client's bytes, and for all of them.
+/// A closing socket waits this long for more of the client's bytes, and this long in total.
 const LINGER_SILENCE: Duration = Duration::from_secs(1);
 const LINGER_IN_ALL: Duration = Duration::from_secs(30);
 
-/// What each of those bytes earns, so that a client cannot stay by dripping them.
+/// Each byte extends the wait by this much, so that a client cannot stay by trickling bytes.
 const LINGER_PER_BYTE: Duration = Duration::from_millis(1);
 
-/// The most that is read for a request that waits: as much as on an HTTP/2 stream.
+/// A waiting request is read ahead at most this far, which matches an HTTP/2 stream's window.
 const MAX_AHEAD: usize = STREAM_WINDOW as usize;
 
-/// Up to here, copying the pieces together for one `send` costs less than a `writev`.
+/// Up to this size, copying the slices together for one `send` costs less than a `writev`.
 const MAX_GATHERED: usize = 2048;
 
 pub(super) struct Socket {
@@ -42,13 +42,13 @@ pub(super) struct Socket {
     pub(super) pacer: Option<Pacer>,
     is_tls: bool,
     max_header_bytes: usize,
-    /// What has been read and hyper has not asked for yet.
+    /// These bytes have been read, but hyper has not asked for them yet.
     ahead: Option<(BytesMut, Allocation)>,
-    /// For what waits to be written while the client takes nothing.
+    /// This counts the bytes that wait to be written while the client is not reading.
     blocked: Option<Allocation>,
     is_flushing: bool,
     linger: Option<Linger>,
-    /// Here, so that it lasts through an upgrade.
+    /// The socket owns the slot, so that the slot lasts through an upgrade.
     slot: ConnectionSlot,
 }
 
@@ -80,12 +80,12 @@ impl Socket {
         }
     }
 
-    /// Notes how writing `bytes` went.
+    /// Records whether a write of `bytes` went through or blocked.
     fn note<T>(&mut self, written: Poll<T>, bytes: usize, cx: &Context<'_>) -> Poll<T> {
         if written.is_ready() {
             self.activity.note_written();
             if self.blocked.take().is_some() {
-                // The response's body waits for this.
+                // `TrackedBody` is pending while writes are blocked, so wake it.
                 cx.waker().wake_by_ref();
             }
         } else if self.blocked.is_none() {
@@ -96,8 +96,8 @@ impl Socket {
         written
     }
 
-    /// Fails if the client has hung up. hyper stops reading while nobody takes a request's body,
-    /// and taking it would answer `Expect: 100-continue` before the request is admitted.
+    /// Reads into `ahead`, and fails if the client has hung up. Reading the body through hyper
+    /// would answer `Expect: 100-continue` before the request is admitted.
     #[cold]
     fn read_ahead(&mut self, cx: &mut Context<'_>) -> io::Result<()> {
         let mut space = [MaybeUninit::uninit(); 16 * 1024];
@@ -147,7 +147,7 @@ impl AsyncRead for Socket {
             let start = buffer.filled().len() - count;
             let taken = pacer.take(&buffer.filled()[start..]);
             if ahead.is_none() && taken.bytes < count {
-                // All of it, since what was taken is dropped from there below.
+                // Keep the whole read, as the part that was taken is dropped below.
                 *ahead = Some((buffer.filled()[start..].into(), slot.account().allocate(count)));
             }
             buffer.set_filled(start + taken.bytes);
@@ -197,18 +197,18 @@ impl AsyncWrite for Socket {
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        // hyper flushes each time that it has polled the handler, even with nothing to write.
+        // hyper flushes after every poll of the handler, so this runs while a request waits.
         if self.activity.hang_up.should_read_ahead() {
             self.read_ahead(cx)?;
         }
         let flushed = Pin::new(&mut self.stream).poll_flush(cx);
-        // TLS holds back what the client has no room for.
+        // TLS buffers what the client has no room for, so a blocked flush is a blocked write.
         let was_flushing = std::mem::replace(&mut self.is_flushing, flushed.is_pending());
         if was_flushing || flushed.is_pending() { self.note(flushed, 0, cx) } else { flushed }
     }
 
-    /// Closing with bytes unread resets the connection, and a client that is still sending a large
-    /// request would never see its 429 or 431. So those bytes are read and dropped first.
+    /// Reads and drops the client's remaining bytes. Closing with bytes unread resets the
+    /// connection, and a client that is still sending would never see its 429 or 431.
     fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         let Self { stream, linger, .. } = self.get_mut();
         if linger.is_none() {

@@ -1,4 +1,4 @@
-//! Running the streams of a client's HTTP/2 connection, each in a task of its own.
+//! Each stream of a client's HTTP/2 connection runs in its own task.
 
 use std::{
     cell::Cell,
@@ -19,16 +19,16 @@ use crate::{
     net::expiry,
 };
 
-/// How long a refusal may wait for its client to take it.
+/// A client has this long to read a refusal.
 const REFUSAL_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// The most streams that a worker takes in before it has started on them.
+/// A worker stops reading HTTP/2 connections while this many of its streams have not started.
 const MAX_UNSTARTED: usize = 256;
 
 thread_local! {
     static UNSTARTED: Cell<usize> = const { Cell::new(0) };
 
-    /// hyper calls the service and then the executor, with no way to pass anything between them.
+    /// This passes an account from the service to the executor, which hyper calls right after it.
     static NEXT_ACCOUNT: Cell<Option<StreamAccount>> = const { Cell::new(None) };
 }
 
@@ -38,13 +38,13 @@ tokio::task_local! {
 
 #[derive(Debug)]
 struct ResponseTimer {
-    /// Since when the response has been waiting for the client to take it.
+    /// The response has been waiting for the client to read it since this time.
     since: Cell<Option<Instant>>,
     max_wait: Cell<Duration>,
 }
 
-/// Ends a stream whose client has stopped reading it. hyper would wait for its flow-control window
-/// for ever, and no write on the connection blocks meanwhile.
+/// The executor ends a stream whose client has stopped reading. hyper would wait for its
+/// flow-control window for ever, and the socket sees no blocked write.
 #[derive(Clone, Debug)]
 pub(super) struct StreamExecutor(Arc<ExecutorState>);
 
@@ -55,10 +55,10 @@ struct ExecutorState {
     most_streams: AtomicUsize,
 }
 
-/// That of a stream which can give way without its connection.
+/// A stream with its own account can be evicted without closing its connection.
 struct StreamAccount {
     account: Arc<Account>,
-    /// Keeps the connection from being closed as idle.
+    /// This keeps the connection from being evicted as idle.
     _in_use: Allocation,
 }
 
@@ -77,7 +77,7 @@ impl StreamExecutor {
 impl<F: Future + Send + 'static> hyper::rt::Executor<F> for StreamExecutor {
     fn execute(&self, stream: F) {
         let (connection, own) = (Arc::clone(&self.0), NEXT_ACCOUNT.take());
-        // Each stream's task holds a clone.
+        // Each stream's task holds a clone, so the reference count is the number of streams.
         let streams = Arc::strong_count(&connection);
         let more = streams.saturating_sub(connection.most_streams.fetch_max(streams, Relaxed));
         if more > 0 {
@@ -104,7 +104,7 @@ impl<F: Future + Send + 'static> hyper::rt::Executor<F> for StreamExecutor {
     }
 }
 
-/// A holding of `client`'s for the stream of `connection` that the service has just been called for.
+/// Opens an account for `client`, for the stream that the service has just been called for.
 pub(super) fn account_for_next(connection: &Arc<Account>, client: IpAddr) -> Arc<Account> {
     let account = connection.stream(client);
     NEXT_ACCOUNT.set(Some(StreamAccount {
@@ -114,8 +114,8 @@ pub(super) fn account_for_next(connection: &Arc<Account>, client: IpAddr) -> Arc
     account
 }
 
-/// Pending while this worker has many streams to start. Every connection that is ready would
-/// otherwise add hundreds before the first one ran, and other clients would wait behind them all.
+/// Returns `Pending` while this worker has many streams to start. Otherwise every ready connection
+/// could add hundreds before the first one ran, and other clients would wait behind them.
 pub(super) fn poll_room(cx: &Context<'_>) -> Poll<()> {
     if UNSTARTED.get() < MAX_UNSTARTED {
         return Poll::Ready(());
@@ -124,7 +124,7 @@ pub(super) fn poll_room(cx: &Context<'_>) -> Poll<()> {
     Poll::Pending
 }
 
-/// Notes that the current stream has its response.
+/// Starts the current stream's response timer, which is shorter for a refusal.
 pub(super) fn note_answered(is_refusal: bool) {
     note_unread(true);
     if is_refusal {
@@ -132,7 +132,7 @@ pub(super) fn note_answered(is_refusal: bool) {
     }
 }
 
-/// Notes whether the current stream's response waits for the client, and not for its next piece.
+/// Records whether the current stream is waiting for the client to read, or for its next chunk.
 pub(super) fn note_unread(is_unread: bool) {
     let _ = RESPONSE.try_with(|it| it.since.set(is_unread.then(Instant::now)));
 }

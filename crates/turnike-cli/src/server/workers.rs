@@ -1,5 +1,4 @@
-//! The threads that serve. Each has a runtime to itself, which costs less CPU than one that moves
-//! tasks between threads.
+//! Each worker thread has its own runtime, which costs less CPU than work stealing.
 
 use std::{io, sync::Arc, thread};
 
@@ -14,16 +13,15 @@ pub(crate) struct Workers(Arc<[Worker]>);
 #[derive(Debug)]
 struct Worker {
     runtime: Handle,
-    /// Each of its connections holds a clone.
+    /// Each connection holds a clone, so the reference count is the worker's load.
     load: Arc<()>,
 }
 
-/// Ends the workers.
 #[derive(Debug)]
 pub(crate) struct ShutdownHandle(watch::Sender<()>);
 
 impl ShutdownHandle {
-    /// Returns when their remaining requests have been dropped, and so have released their permits.
+    /// Stops the workers, and waits until their dropped requests have released their permits.
     pub(crate) async fn stop(self) {
         self.0.send_replace(());
         self.0.closed().await;
@@ -47,12 +45,12 @@ impl Workers {
         Ok((Self((0..count).map(start).collect::<io::Result<_>>()?), shutdown))
     }
 
-    /// The calling thread's runtime as the only worker.
+    /// Uses the calling thread's runtime as the only worker.
     pub(crate) fn here() -> Self {
         Self(Arc::new([Worker { runtime: Handle::current(), load: Arc::default() }]))
     }
 
-    /// The runtime that accepts connections.
+    /// Returns the runtime that accepts connections.
     pub(crate) fn first(&self) -> &Handle {
         &self.0[0].runtime
     }

@@ -1,4 +1,4 @@
-//! The tables that say how callers are verified.
+//! The `[serve.api_keys]` and `[serve.jwt]` tables say how callers are verified.
 
 use std::{collections::BTreeMap, path::PathBuf};
 

@@ -1,4 +1,4 @@
-//! Rules from the command line, for `serve` and `replay`.
+//! `serve` and `replay` can take their rules from the command line.
 
 use turnike::{Builder, Config, Limit, Turnike, file::Rate};
 
@@ -15,7 +15,7 @@ pub(crate) struct LimitArgs {
 }
 
 impl LimitArgs {
-    /// `None` without `--limit`. A bad value is invalid (status 1), and its error names the option.
+    /// Returns `None` without `--limit`. A bad value exits with status 1, and names its option.
     pub(crate) fn config(&self) -> Result<Option<Config>> {
         if self.limit.is_empty() {
             return Ok(None);

@@ -1,4 +1,4 @@
-//! The `[serve]` table. The comments on its keys are what editors show from the schema.
+//! This is the `[serve]` table. The doc comments on its keys become the schema's descriptions.
 
 mod identity;
 mod limits;
@@ -158,19 +158,19 @@ impl Default for Timeouts {
         Self {
             header: DurationSetting::seconds(10),
             client: DurationSetting::seconds(30),
-            // Past the 60 s of common load balancers, which must be the ones to close.
+            // This exceeds the 60 s of common load balancers, which must be the side that closes.
             idle: DurationSetting::seconds(75),
             connect: DurationSetting::seconds(5),
             upstream: DurationSetting::seconds(60),
             stream: DurationSetting::seconds(3600),
-            // Kubernetes kills after 30 s.
+            // Kubernetes kills the process after 30 s.
             drain: DurationSetting::seconds(25),
         }
     }
 }
 
 impl Serve {
-    /// Where clients, or the other proxy, connect.
+    /// Returns the address that clients, or the other proxy, connect to.
     pub(crate) fn address(&self) -> HostPort {
         self.forward_auth
             .clone()
@@ -192,7 +192,7 @@ impl Serve {
         Ok(token.map(|token| token.trim().to_owned()).filter(|token| !token.is_empty()))
     }
 
-    /// Catches an upstream that is `own`, which the default port makes easy to write.
+    /// Refuses an upstream that is the server's `own` address, an easy slip with the default port.
     pub(crate) fn refuse_loop(&self, own: SocketAddr) -> Result {
         let Some(url) = self.upstream.as_ref().filter(|url| url.port() == own.port()) else {
             return Ok(());
@@ -203,7 +203,7 @@ impl Serve {
                 host == own || (own.is_unspecified() && host.is_loopback())
             }
             Err(_) if !url.host().eq_ignore_ascii_case("localhost") => false,
-            // Both lead to loopback.
+            // Both `localhost` and an unspecified address lead to loopback.
             _ => own.is_unspecified() || own == Ipv4Addr::LOCALHOST || own == Ipv6Addr::LOCALHOST,
         };
         if is_own {
@@ -214,7 +214,7 @@ impl Serve {
         Ok(())
     }
 
-    /// The other files that these settings name.
+    /// Returns the paths of the other files that these settings name.
     pub(crate) fn files(&mut self) -> impl Iterator<Item = &mut PathBuf> {
         let tls = self.tls.iter_mut().flat_map(|tls| [&mut tls.cert_file, &mut tls.key_file]);
         tls.chain(&mut self.upstream_ca_file)
@@ -222,8 +222,8 @@ impl Serve {
             .chain(self.jwt.iter_mut().flat_map(|jwt| &mut jwt.public_key_file))
     }
 
-    /// Takes from `running` the settings that only a restart can change, and names those that
-    /// differed.
+    /// Copies from `running` the settings that only a restart can change, and returns the names of
+    /// those that differed.
     pub(crate) fn keep_fixed(&mut self, running: &Self) -> Vec<&'static str> {
         fn keep<T: Clone + PartialEq>(
             name: &'static str,

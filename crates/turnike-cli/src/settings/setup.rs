@@ -1,4 +1,4 @@
-//! The rules and the `[serve]` settings together, and the checks that need both.
+//! A setup holds the rules and the `[serve]` settings, and runs the checks that need both.
 
 use std::path::{Path, PathBuf};
 
@@ -27,13 +27,13 @@ pub(crate) struct ConfigArg {
 
 #[derive(Clone, Debug)]
 pub(crate) struct Setup {
-    /// `None` if the rules came from the command line.
+    /// There is no file if the rules came from the command line.
     pub(crate) file: Option<ConfigFile>,
     pub(crate) config: Config,
     pub(crate) serve: Serve,
 }
 
-/// A key, what is wrong with it, and the fix.
+/// An error holds a key's path, what is wrong with it, and the fix.
 type SettingError<'a> = (Vec<&'a str>, String, &'static str);
 
 impl Setup {
@@ -132,7 +132,7 @@ impl Setup {
         failed.map(|(_, key, what, fix)| (vec!["serve", key], what.to_owned(), fix)).collect()
     }
 
-    /// The other proxy never reports how or when a request ended.
+    /// Finds what forward-auth cannot enforce, as it never learns how or when a request ends.
     fn forward_auth_mistakes(&self) -> Vec<SettingError<'_>> {
         const FIX: &str = "remove it, or let Turnike be the proxy with listen and upstream";
         let mut mistakes = Vec::new();

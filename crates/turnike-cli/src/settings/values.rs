@@ -1,4 +1,4 @@
-//! The settings that are written as text. In their errors, what follows the semicolon is the fix.
+//! These settings are written as text. In their errors, what follows the semicolon is the fix.
 
 use std::{
     borrow::Cow,
@@ -62,7 +62,7 @@ impl HostPort {
     }
 
     pub(crate) fn resolve(&self) -> io::Result<SocketAddr> {
-        // `localhost` is both, and clients that try only one try IPv4.
+        // IPv4 is preferred, because `localhost` has both kinds and some clients try only IPv4.
         let found = self.0.to_socket_addrs()?.min_by_key(SocketAddr::is_ipv6);
         found.ok_or_else(|| io::Error::other("the name has no address"))
     }
@@ -111,7 +111,7 @@ impl HttpUrl {
         &self.authority
     }
 
-    /// Without the brackets of an IPv6 address.
+    /// Returns the host, without the brackets of an IPv6 address.
     pub(crate) fn host(&self) -> &str {
         self.authority.host().trim_matches(['[', ']'])
     }
@@ -124,7 +124,7 @@ impl HttpUrl {
         &self.target
     }
 
-    /// Whether it names a server and nothing on it.
+    /// Returns whether the URL has no path and no query.
     pub(crate) fn is_bare(&self) -> bool {
         self.target.path() == "/" && self.target.query().is_none()
     }
@@ -179,7 +179,7 @@ impl fmt::Display for HttpUrl {
 pub(crate) struct CorsOrigin(String);
 
 impl CorsOrigin {
-    /// As browsers send it.
+    /// Returns the origin in the form that browsers send.
     pub(crate) fn as_str(&self) -> &str {
         &self.0
     }
@@ -218,7 +218,7 @@ impl TryFrom<String> for HeaderSetting {
     }
 }
 
-/// One name, or a list of at least one.
+/// The file may give one name, or a list of at least one.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 #[serde(try_from = "Vec<String>")]
 pub(crate) struct NameList(pub(super) Vec<String>);
@@ -263,7 +263,7 @@ pub(crate) struct EnvVar(pub(super) String);
 const LINE_BREAKS: [char; 2] = ['\r', '\n'];
 
 impl EnvVar {
-    /// Without the line break that a secret from a file usually ends with.
+    /// Reads the variable, without the line break that a secret from a file usually ends with.
     pub(crate) fn read(&self, setting: &'static str) -> Result<String> {
         Ok(self.read_whole(setting)?.trim_end_matches(LINE_BREAKS).to_owned())
     }
@@ -277,7 +277,7 @@ impl EnvVar {
             value => value.unwrap_or_default(),
         };
         if value.trim_end_matches(LINE_BREAKS).is_empty() {
-            // What is not in capitals may be the secret itself, put here by mistake.
+            // A name that is not in capitals may be the secret itself, so it is not shown.
             let is_name = self.0.len() < 64 && self.0.bytes().all(|it| !it.is_ascii_lowercase());
             return Err(Error::Unset {
                 setting,
@@ -301,8 +301,8 @@ impl TryFrom<String> for EnvVar {
     }
 }
 
-/// Not left to clap: a bad value is invalid (status 1), not wrong usage, and a URL must not be
-/// repeated with its password.
+/// Parses an option's value. clap would exit with status 2 instead of 1, and would repeat a URL
+/// with its password.
 pub(crate) fn parse_option<T: TryFrom<String, Error = String>>(
     option: &str,
     text: Option<&String>,

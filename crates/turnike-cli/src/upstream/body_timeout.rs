@@ -1,4 +1,4 @@
-//! How long a body may keep the proxy waiting.
+//! A body timeout limits how long a body may keep the proxy waiting.
 
 use std::{
     pin::Pin,
@@ -13,7 +13,7 @@ use tokio::time::{Instant, Sleep, sleep};
 
 use crate::error::BoxError;
 
-/// What each byte of a request earns its sender, who must therefore average 250 bytes a second.
+/// Each byte of a request extends its timeout by this much, which requires 250 bytes a second.
 const TIME_PER_BYTE: Duration = Duration::from_millis(4);
 
 pub(super) type FramePoll = Poll<Option<Result<Frame<Bytes>, BoxError>>>;
@@ -22,7 +22,7 @@ pub(super) type FramePoll = Poll<Option<Result<Frame<Bytes>, BoxError>>>;
 pub(crate) struct BodyTimeout {
     full: Duration,
     left: Duration,
-    /// Whether waiting is paid for by bytes, or forgiven at each frame.
+    /// If this is set, only bytes earn time back. Otherwise each frame restarts the timeout.
     wants_pace: bool,
     timer: Option<Pin<Box<Sleep>>>,
     is_waiting: bool,
@@ -37,13 +37,13 @@ impl BodyTimeout {
         Self { full: limit, left: limit, wants_pace: false, timer: None, is_waiting: false }
     }
 
-    /// Also runs out on a body that drips.
+    /// Returns a timeout that also expires on a body that trickles in too slowly.
     pub(crate) fn for_pace(limit: Duration) -> Self {
         Self { wants_pace: true, ..Self::for_silence(limit) }
     }
 
-    /// `other_moved` tells when the body that goes the other way last did: an exchange is silent
-    /// only if both are.
+    /// Polls `body`. `other_moved` returns when the body in the other direction last made progress,
+    /// because an exchange is silent only if both are.
     pub(super) fn poll_frame(
         &mut self,
         body: &mut Incoming,

@@ -1,4 +1,4 @@
-//! Sending a request to the upstream: on which connection, for how long, and when a second time.
+//! The client picks a request's upstream connection and timeouts, and retries it if that is safe.
 
 use std::{error::Error, mem, sync::Arc, time::Duration};
 
@@ -22,17 +22,17 @@ use crate::{
     settings::{HttpUrl, Serve, Timeouts},
 };
 
-/// A request that crosses the upstream's closing of an idle connection is lost. One that cannot be
-/// sent again therefore takes only a connection younger than gunicorn's 2 s, the shortest common
+/// A request is lost if the upstream closes an idle connection just as it is sent. So one that
+/// cannot be retried takes only a connection idle for less than gunicorn's 2 s, the shortest common
 /// keep-alive.
 const SURELY_OPEN: Duration = Duration::from_millis(1500);
 
 pub(crate) struct Upstream {
     endpoint: Endpoint,
-    /// Its own name, as a `Host` header.
+    /// This is the upstream's own name, as a `Host` header.
     pub(crate) host: HeaderValue,
     pub(crate) preserves_host: bool,
-    /// One for each worker, since a connection belongs to a runtime.
+    /// Each worker has its own pool, because a connection belongs to one runtime.
     pools: Vec<Arc<Pool>>,
     timeouts: Timeouts,
     failures: LogThrottle,
@@ -75,8 +75,8 @@ impl Upstream {
         Ok(response)
     }
 
-    /// Sends a request again only if none of it went out, or if it is idempotent, has no body, and
-    /// failed on a connection that had been kept.
+    /// Sends over HTTP/1. A request is retried only after it fails on a reused connection, and only
+    /// if none of it was sent or it is idempotent and has no body.
     async fn send_http1(
         &self,
         options: &SendOptions<'_>,
@@ -104,7 +104,7 @@ impl Upstream {
         }
     }
 
-    /// Also sends a request again if the upstream says that it has not processed it.
+    /// Sends over HTTP/2, which also retries a request that the upstream says it has not processed.
     async fn send_http2(
         &self,
         options: &SendOptions<'_>,
@@ -157,7 +157,7 @@ impl Upstream {
         Connector { endpoint, max_wait, bounds: options.bounds, client: options.client }
     }
 
-    /// HTTP/2 carries the host in the target.
+    /// Moves the host into the URI, where HTTP/2 carries it.
     fn address_for_http2(&self, request: &mut Request<()>) {
         let url = &self.endpoint.url;
         let host = request.headers_mut().remove(header::HOST);
@@ -176,7 +176,7 @@ impl Upstream {
         timeout(*self.timeouts.connect, connect).await.unwrap_or(Err(ForwardError::ConnectTimeout))
     }
 
-    /// Logs the cause, and gives the client's version, which names nothing inside the network.
+    /// Logs the cause, and returns an error for the client that names nothing inside the network.
     pub(crate) fn report(&self, failure: &ForwardError) -> ProblemDetails {
         let problem = failure.problem();
         if failure.is_the_upstreams()
@@ -190,7 +190,7 @@ impl Upstream {
     }
 }
 
-/// Whether the stream was refused, or lies past the last one of a GOAWAY (RFC 9113, section 8.7).
+/// Returns whether the stream was refused, or is past the last of a GOAWAY (RFC 9113, section 8.7).
 fn is_unprocessed(error: &h2::Error) -> bool {
     error.is_remote() && (error.is_go_away() || error.reason() == Some(h2::Reason::REFUSED_STREAM))
 }

@@ -1,7 +1,7 @@
-//! NTLM and Negotiate, which log in a connection and not a request.
+//! NTLM and Negotiate authenticate a connection, and not a request.
 //!
-//! Whoever sends the next request on such a connection is served as that user. So it is never shared
-//! (RFC 4559, section 6): it serves one client connection, and closes with it.
+//! Whoever sends the next request on such a connection is served as that user. So it is never
+//! shared (RFC 4559, section 6): it serves one client connection, and closes with it.
 
 use std::{net::IpAddr, sync::Arc};
 
@@ -13,13 +13,13 @@ use crate::settings::HttpUrl;
 
 const SCHEMES: [&str; 3] = ["ntlm", "negotiate", "kerberos"];
 
-/// The upstream connections that belong to one client connection, once it has begun to log in.
+/// A client connection gets a private pool of upstream connections once it begins to log in.
 #[derive(Default)]
 pub(crate) struct ConnectionAuth(Mutex<Option<(HttpUrl, Arc<Pool>)>>);
 
 impl ConnectionAuth {
-    /// Its pool, which is made if it `is_needed`. One for another upstream or, behind a proxy, for
-    /// another client is closed.
+    /// Returns the private pool, creating it if it `is_needed`. A pool for another upstream, or for
+    /// another client of the same proxy, is closed.
     pub(super) fn pool(&self, url: &HttpUrl, client: IpAddr, is_needed: bool) -> Option<Arc<Pool>> {
         let mut private = self.0.lock();
         private.take_if(|(upstream, pool)| upstream != url || pool.owner != Some(client));

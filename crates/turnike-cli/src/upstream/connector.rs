@@ -1,4 +1,4 @@
-//! Opening a connection to the upstream within the bounds.
+//! The connector opens an upstream connection for a client, within the bounds.
 
 use std::{net::IpAddr, sync::Arc, time::Duration};
 
@@ -8,7 +8,6 @@ use crate::{
     net::{Endpoint, HttpVersion},
 };
 
-/// Opens a connection for a client, within the bounds.
 #[derive(Clone, Copy)]
 pub(super) struct Connector<'a> {
     pub(super) endpoint: &'a Endpoint,
@@ -18,7 +17,7 @@ pub(super) struct Connector<'a> {
 }
 
 impl Connector<'_> {
-    /// The charge keeps it from being closed as idle.
+    /// Connects, and returns an allocation that keeps the connection from being evicted as idle.
     pub(super) async fn connect(
         self,
         protocol: HttpVersion,

@@ -1,4 +1,4 @@
-//! A response's body on its way to the client.
+//! A download is a response body on its way from the upstream to the client.
 
 use std::{
     pin::Pin,
@@ -24,15 +24,15 @@ use crate::{
     messages::is_of_type,
 };
 
-/// Streams whose servers stop when they are cancelled.
+/// Servers of these content types stop their work when the stream is cancelled.
 const CANCELLABLE: [&str; 2] = ["application/grpc", "text/event-stream"];
 const OTHER_STREAMS: [&str; 3] =
     ["application/grpc-web", "application/grpc-web-text", "application/connect"];
 
 static BROKEN_RESPONSES: LogThrottle = LogThrottle::new();
 
-/// If it fails, the client's connection or stream is cut, so that a part never passes for the whole.
-/// Boxed, so that the binary's own responses do not carry its size.
+/// If a download fails, the client's connection or stream is cut, so that a partial body never
+/// looks complete. The state is boxed, so that the proxy's own responses stay small.
 pub(crate) struct Download(Option<Box<DownloadState>>);
 
 struct DownloadState {
@@ -40,9 +40,9 @@ struct DownloadState {
     exchange: UpstreamExchange,
     body_timeout: BodyTimeout,
     phase: DownloadPhase,
-    /// Whether the upstream stops its work when the stream is reset.
+    /// This is true if the upstream stops its work when the stream is reset.
     heeds_reset: bool,
-    /// For what an HTTP/2 upstream may send ahead.
+    /// This counts what an HTTP/2 upstream may send ahead of the client's reading.
     unread: Option<Allocation>,
 }
 
@@ -60,7 +60,7 @@ impl Download {
         exchange: UpstreamExchange,
         for_stream: Duration,
     ) -> Response<Self> {
-        // The response's type decides, since a client can claim any for its request.
+        // The response's type decides, because a client can claim any type for its request.
         let content_type = response.headers().get(header::CONTENT_TYPE);
         let has_type = |essence| is_of_type(content_type, essence);
         let heeds_reset = CANCELLABLE.into_iter().any(has_type);
@@ -80,7 +80,7 @@ impl Download {
         })
     }
 
-    /// That of the upstream connection.
+    /// Returns the account of the upstream connection.
     pub(crate) fn connection(&self) -> Option<&Arc<Account>> {
         self.0.as_ref().map(|state| state.exchange.lease.account())
     }
@@ -93,7 +93,7 @@ impl Download {
         }
     }
 
-    /// Counts what an HTTP/2 upstream may send ahead as the client's, for its connection is shared.
+    /// Counts buffered HTTP/2 data against the client, because the upstream connection is shared.
     pub(crate) fn weigh_on(&mut self, client: &Arc<Account>) {
         if let Some(state) = &mut self.0 {
             state.unread = Some(client.allocate(0));
@@ -113,7 +113,7 @@ impl Drop for Download {
         }
         let is_cancelled = heeds_reset && matches!(exchange.lease, ConnectionLease::Http2(_));
         if phase == DownloadPhase::Broken || is_cancelled {
-            // HTTP/2 resets a stream only once its request has failed too.
+            // HTTP/2 resets a stream only once its request body has failed too.
             if let Some(upload) = &exchange.upload {
                 upload.abandon();
             }
@@ -143,7 +143,7 @@ impl Body for Download {
         match &next {
             Some(Ok(frame)) if !Frame::is_trailers(frame) => {}
             Some(Ok(_)) | None => *phase = DownloadPhase::Ended,
-            // The client broke it off, and the upstream may work on.
+            // The client caused this error, so the upstream may still be working.
             Some(Err(_)) if upload.is_some_and(|upload| upload.check().is_err()) => {}
             Some(Err(error)) => {
                 *phase = DownloadPhase::Broken;

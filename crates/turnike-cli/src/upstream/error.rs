@@ -1,4 +1,4 @@
-//! Why an admitted request got no response from the upstream.
+//! These errors say why an admitted request got no response from the upstream.
 
 use std::io;
 
@@ -6,14 +6,14 @@ use http::{Request, StatusCode};
 
 use crate::messages::ProblemDetails;
 
-/// Its text is for the log.
+/// The error's text is for the log. Clients get [`problem`](Self::problem) instead.
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum ForwardError {
     #[error(transparent)]
     Unreachable(io::Error),
     #[error("no connection within serve.timeouts.connect")]
     ConnectTimeout,
-    /// None of the request went out, and this is its head.
+    /// None of the request was sent, so its head is handed back for a retry.
     #[error("{1}")]
     Unsent(Box<Request<()>>, hyper::Error),
     #[error(transparent)]
@@ -46,7 +46,7 @@ impl ForwardError {
         self.may_refund() && !matches!(self, Self::Full)
     }
 
-    /// False if the client can bring it about after the upstream has begun its work.
+    /// Returns false if the client could cause this error after the upstream has begun its work.
     pub(crate) fn may_refund(&self) -> bool {
         !matches!(self, Self::ClientStalled | Self::ClientFailed | Self::Evicted)
     }

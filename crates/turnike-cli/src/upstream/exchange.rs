@@ -1,4 +1,4 @@
-//! One request on one upstream connection, until its answer comes, also after its client has left.
+//! An exchange owns one request's upstream connection and permits, until the response ends.
 
 use std::{
     sync::{Arc, Weak},
@@ -15,19 +15,19 @@ use super::{
 };
 use crate::bounds::Account;
 
-/// Dropping it closes its connection, or resets its stream, and lets go of its permits.
+/// Dropping an exchange closes its connection or resets its stream, and releases its permits.
 pub(super) struct UpstreamExchange {
     pub(super) lease: ConnectionLease,
     pub(super) upload: Option<Upload>,
     pub(super) hold: Option<Hold>,
-    /// False if it has no permits, or only those of shadow limits, which must change nothing.
+    /// This is true only for permits of enforced limits, as shadow limits must change nothing.
     pub(super) keeps_permit: bool,
-    /// How long the upstream may take over each step, once nobody waits for it.
+    /// The upstream may take this long over each step, once no client is waiting for it.
     pub(super) max_wait: Duration,
 }
 
 pub(super) enum ConnectionLease {
-    /// With the pool that it goes back to.
+    /// The connection returns to this pool when the exchange finishes.
     Http1(Http1Connection, Weak<Pool>),
     Http2(StreamLease),
 }

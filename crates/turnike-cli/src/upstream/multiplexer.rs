@@ -1,4 +1,4 @@
-//! HTTP/2 connections to the upstream, each of which carries many clients' requests.
+//! The multiplexer keeps HTTP/2 upstream connections, each of which carries many clients' requests.
 
 use std::{
     future::poll_fn,
@@ -23,39 +23,39 @@ use crate::{
     net::{BUFFER_BYTES, HttpVersion, STREAM_WINDOW},
 };
 
-/// The fewest that servers are advised to allow on one connection.
+/// Servers are advised to allow at least this many streams on one connection.
 const MAX_STREAMS: usize = 100;
 
-/// If this many connections have opened and then fallen silent, it is their requests that are slow.
-/// Without a limit, a client could have a connection opened for each request that it cancels.
+/// Once this many connections are suspect, they are reused, as the requests are probably just slow.
+/// Otherwise a client could force a new connection for each request that it cancels.
 const MAX_SUSPECTS: usize = 3;
 
 pub(super) struct Multiplexer {
-    /// The client that alone may use it.
+    /// If there is an owner, only that client may use these connections.
     owner: Option<IpAddr>,
-    /// Locked while connecting, so that a burst shares one new connection.
+    /// The lock is held while connecting, so that a burst shares one new connection.
     connections: Mutex<Vec<Http2Connection>>,
 }
 
 #[derive(Clone)]
 struct Http2Connection {
     sender: http2::SendRequest<RequestBody>,
-    /// Each stream is one use of it.
+    /// Each stream holds one allocation, so the account's uses are the open streams.
     account: Arc<Account>,
-    /// Whether nothing has arrived since a request was given up, so that it may be dead.
+    /// The connection may be dead, because nothing has arrived since a request was abandoned.
     is_suspect: Arc<AtomicBool>,
-    /// hyper would hold back any more, and lose them if the connection closed meanwhile.
+    /// hyper would queue streams beyond this limit, and lose them if the connection closed.
     max_streams: Arc<AtomicUsize>,
 }
 
-/// The right to one stream of an HTTP/2 connection.
+/// A lease reserves one stream of an HTTP/2 connection.
 pub(super) struct StreamLease {
     connection: Http2Connection,
     pub(super) is_answered: bool,
     _in_use: Allocation,
 }
 
-/// Runs a connection's tasks, until it is evicted.
+/// The executor runs a connection's tasks until the connection is evicted.
 #[derive(Clone)]
 struct ConnectionExecutor(Arc<Account>);
 
@@ -64,7 +64,7 @@ impl Multiplexer {
         Self { owner, connections: Mutex::default() }
     }
 
-    /// A stream on a connection that has room for one.
+    /// Leases a stream on a connection that has room, and connects if none has.
     pub(super) async fn stream(
         &self,
         connector: Connector<'_>,
@@ -81,21 +81,21 @@ impl Multiplexer {
                 stream
             }
         };
-        // One that is of no use to others counts as that of the client who took its last stream.
+        // A full connection is of no use to others, so it counts against the client that filled it.
         let is_full = !stream.connection.has_room();
         stream.account().assign(if is_full { Some(connector.client) } else { self.owner }, is_full);
         Ok(stream)
     }
 
-    /// Gives a connection no more requests, after one of `client`'s has failed on it. It closes after
-    /// those that it has.
+    /// Stops giving a connection new requests, after one of `client`'s has failed on it. The
+    /// connection closes when its open streams end.
     pub(super) async fn retire(&self, connection: &Arc<Account>, client: IpAddr) {
         self.connections.lock().await.retain(|it| !Arc::ptr_eq(&it.account, connection));
         connection.assign(Some(client), true);
     }
 }
 
-/// A new connection's first stream.
+/// Opens a connection, and leases its first stream.
 async fn connect(connector: Connector<'_>) -> Result<StreamLease, ForwardError> {
     let (socket, in_use) = connector.connect(HttpVersion::Http2).await?;
     let (account, is_suspect) = (Arc::clone(in_use.account()), Arc::default());

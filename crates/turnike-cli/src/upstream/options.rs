@@ -1,4 +1,4 @@
-//! What the proxy tells the upstream client about one request.
+//! The proxy gives the upstream client these options with each request.
 
 use std::{net::IpAddr, sync::Arc};
 
@@ -7,7 +7,6 @@ use turnike::decide::Hold;
 use super::{ConnectionAuth, Upload};
 use crate::bounds::Bounds;
 
-/// What goes with a request's head.
 pub(crate) struct SendOptions<'a> {
     pub(crate) mode: ForwardMode,
     pub(crate) upload: Option<&'a Upload>,
@@ -18,11 +17,10 @@ pub(crate) struct SendOptions<'a> {
     pub(crate) connection_auth: &'a ConnectionAuth,
 }
 
-/// How a request is sent.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum ForwardMode {
     Http1,
     Http2,
-    /// Over HTTP/2. A stream's head may come only with its first message.
+    /// gRPC uses HTTP/2 with a longer timeout, as a response head may wait for the first message.
     Grpc,
 }

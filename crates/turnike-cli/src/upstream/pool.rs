@@ -1,4 +1,4 @@
-//! Connections to the upstream: one worker's, or those that a client has logged in on.
+//! A pool keeps upstream connections for one worker, or for one client that has logged in on them.
 
 use std::{
     collections::VecDeque,
@@ -29,25 +29,24 @@ use crate::{
 
 pub(super) const MAX_IDLE: Duration = Duration::from_secs(30);
 
-/// In a response. Their bytes are limited to [`BUFFER_BYTES`].
+/// A response may have this many headers. Their bytes are limited to [`BUFFER_BYTES`].
 const MAX_HEADERS: usize = 1000;
 
 pub(super) struct Pool {
-    /// The client that alone may use it.
+    /// If there is an owner, only that client may use the pool.
     pub(super) owner: Option<IpAddr>,
-    /// The longest idle first.
+    /// The connection that has been idle longest comes first.
     idle: Mutex<VecDeque<(Http1Connection, Instant)>>,
     pub(super) multiplexer: Multiplexer,
     sweeper: Once,
 }
 
-/// One that speaks HTTP/1.
 pub(super) struct Http1Connection {
     pub(super) sender: http1::SendRequest<RequestBody>,
     pub(super) account: Arc<Account>,
-    /// Its wire, once hyper has given up an exchange that holds a permit.
+    /// The socket arrives here if hyper drops it while its exchange holds a permit.
     pub(super) reclaimed_socket: oneshot::Receiver<UpstreamSocket>,
-    /// Keeps it from being closed as idle, while it is out of the pool.
+    /// This keeps the connection from being evicted as idle while it is out of the pool.
     in_use: Option<Allocation>,
 }
 
@@ -69,8 +68,8 @@ impl Pool {
         })
     }
 
-    /// The connection that was used last, if that was within `max_idle`. An older one is closed, so
-    /// that the pool does not grow by the one that takes its place. A login is kept at any age.
+    /// Takes the most recently used connection, if that was within `max_idle`. An older one is
+    /// closed, so that its replacement does not grow the pool. A private pool ignores age.
     pub(super) fn take(&self, max_idle: Duration) -> Option<Http1Connection> {
         let mut idle = self.idle.lock();
         let is_open = |it: &Http1Connection| it.sender.is_ready() && !it.account.is_evicted();
@@ -81,7 +80,7 @@ impl Pool {
         (self.owner.is_some() || since.elapsed() < max_idle).then_some(connection)
     }
 
-    /// Keeps a connection whose response has ended, once its request has too.
+    /// Returns a connection to the pool, as soon as its request body has been sent too.
     pub(super) fn put(self: &Arc<Self>, mut connection: Http1Connection) {
         if connection.sender.is_ready() {
             self.rest(connection);

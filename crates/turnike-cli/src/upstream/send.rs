@@ -1,7 +1,7 @@
-//! Sending one request and waiting for its response head, also after its client has left.
+//! An exchange sends its request and waits for the response head, even if its client leaves.
 //!
-//! Most servers finish a request whose connection has closed. So one that holds concurrency permits
-//! runs on without its client, or hanging up would be a way around the limit.
+//! Most servers finish a request whose connection has closed. So a request that holds concurrency
+//! permits runs on without its client, or hanging up would be a way around the limit.
 
 use std::{
     pin::{Pin, pin},
@@ -26,14 +26,14 @@ use super::{
 
 type SendResult = Result<Response<Incoming>, TrySendError<Request<RequestBody>>>;
 
-/// Work that goes on in a task of its own if it is dropped, for `max_wait` at most.
+/// If this future is dropped, its work continues in a task of its own for at most `max_wait`.
 struct DetachOnDrop<F: Future<Output: Send> + Send + 'static> {
     work: Option<Pin<Box<F>>>,
     max_wait: Duration,
 }
 
 impl UpstreamExchange {
-    /// Waits `for_answer`, and allows a response that is a stream to be silent `for_stream`.
+    /// Waits `for_answer` for the head. A streamed response may then be silent `for_stream`.
     pub(super) fn run(
         self,
         request: Request<RequestBody>,
@@ -69,7 +69,7 @@ impl UpstreamExchange {
             }
             Err(_) if self.lease.account().is_evicted() => Err(ForwardError::Evicted),
             Err(failure @ (ForwardError::ClientStalled | ForwardError::ClientFailed)) => {
-                // A handler that ignores the body is at work without it.
+                // The upstream may be working without the body, so keep the permits.
                 self.wind_down(None);
                 Err(failure)
             }
@@ -78,7 +78,7 @@ impl UpstreamExchange {
     }
 }
 
-/// Waits for the response. The time that the client takes over its body is not the upstream's.
+/// Waits for the response head. Time spent waiting for the client's body does not count.
 async fn answered(
     mut attempt: Pin<&mut impl Future<Output = SendResult>>,
     upload: Option<&Upload>,

@@ -1,4 +1,4 @@
-//! A connection to the upstream, which may still have an answer when hyper would give up.
+//! An upstream stream keeps reading after a failed write, because a response may have arrived.
 
 use std::{
     io::{self, ErrorKind, IoSlice},
@@ -18,15 +18,15 @@ use tokio::{
 use crate::{bounds::ConnectionSlot, net::BoxStream};
 
 /// A server may answer an upload early and close. hyper would report the failed write and never
-/// read that answer, so here writes go on into nothing, and reading ends the exchange.
+/// read that answer, so this stream discards further writes and lets a read end the exchange.
 pub(super) struct UpstreamStream {
-    /// Until the link is dropped.
+    /// The socket is `None` only during `drop`.
     socket: Option<UpstreamSocket>,
-    /// How writing failed.
+    /// A write failed with this error.
     failure: Option<ErrorKind>,
-    /// Gets the wire if hyper gives it up while a permit depends on it.
+    /// The socket is sent here if hyper drops the stream while its exchange holds a permit.
     handover: Option<oneshot::Sender<UpstreamSocket>>,
-    /// Cleared by whatever arrives.
+    /// Any read clears this flag, since it shows that the connection is alive.
     is_suspect: Option<Arc<AtomicBool>>,
 }
 
@@ -48,7 +48,7 @@ impl UpstreamStream {
         self.socket.as_mut().ok_or_else(|| ErrorKind::NotConnected.into())
     }
 
-    /// Gives `fake_result` in place of the result, once the upstream has closed.
+    /// Runs `write`, or returns `fake_result` once the upstream has closed.
     fn unless_closed<T>(
         &mut self,
         fake_result: T,
@@ -81,7 +81,7 @@ impl AsyncRead for UpstreamStream {
             is_suspect.store(false, Relaxed);
         }
         Poll::Ready(match self.failure {
-            // A reset is reported once, and the write took it. It must not pass for a body's end.
+            // The failed write consumed the reset, which must not pass for the body's end.
             Some(kind) if kind != ErrorKind::BrokenPipe && count == 0 => Err(kind.into()),
             _ => Ok(()),
         })

@@ -1,5 +1,5 @@
-//! Ending an exchange that its client has given up halfway, without freeing its permits while the
-//! upstream may still be at work.
+//! When a client abandons an exchange halfway, its permits stay taken for as long as the upstream
+//! may still be working.
 
 use std::{io, time::Duration};
 
@@ -17,18 +17,18 @@ use super::{
 };
 use crate::net::discard;
 
-/// How long an incomplete request keeps its permits at least. Node closes such a connection at once,
-/// and its handler works on.
+/// An incomplete request keeps its permits at least this long, because Node closes such a
+/// connection at once while its handler keeps working.
 const INCOMPLETE: Duration = Duration::from_secs(3);
 
-/// What arrives this soon was sent before the upstream could know, and says nothing about its work.
+/// Data that arrives this soon was sent before the upstream saw the close, so it is ignored.
 const IN_FLIGHT: Duration = Duration::from_millis(100);
 
-/// More than the kernel's buffers hold, by default.
+/// This size exceeds the kernel's default socket buffers.
 const IN_FLIGHT_BYTES: u64 = 8 * 1024 * 1024;
 
 impl UpstreamExchange {
-    /// `response` is the body that had begun to arrive.
+    /// Releases the permits once the upstream has stopped. `response` is the body, if it had begun.
     pub(super) fn wind_down(self, response: Option<Incoming>) {
         let Self { lease, upload, hold, keeps_permit, max_wait } = self;
         let is_incomplete = upload.as_ref().is_some_and(Upload::abandon);
@@ -63,7 +63,7 @@ async fn wait_for_upstream(
 ) -> io::Result<()> {
     drop(connection.sender);
     let Ok(mut socket) = connection.reclaimed_socket.await else { return Ok(()) };
-    // hyper may have done so already.
+    // The error is ignored, because hyper may have shut the socket down already.
     let _ = socket.stream.shutdown().await;
     if has_response_begun {
         let mut in_flight = (&mut socket.stream).take(IN_FLIGHT_BYTES);

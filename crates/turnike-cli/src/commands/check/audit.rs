@@ -1,4 +1,4 @@
-//! Rules that are valid and probably not what was meant.
+//! The audit warns about rules that are valid but probably not what was meant.
 
 use std::collections::HashSet;
 
@@ -13,7 +13,7 @@ use turnike::{
 
 use crate::{commands::explain::STRANGER, settings::Setup};
 
-/// Last segments of the paths where a secret can be guessed, without their punctuation.
+/// A path whose last segment is one of these, ignoring punctuation, probably checks a secret.
 const LOGIN_ENDINGS: [&str; 6] =
     ["login", "logon", "signin", "authenticate", "password", "passwordreset"];
 const LOGIN_NAMES: [&str; 9] =
@@ -32,7 +32,7 @@ const HEALTH_NAMES: [&str; 10] = [
     "ping",
 ];
 
-/// The most guesses a minute that count as strict.
+/// A login limit counts as strict if it allows at most this many attempts a minute.
 const STRICT_PER_MINUTE: u128 = 20;
 
 #[derive(Debug, Serialize)]
@@ -219,7 +219,7 @@ impl Audit<'_> {
     }
 }
 
-/// The enforced limits on a stranger's request to a route.
+/// Returns the enforced limits that an anonymous request to a route pays.
 fn applied(turnike: &Turnike, method: &Method, pattern: &str) -> Vec<AppliedLimit> {
     let segments =
         pattern.split('/').map(|segment| if segment.starts_with('{') { "0" } else { segment });
@@ -232,20 +232,20 @@ fn applied(turnike: &Turnike, method: &Method, pattern: &str) -> Vec<AppliedLimi
     limits
 }
 
-/// `Sign-In.php` is `signin`.
+/// Strips a segment's extension, case and punctuation, so that `Sign-In.php` becomes `signin`.
 fn bare_name(segment: &str) -> String {
     let stem = segment.split('.').next().unwrap_or_default();
     stem.chars().filter(char::is_ascii_alphanumeric).map(|c| c.to_ascii_lowercase()).collect()
 }
 
-/// How much a range covers, if that is more than any one network has.
+/// Describes how much a range covers, if it is larger than any single network.
 fn extent(range: &str) -> Option<&'static str> {
     let (length, widest) = match range.trim().parse().ok()? {
         IpNet::V4(net) => (net.prefix_len(), 8),
         IpNet::V6(net) if net.addr().to_ipv4_mapped().is_some() => {
             (net.prefix_len().saturating_sub(96), 8)
         }
-        // fc00::/7 is all private addresses.
+        // The range fc00::/7 holds only private addresses, so it needs no warning.
         IpNet::V6(net) => (net.prefix_len(), 7),
     };
     (length < widest).then_some(if length == 0 { "everyone" } else { "much of the internet" })

@@ -1,4 +1,4 @@
-//! `turnike check`: validates the file, lists its rules and audits them.
+//! `turnike check` validates the file, lists its rules and audits them.
 
 mod audit;
 
@@ -39,7 +39,7 @@ struct CheckReport {
     rules: Option<RulesView>,
     errors: Vec<ErrorReport>,
     warnings: Vec<AuditWarning>,
-    /// What could not be checked here.
+    /// The notes say what could not be checked on this machine.
     notes: Vec<String>,
 }
 
@@ -77,12 +77,12 @@ fn examine(args: &CheckArgs) -> Result<CheckReport> {
         (Err(rules), Err(Error::Rules(settings))) => return Err(rules.and(settings).into()),
         (turnike, settings) => settings.and(Ok(turnike?))?,
     };
-    // A name may resolve only where the server runs.
+    // A host name may resolve only where the server runs, so a failure here is no error.
     if let Ok(own) = setup.serve.address().resolve() {
         setup.serve.refuse_loop(own)?;
     }
     let mut notes = load_files(&setup)?;
-    // Reading the file found the mistakes in its values. What is left depends on the machine.
+    // Invalid values were caught when the file was read. These errors depend on the machine.
     if let Err(error) = setup.config.store.redis.check() {
         notes.extend(
             error.problems().iter().map(|it| format!("{}: {}", it.setting(), it.message())),
@@ -98,8 +98,8 @@ fn examine(args: &CheckArgs) -> Result<CheckReport> {
     })
 }
 
-/// Reads what `serve` would, and connects to nothing. A secret may well be missing where a file is
-/// checked, so that is only noted.
+/// Reads the files that `serve` would, and connects to nothing. A missing secret is only a note,
+/// because files are often checked where their secrets are absent.
 fn load_files(setup: &Setup) -> Result<Vec<String>> {
     let (_, errors) = LiveSettings::load_each(setup.serve.clone(), &setup.config, None);
     let note = |error| match error {
@@ -146,7 +146,7 @@ impl CheckReport {
     }
 }
 
-/// Each route with its limits, and then the global ones.
+/// Lists the global limits, and then each route with its own.
 fn listing(rules: &RulesView) -> Vec<String> {
     let limits_of = |name: &str| {
         let found = rules.policies.binary_search_by(|policy| policy.name.as_str().cmp(name));

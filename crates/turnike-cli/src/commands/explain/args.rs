@@ -1,4 +1,4 @@
-//! The command line of `turnike explain`.
+//! These are the arguments of `turnike explain`.
 
 use std::net::IpAddr;
 
@@ -17,7 +17,7 @@ Examples:
   turnike explain POST /api/products/7 -H 'X-HTTP-Method-Override: DELETE'
   turnike explain GET /api/search --ip 10.0.0.5";
 
-/// An address set aside for documentation, which no rule should name.
+/// This address is reserved for documentation, so no rule should name it.
 pub(crate) const STRANGER: &str = "192.0.2.1";
 
 #[derive(Debug, clap::Args)]

@@ -1,4 +1,4 @@
-//! Who an explained request comes from. What could not be found out goes in `notes`.
+//! These functions find an explained request's caller, and add to `notes` what they cannot tell.
 
 use http::{HeaderMap, header};
 use turnike::Caller;
@@ -10,8 +10,8 @@ use crate::{
     settings::Serve,
 };
 
-/// The caller that the options describe. An API key has the tier and the attributes of its entry,
-/// except where the options give others.
+/// Returns the caller that the options describe. An API key takes the tier and the attributes of
+/// its entry, unless the options override them.
 pub(super) fn described(
     args: &ExplainArgs,
     serve: &Serve,
@@ -46,7 +46,7 @@ fn entry(id: &str, serve: &Serve, notes: &mut Vec<String>) -> Option<ApiKeyEntry
     Some(first)
 }
 
-/// The caller that `serve` would find in `headers`, and why a credential fails.
+/// Returns the caller that `serve` would find in `headers`, and notes why a credential fails.
 pub(super) async fn verified(
     headers: &HeaderMap,
     serve: &Serve,

@@ -1,4 +1,4 @@
-//! `turnike explain`: which rules win for a request, and why.
+//! `turnike explain` shows which rules win for a request, and why.
 
 mod args;
 mod caller;
@@ -29,10 +29,10 @@ struct ExplainReport {
     allowed: bool,
     preflight: bool,
     readings: Vec<ExplainedPath>,
-    /// The less specific routes that also match, the most specific first.
+    /// These less specific routes also match. The most specific comes first.
     replaced: Vec<String>,
     limits: Vec<ExplainedLimit>,
-    /// What could not be found out about the caller.
+    /// The notes say what could not be found out about the caller.
     notes: Vec<String>,
 }
 
@@ -44,7 +44,7 @@ struct ExplainedPath {
     line: Option<usize>,
     exempt: bool,
     global: bool,
-    /// Whether it only adds its route's policies.
+    /// A supplementary reading of the path only adds its route's policies.
     supplementary: bool,
 }
 
@@ -204,7 +204,7 @@ impl ExplainReport {
     }
 }
 
-/// Asks the route table again and again, each time without the route that won.
+/// Lists all matching routes, by repeating the lookup each time without the last winner.
 fn matching_routes(config: &Config, head: &RequestHead<'_>) -> Vec<String> {
     let mut bare = Config::default();
     bare.routes =

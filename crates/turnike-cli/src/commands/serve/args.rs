@@ -1,4 +1,4 @@
-//! The command line of `turnike serve`.
+//! These are the arguments of `turnike serve`.
 
 use std::path::Path;
 
@@ -41,12 +41,12 @@ pub(crate) struct ServeArgs {
 }
 
 impl ServeArgs {
-    /// The config file, unless the rules are on the command line.
+    /// Returns the config file's path, or `None` if the rules are on the command line.
     pub(super) fn path(&self) -> Result<Option<&Path>> {
         Ok(self.limits.config()?.is_none().then_some(&self.config.path))
     }
 
-    /// Reads the file, if there is one and its `contents` are not given.
+    /// Applies the options to the config file, which is read unless its `contents` are given.
     pub(super) fn setup(&self, contents: Option<Vec<u8>>) -> Result<Setup> {
         let mut setup = match (self.limits.config()?, contents) {
             (Some(config), _) => Setup { file: None, config, serve: Serve::default() },
@@ -58,7 +58,7 @@ impl ServeArgs {
             parse_option("--upstream", self.upstream.as_ref())?.or(serve.upstream.take());
         serve.listen = parse_option("--listen", self.listen.as_ref())?.or(serve.listen.take());
         serve.admin = parse_option("--admin", self.admin.as_ref())?.or(serve.admin.take());
-        // Settled here, since the number of cores can change before a reload.
+        // The count is fixed here, because the number of cores can change before a reload.
         serve.workers = Some(self.workers.unwrap_or_else(|| serve.workers()));
         serve.log_format = self.log_format.unwrap_or(serve.log_format);
         if serve.upstream.is_none() && serve.forward_auth.is_none() {

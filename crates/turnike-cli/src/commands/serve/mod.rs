@@ -1,4 +1,4 @@
-//! `turnike serve`: starting, reloading and stopping.
+//! `turnike serve` starts the listeners, reloads their settings and stops them.
 
 mod args;
 mod reload;
@@ -32,7 +32,7 @@ use crate::{
     settings::Serve,
 };
 
-/// The time for writing the answers to the requests that are still queued when a drain ends.
+/// Requests that are still queued when a drain ends get this long to receive their responses.
 const LAST_ANSWERS: Duration = Duration::from_millis(250);
 
 const IDENTITY_ADVICE: &str = "callers are verified under [serve.api_keys] and [serve.jwt], and \
@@ -109,7 +109,7 @@ fn connection_config(live: &LiveSettings) -> ConnectionConfig {
     ConnectionConfig { timeouts, max_header_bytes, proxy_protocol, tls: live.tls.clone() }
 }
 
-/// Lets requests finish, until the time for that is up or a second signal comes.
+/// Lets requests finish, until the drain timeout passes or a second signal arrives.
 async fn drain(
     instance: &Instance,
     mut serving: JoinHandle<()>,
@@ -119,7 +119,7 @@ async fn drain(
     let server = &instance.server;
     server.drain();
     tracing::info!(connections = server.connections(), "draining");
-    // The process is to be gone when the time is up, with its last answers and lines written.
+    // Reserve time for the last responses and log lines, so the process exits within the timeout.
     let time = *instance.live.load().serve.timeouts.drain;
     let time = time.saturating_sub(2 * (LAST_ANSWERS + log::LAST_LINES)).max(time / 2);
     let mut is_drained = tokio::select! {
@@ -147,15 +147,15 @@ fn local_address(listener: &TcpListener) -> Result<SocketAddr> {
     listener.local_addr().context(|| "cannot read the listener's address")
 }
 
-/// As many connections as asked for, if each can have a descriptor and another for the upstream.
+/// Returns `max_connections`, or fewer if the limit on open files cannot give each two descriptors.
 fn connection_capacity(serve: &Serve) -> u32 {
-    // For files, name lookups and Redis.
+    // These descriptors are reserved for files, name lookups and Redis.
     const OTHERS: u32 = 112;
     let reserve =
         OTHERS + admin::MAX_CONNECTIONS + 3 * bounds::CLOSING + 4 * u32::from(serve.workers());
     let reserve = u64::from(reserve);
     let wanted = 2 * u64::from(serve.max_connections) + reserve;
-    // A Redis Cluster may need more than its part of the reserve, so ask for all there are.
+    // Ask for the maximum, because a Redis Cluster may need more than its part of the reserve.
     let open_files = rlimit::increase_nofile_limit(u64::MAX).unwrap_or(wanted);
     if open_files >= wanted {
         return serve.max_connections;

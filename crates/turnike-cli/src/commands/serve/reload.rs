@@ -1,4 +1,4 @@
-//! Reading the files, off the threads that serve, and putting each in force by itself.
+//! A reload reads files off the worker threads, and applies each file independently.
 
 use std::{sync::Arc, time::Instant};
 
@@ -30,7 +30,7 @@ pub(super) async fn until_stopped(
             hangup.notify_one();
         }
     };
-    // A slow reload does not delay the stop.
+    // The two run concurrently, so that a slow reload does not delay the stop.
     tokio::select! {
         () = stopped => {}
         () = reloader.run(&hangup) => {}
@@ -38,20 +38,20 @@ pub(super) async fn until_stopped(
     Ok(())
 }
 
-/// The only writer of `Instance::live`. On an error, which is logged and counted, what is running
-/// stays in force.
+/// The reloader is the only writer of `Instance::live`. If a reload fails, it logs and counts the
+/// error, and the running settings stay in force.
 struct Reloader<'a> {
     args: &'a ServeArgs,
     instance: &'a Arc<Instance>,
     watchers: Watchers,
-    /// The latest config file, if it failed for another file that it names. It is tried again when
-    /// that one changes.
+    /// The latest config file is kept here if a file that it names failed to load. It is tried
+    /// again when that file changes.
     unmet: Option<ConfigVersion>,
-    /// The parts whose latest reload failed.
+    /// The latest reload of these components failed.
     failing: Vec<Component>,
 }
 
-/// A version of the config file that is valid by itself.
+/// A version of the config file has passed validation, but the files that it names are unread.
 #[derive(Clone)]
 struct ConfigVersion {
     setup: Setup,
@@ -64,14 +64,14 @@ impl Reloader<'_> {
         loop {
             tokio::select! {
                 Some(change) = self.watchers.next() => {
-                    // An older reading would undo what the signal put in force.
+                    // A change that was read before the last SIGHUP would undo that reload.
                     if Some(change.read_at) > last_hangup {
                         self.apply(change).await;
                     }
                 }
                 () = hangup.notified() => {
                     last_hangup = Some(Instant::now());
-                    // Callers first: new rules could take a new key's holder for anonymous.
+                    // Credentials go first, or new rules could treat a new key as anonymous.
                     for component in Component::ALL {
                         self.reload_component(component, Ok(None)).await;
                     }
@@ -111,7 +111,7 @@ impl Reloader<'_> {
         }
     }
 
-    /// The end of a failure is always reported, and any other success if it `is_news`.
+    /// Reports a success if it ends a run of failures, or if it `is_news`.
     fn report_success(&mut self, component: Component, is_news: bool) {
         if is_news || self.failing.contains(&component) {
             self.failing.retain(|it| *it != component);
@@ -132,8 +132,8 @@ impl Reloader<'_> {
         }
     }
 
-    /// Reads only the files of the parts whose settings have changed. The limiter itself reports
-    /// how it took the rules.
+    /// Applies a config version, reading only the files of components whose settings changed. The
+    /// limiter reports the result of its own reload.
     async fn put_in_force(&mut self, version: ConfigVersion) -> Result {
         let instance = self.instance;
         let (running, ConfigVersion { setup, awaiting_restart }) =
@@ -144,7 +144,7 @@ impl Reloader<'_> {
         let live = off_thread(move || LiveSettings::load(serve, &config, Some(&earlier))).await;
         let live = Arc::new(live.inspect_err(|_| self.unmet = Some(version))?);
         live.identity.start().await;
-        // Callers first: new rules over old keys could take a new key's holder for anonymous.
+        // Credentials go first, or the new rules could treat a new key's owner as anonymous.
         instance.live.store(Arc::clone(&live));
         let awaited =
             std::mem::replace(&mut *instance.awaiting_restart.lock(), awaiting_restart.clone());
@@ -173,7 +173,7 @@ impl ConfigVersion {
     fn take(args: &ServeArgs, contents: Option<Vec<u8>>, instance: &Instance) -> Result<Self> {
         let mut setup = args.setup(contents)?;
         let awaiting_restart = setup.serve.keep_fixed(&instance.live.load().serve);
-        // The new rules must also work in the mode that goes on running.
+        // The new rules must also work with the settings that cannot change.
         setup.validate()?;
         setup.serve.refuse_loop(instance.address)?;
         setup.builder().in_memory().build()?;

@@ -1,4 +1,4 @@
-//! The signals that a server obeys.
+//! A server reloads on SIGHUP, and stops on SIGTERM or Ctrl-C.
 
 use std::io;
 

@@ -1,4 +1,4 @@
-//! A watcher for the config file and one for each part's files, so that none waits for another.
+//! The config file and each component have their own watcher, so that none waits for another.
 
 use std::{path::PathBuf, time::Instant};
 
@@ -16,24 +16,23 @@ use crate::{
     settings::{Serve, Setup},
 };
 
-/// What is watched.
 #[derive(Clone, PartialEq, Eq)]
 pub(super) enum WatchTarget {
     Config(PathBuf),
     Component(Component, Vec<PathBuf>),
 }
 
-/// A version of a subject's files that is ready.
+/// A change reports that a new version of a target's files is ready.
 pub(super) struct FileChange {
     pub(super) target: WatchTarget,
     pub(super) read_at: Instant,
-    /// For the TOML files, whose first half may be valid and whose parsing may outlast their next
-    /// change. A PEM file is read when it is put in force.
+    /// A TOML file is read at once, because it may be rewritten during parsing and half of it may
+    /// still be valid. A PEM file is read later, when it is applied.
     pub(super) contents: Result<Option<Vec<u8>>>,
 }
 
 pub(super) struct Watchers {
-    /// Those that already notice changes, and have no thread to report them yet.
+    /// These watchers already record changes, but have no thread to report them yet.
     unstarted: Vec<(WatchTarget, Watcher)>,
     started: Vec<(WatchTarget, WatcherGuard)>,
     sender: mpsc::Sender<FileChange>,
@@ -53,7 +52,7 @@ impl Watchers {
         Ok((setup, watchers))
     }
 
-    /// Watches the files that these settings name, and no longer those of any others.
+    /// Watches the files that these settings name, and stops watching those of other settings.
     pub(super) fn follow(&mut self, settings: &[&Serve]) {
         let named =
             settings.iter().flat_map(|serve| Component::ALL.map(|it| (it, it.files(serve))));
@@ -83,7 +82,7 @@ impl Watchers {
         self.unstarted.push((target, watcher));
     }
 
-    /// Has the watchers that are new report their changes, and their waits to `turnike`.
+    /// Starts the new watchers. They tell `turnike` when a reload is waiting for a file.
     pub(super) fn start(&mut self, turnike: &Turnike) -> Result {
         for (target, mut watcher) in self.unstarted.drain(..) {
             watcher.report_to(turnike);

@@ -1,8 +1,8 @@
-//! Who may use the admin listener.
+//! These checks keep other web pages out of the admin listener.
 //!
-//! The operator's browser can reach it, so every page that the operator visits can try to. A page
-//! cannot learn the token, and the browser names it in `Sec-Fetch-Site` and `CorsOrigin`. Through DNS
-//! rebinding it can pass for the same origin, but `Host` then has its name.
+//! Any page that the operator visits can send requests to it. A page cannot learn the token, and
+//! the browser identifies it in `Sec-Fetch-Site` and `Origin`. DNS rebinding lets a page pass for
+//! the same origin, but `Host` then shows the page's own name.
 
 use std::net::IpAddr;
 
@@ -13,7 +13,7 @@ use crate::{
     messages::ProblemDetails,
 };
 
-/// Enough for a page that holds no data. Without a token the listener is on loopback.
+/// Guards a page that holds no data. Without a token, `Host` must name loopback.
 pub(super) fn require_own_host(
     headers: &HeaderMap,
     token: Option<&SecretHash>,
@@ -32,7 +32,7 @@ pub(super) fn require_own_host(
     Ok(())
 }
 
-/// For whatever shows or changes data.
+/// Guards every call that shows or changes data.
 pub(super) fn require_operator(
     headers: &HeaderMap,
     token: Option<&SecretHash>,
@@ -42,7 +42,7 @@ pub(super) fn require_operator(
     let origin =
         headers.get(header::ORIGIN).map(|origin| origin.as_bytes().strip_prefix(b"http://"));
     let host = headers.get(header::HOST).map(|host| host.as_bytes());
-    // With a token it may be behind a proxy, which changes the scheme and the host.
+    // With a token, the listener may be behind a proxy that changes the scheme and the host.
     let is_other_origin = token.is_none() && origin.is_some_and(|origin| origin != host);
     if is_other_origin || site.is_some_and(|site| site != "same-origin" && site != "none") {
         return Err(forbidden("Other web pages may not use the admin listener."));

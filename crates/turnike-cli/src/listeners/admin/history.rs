@@ -1,4 +1,4 @@
-//! Each policy's last five minutes, so that the dashboard opens on what has just happened.
+//! Each policy's last five minutes are kept, so that the dashboard opens with recent traffic.
 
 use std::{
     collections::VecDeque,
@@ -16,14 +16,14 @@ const BINS: usize = 150;
 
 #[derive(Debug, Default, Serialize)]
 pub(super) struct History {
-    /// The Unix second at which the last bin ended.
+    /// The last bin ended at this Unix second.
     end: u64,
     bin_seconds: u64,
-    /// Sorted by name.
+    /// The policies are sorted by name, which `add` relies on.
     policies: Vec<Bins>,
 }
 
-/// Requests in each bin, the oldest first.
+/// Each series counts one policy's requests in each bin, oldest first.
 #[derive(Debug, Default, Serialize)]
 struct Bins {
     name: String,
@@ -34,7 +34,7 @@ struct Bins {
 }
 
 impl History {
-    /// Adds a bin now, and then for as long as the runtime runs.
+    /// Starts a task that adds a bin at each interval, for as long as the runtime runs.
     pub(super) fn start(turnike: Turnike) -> Arc<Mutex<Self>> {
         let history = Arc::new(Mutex::new(Self { bin_seconds: BIN_SECONDS, ..Self::default() }));
         let kept = Arc::clone(&history);

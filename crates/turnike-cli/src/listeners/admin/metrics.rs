@@ -1,4 +1,4 @@
-//! `/metrics`: the limiter's metrics, and those that only the binary has.
+//! `/metrics` serves the limiter's metrics and those that only the binary has.
 
 use bytes::Bytes;
 use http::Response;
@@ -18,7 +18,7 @@ use crate::{
     messages::content,
 };
 
-/// The counts live where they are counted, and are read at each scrape.
+/// Builds a new registry for each scrape, because the counts are kept by their own modules.
 pub(super) fn response(instance: &Instance) -> Response<Bytes> {
     let mut scrape = Scrape::default();
     scrape.0.register_collector(instance.turnike.collector());

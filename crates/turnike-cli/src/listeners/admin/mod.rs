@@ -1,4 +1,4 @@
-//! The admin listener: health, metrics, and the JSON calls for the commands and the dashboard.
+//! The admin listener serves health, metrics, the dashboard and a JSON API.
 
 mod access;
 mod history;
@@ -35,7 +35,7 @@ const MAX_BODY_BYTES: usize = 64 * 1024;
 
 struct Admin(Arc<Instance>, Arc<Mutex<History>>);
 
-/// Serves on the calling thread, which no client's request keeps busy.
+/// Serves on the calling thread, so that client traffic on the workers cannot delay it.
 pub(crate) fn start(instance: &Arc<Instance>, listener: TcpListener) -> io::Result<()> {
     let listener = tokio::net::TcpListener::from_std(listener)?;
     let instance = Arc::clone(instance);
@@ -60,7 +60,7 @@ impl Handler for Admin {
         mut request: Request<Incoming>,
         _: &RequestGuard,
     ) -> Response<Full<Bytes>> {
-        // HTTP/2 has the host in the target.
+        // HTTP/2 carries the host in the URI, and the access checks read the `Host` header.
         if let Some(host) = request.uri().authority().and_then(|host| host.as_str().try_into().ok())
         {
             request.headers_mut().insert(header::HOST, host);
@@ -92,7 +92,7 @@ impl Admin {
             pairs.find(|(key, _)| key == name).map(|(_, value)| value.into_owned())
         };
 
-        // What holds no data comes first: a browser cannot send a token for a page.
+        // These two paths hold no data and need no token, which a browser cannot send for a page.
         if is_read && head.uri.path() == "/healthz" {
             return match server.is_draining() {
                 false => Ok(content("text/plain; charset=utf-8", "ok\n")),
@@ -124,7 +124,7 @@ impl Admin {
                 json(&UsageView::of(&client, turnike.inspect(&client).await.map_err(no_usage)?))
             }
             "/api/reset" if head.method == Method::POST => {
-                // A form cannot send this type, and a script on another origin needs our consent.
+                // Requiring JSON stops CSRF: forms cannot send it, and scripts need CORS.
                 let content_type = head.headers.get(header::CONTENT_TYPE);
                 if !content_type.is_some_and(|it| it.as_bytes().starts_with(b"application/json")) {
                     return Err(ProblemDetails::new(
@@ -134,7 +134,7 @@ impl Admin {
                 }
                 let client = self.client(&read_reset(body).await?.client)?;
                 let before = turnike.reset(&client).await.map_err(no_usage)?;
-                // Other kinds of client are named by a value that may be a secret.
+                // These kinds of client are not logged, as their value may be a secret.
                 let is_shown = !matches!(client, Client::Value(..) | Client::Text(_));
                 tracing::info!(
                     client = is_shown.then(|| client.to_string()),
@@ -153,7 +153,7 @@ impl Admin {
         }
     }
 
-    /// A key that is given in place of its id would be shown and logged as one.
+    /// Parses a client. An API key given in place of its id is refused, as it would be logged.
     fn client(&self, text: &str) -> Result<Client, ProblemDetails> {
         let client =
             text.parse().map_err(|error| ProblemDetails::bad_request(format!("{error}")))?;

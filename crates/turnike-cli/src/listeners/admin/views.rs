@@ -1,4 +1,4 @@
-//! The JSON of the admin calls and of `--json`. Its strings are users' text, unescaped.
+//! These views are the JSON of the admin API and `--json`. Their strings are unescaped user text.
 
 use std::time::UNIX_EPOCH;
 
@@ -13,7 +13,7 @@ pub(crate) struct ResetRequest {
     pub(crate) client: String,
 }
 
-/// What a client has used, or had used before a reset.
+/// This shows what a client has used, or had used before a reset.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct UsageView {
     pub(crate) client: String,
@@ -24,7 +24,7 @@ pub(crate) struct UsageView {
 pub(crate) struct LimitUsageView {
     pub(crate) policy: String,
     pub(crate) description: String,
-    /// Where the limit keeps a budget for each.
+    /// The route is given only if the limit keeps a budget for each route.
     pub(crate) route: Option<String>,
     pub(crate) limit: u64,
     pub(crate) remaining: u64,
@@ -68,7 +68,7 @@ pub(crate) struct RouteView {
     pub(crate) pattern: String,
     pub(crate) exempt: bool,
     pub(crate) policies: Vec<String>,
-    /// Whether the global policy applies besides.
+    /// This says whether the global policy also applies.
     pub(crate) global: bool,
     pub(crate) cost: u64,
 }
@@ -96,7 +96,7 @@ impl RulesView {
     }
 }
 
-/// Totals are since the start, so rates come from the difference between two calls.
+/// Returns totals since the start. The dashboard gets rates from the difference between two calls.
 pub(super) fn statistics(instance: &Instance) -> Value {
     let statistics = instance.turnike.statistics();
     let policies = statistics.policies.iter().map(|policy| {

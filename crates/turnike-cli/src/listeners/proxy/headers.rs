@@ -1,4 +1,4 @@
-//! What the proxy changes in a message's head.
+//! The proxy validates and rewrites the heads of the messages that it forwards.
 
 use std::net::IpAddr;
 
@@ -14,18 +14,18 @@ const X_FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 const X_FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
 const X_FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
 
-/// Beside `X-Forwarded-*`, what applications take for a proxy's word on the client or the target.
+/// Applications trust these headers, like `X-Forwarded-*`, to name the client or the target.
 const PROXY_CLAIMS: [&str; 6] =
     ["forwarded", "x-real-ip", "x-client-ip", "true-client-ip", "x-original-url", "x-rewrite-url"];
 
-/// What the client asked of this hop.
+/// The client asked for these in hop-by-hop headers, which the proxy removes and sets again.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct HopOptions {
     pub(super) websocket: bool,
     pub(super) trailers: bool,
 }
 
-/// The other end of a connection.
+/// The peer's address and scheme are formatted once for each connection, for `X-Forwarded-*`.
 #[derive(Debug)]
 pub(super) struct Peer {
     pub(super) address: IpAddr,
@@ -45,7 +45,7 @@ impl Peer {
     }
 }
 
-/// Runs before the decision, so that the limiter judges the request that the upstream will get.
+/// Validates and cleans a request before the decision, so the limiter sees what the upstream will.
 pub(super) fn screen<B>(
     request: &mut Request<B>,
     identity_headers: &IdentityHeaders,
@@ -82,7 +82,7 @@ pub(super) fn screen<B>(
     Ok(hop_options)
 }
 
-/// Leaves the path and query in the target, and the host in one `Host` header.
+/// Normalises the target to a path and a query, with the host in exactly one `Host` header.
 fn settle_target<B>(request: &mut Request<B>) -> Result<(), ProblemDetails> {
     let invalid = || ProblemDetails::bad_request("The request's target is not a path.");
     let uri = request.uri();
@@ -103,7 +103,7 @@ fn settle_target<B>(request: &mut Request<B>) -> Result<(), ProblemDetails> {
         request.headers_mut().insert(header::HOST, host);
     }
     let mut hosts = request.headers().get_all(header::HOST).into_iter();
-    // Some servers build the URL that they route by from the host and the path together.
+    // Some servers route by the host and the path joined, so a host must not contain a path.
     let is_name =
         |host: &HeaderValue| !host.as_bytes().iter().any(|byte| b"/\\?#@ \t".contains(byte));
     match (hosts.next(), hosts.next()) {
@@ -113,7 +113,7 @@ fn settle_target<B>(request: &mut Request<B>) -> Result<(), ProblemDetails> {
     }
 }
 
-/// Tells the upstream who is asking. Only a trusted peer's own claims are passed on.
+/// Adds `X-Forwarded-*`. The peer's own forwarding headers are kept only if it is trusted.
 pub(super) fn add_forwarded(
     headers: &mut HeaderMap,
     peer: &Peer,
@@ -139,14 +139,14 @@ pub(super) fn add_forwarded(
     }
 }
 
-/// HTTP/2 may split the one `Cookie` header that HTTP/1.1 allows.
+/// Joins the `Cookie` headers, because HTTP/2 may split the single one that HTTP/1.1 allows.
 pub(super) fn join_cookies(headers: &mut HeaderMap) {
     if let Entry::Occupied(mut entry) = headers.entry(header::COOKIE) {
         entry.insert(join(entry.iter(), b"; "));
     }
 }
 
-/// Removes what concerns only one connection, except where `Connection` names what `is_kept`.
+/// Removes the hop-by-hop headers, and those that `Connection` names unless they are `is_kept`.
 pub(super) fn remove_hop_by_hop(headers: &mut HeaderMap, is_kept: impl Fn(&HeaderName) -> bool) {
     let is_option = |token: &&[u8]| {
         token.eq_ignore_ascii_case(b"keep-alive") || token.eq_ignore_ascii_case(b"close")
@@ -157,7 +157,7 @@ pub(super) fn remove_hop_by_hop(headers: &mut HeaderMap, is_kept: impl Fn(&Heade
         headers.remove(name);
     }
     while let Some(name) = headers.keys().find(|name| is_hop_by_hop(name)).cloned() {
-        // The coding overrode the length, which the next hop must not believe.
+        // `Transfer-Encoding` overrode the length, so the next hop must not see that length.
         if name == header::TRANSFER_ENCODING {
             headers.remove(header::CONTENT_LENGTH);
         }
@@ -174,7 +174,7 @@ pub(super) fn ask_for_websocket(headers: &mut HeaderMap) {
     headers.insert(header::UPGRADE, HeaderValue::from_static("websocket"));
 }
 
-/// hyper answers `Expect` itself, and some servers put `Proxy` in `HTTP_PROXY`.
+/// `Expect` counts because hyper answers it, and `Proxy` because CGI turns it into `HTTP_PROXY`.
 fn is_hop_by_hop(name: &HeaderName) -> bool {
     matches!(
         name.as_str(),
@@ -223,6 +223,6 @@ fn join<'a>(values: impl Iterator<Item = &'a HeaderValue>, separator: &[u8]) -> 
         joined.extend_from_slice(if joined.is_empty() { &[] } else { separator });
         joined.extend_from_slice(value.as_bytes());
     }
-    // Valid values make a valid one.
+    // Joining valid header values always gives a valid one, so the fallback is never used.
     HeaderValue::from_maybe_shared(Bytes::from(joined)).unwrap_or(HeaderValue::from_static(""))
 }

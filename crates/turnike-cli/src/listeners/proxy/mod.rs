@@ -1,4 +1,4 @@
-//! The reverse proxy. A request is screened, identified, decided and forwarded.
+//! The reverse proxy screens each request, identifies its caller, decides it and forwards it.
 
 mod headers;
 mod tunnel;
@@ -24,7 +24,7 @@ use crate::{
     },
 };
 
-/// The proxy for one connection.
+/// Each client connection has its own `Proxy`.
 pub(crate) struct Proxy {
     instance: Arc<Instance>,
     peer: Peer,
@@ -32,16 +32,15 @@ pub(crate) struct Proxy {
     connection_auth: ConnectionAuth,
 }
 
-/// What goes with a request's head through the proxy.
 #[derive(Clone, Copy)]
 struct RequestContext<'a> {
-    /// `None` if the request has no body.
+    /// A request without a body has no upload.
     upload: Option<&'a Upload>,
     live: &'a LiveSettings,
     guard: &'a RequestGuard,
 }
 
-/// The upstream's body, or the binary's own.
+/// A response has either the upstream's body or one that the proxy made.
 type ProxyBody = Either<Download, Full<Bytes>>;
 
 impl Handler for Proxy {
@@ -77,8 +76,8 @@ impl Handler for Proxy {
             Some(origin) => origin.allow(response.headers_mut()),
             None => {}
         }
-        // hyper closes a connection whose request was left unread, without saying so. A load
-        // balancer would then send somebody else's request into it.
+        // hyper closes a connection whose request body was left unread, without announcing it. A
+        // load balancer would then send another client's request into it.
         if !is_http2 && upload.as_ref().is_some_and(|upload| !upload.will_be_read(expects_continue))
         {
             response
@@ -122,14 +121,14 @@ impl Proxy {
             }
             FinalVerdict::Undecided(response) => return Ok(own(*response)),
         };
-        // Boxed, so that a refused request does not carry its size.
+        // The future is boxed, so that a refused request does not carry its size.
         let forwarded =
             Box::pin(self.forward(upstream, request, hop_options, context, admission.hold()));
         let (mut response, may_refund) = match forwarded.await {
             Ok(response) => (response.map(Either::Left), true),
             Err(failure) => (own(upstream.report(&failure).whole()), failure.may_refund()),
         };
-        // The upstream's body has a hold of its own.
+        // The response body has its own `Hold`, so the permits stay taken until it ends.
         let admission = if may_refund { admission } else { admission.without_refunds() };
         drop(admission.finish(response.status(), response.headers_mut()));
         Ok(response)
@@ -177,7 +176,7 @@ impl Proxy {
             if is_http2 {
                 headers::join_cookies(fields);
             }
-            // Without this, hyper would drop the body of a GET.
+            // Without this header, hyper would drop the body of a GET.
             if upload.is_some_and(|upload| upload.size_hint().exact().is_none()) {
                 fields.insert(header::TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
             }

@@ -1,4 +1,4 @@
-//! Carrying a WebSocket.
+//! A tunnel copies a WebSocket's bytes in both directions.
 
 use std::{pin::pin, time::Duration};
 
@@ -17,7 +17,7 @@ use crate::{
     settings::Timeouts,
 };
 
-/// How long one side may go on after the other has closed.
+/// One side may keep sending for this long after the other has closed.
 const HALF_CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(super) async fn carry(

@@ -1,10 +1,10 @@
-//! The common log format, and the combined one that extends it:
+//! This module parses the common log format, and the combined one that extends it:
 //!
 //! ```text
 //! host ident user [time] "request" status bytes "referer" "user agent" "x-forwarded-for"
 //! ```
 //!
-//! All after the status is optional. Apache stamps a request's start and nginx its end, both in
+//! Everything after the status is optional. Apache stamps a request's start and nginx its end, both in
 //! whole seconds and without a duration, so the stamp is taken as it is.
 
 use std::{borrow::Cow, iter, net::IpAddr};
@@ -35,7 +35,7 @@ pub(super) fn parse(line: &[u8], reader: &mut Reader) -> Result<LoggedRequest, L
     if is_proxied || !reader.key_headers.is_empty() {
         let names =
             [header::REFERER, header::USER_AGENT, HeaderName::from_static("x-forwarded-for")];
-        // Traefik puts a count and then its router's name where nginx has the third header.
+        // Only adjacent fields are read, because Traefik has other data where nginx has the third.
         for (name, value) in names.iter().zip(adjacent_fields(rest)) {
             if reader.key_headers.contains(name) || (is_proxied && name == reader.forwarded) {
                 headers.add(name, &value);
@@ -72,7 +72,7 @@ fn status(text: &[u8]) -> Option<(u16, &[u8])> {
     }
 }
 
-/// The client in the fields before the time.
+/// Finds the client in the fields before the time.
 fn peer(fields: &[u8], reader: &mut Reader, headers: &mut LoggedHeaders) -> Option<IpAddr> {
     // A space after a comma is inside a list of addresses.
     let ends = |at: &usize| !fields[..*at].ends_with(b",");
@@ -83,20 +83,20 @@ fn peer(fields: &[u8], reader: &mut Reader, headers: &mut LoggedHeaders) -> Opti
             .peer(first, headers)
             .or_else(|| is_host_name(first).then(|| reader.stand_in(first)));
     }
-    // Apache's vhost_combined starts with the server; otherwise identd gave the second field.
+    // In Apache's vhost_combined the client is the second field. Otherwise that field is identd's.
     let second = rest[1..].split(|byte| *byte == b' ').next()?;
     let client = str::from_utf8(second).ok().and_then(request::address);
     client.or_else(|| reader.peer(first, headers))
 }
 
-/// Its last label has a letter, which what is left of a cut address has not.
+/// Requires a letter in the last label, so that a truncated IP address does not pass for a name.
 fn is_host_name(text: &str) -> bool {
     text.len() <= 253
         && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-_".contains(&byte))
         && text.rsplit('.').next().is_some_and(|last| last.contains(char::is_alphabetic))
 }
 
-/// The first quoted field, and those that follow it with nothing between.
+/// Returns the first quoted field, and those that directly follow it.
 fn adjacent_fields(text: &[u8]) -> impl Iterator<Item = Cow<'_, [u8]>> {
     let mut next = memchr::memchr(b'"', text).map(|quote| &text[quote + 1..]);
     iter::from_fn(move || {
@@ -106,7 +106,7 @@ fn adjacent_fields(text: &[u8]) -> impl Iterator<Item = Cow<'_, [u8]>> {
     })
 }
 
-/// The field whose opening quote came just before `text`, unescaped, and what follows it.
+/// Unescapes the field whose opening quote came just before `text`, and also returns the rest.
 fn quoted(mut text: &[u8]) -> Option<(Cow<'_, [u8]>, &[u8])> {
     let mut field = Vec::new();
     loop {

@@ -1,4 +1,4 @@
-//! The JSON access logs of Caddy and Traefik.
+//! This module parses the JSON access logs of Caddy and Traefik.
 
 use std::{borrow::Cow, collections::BTreeMap, time::Duration};
 
@@ -16,16 +16,16 @@ use super::{
 const PREFLIGHT_HEADERS: [HeaderName; 3] =
     [header::ORIGIN, header::ACCESS_CONTROL_REQUEST_METHOD, header::CONTENT_LENGTH];
 
-/// Borrowed unless it holds an escape.
+/// The string is borrowed from the line unless it holds an escape.
 #[derive(Deserialize, PartialEq, Eq, PartialOrd, Ord)]
 struct JsonStr<'a>(#[serde(borrow)] Cow<'a, str>);
 
-/// The fields of both servers, which have none in common.
+/// One struct holds the fields of both servers, since they have none in common.
 #[derive(Deserialize)]
 struct JsonLine<'a> {
     #[serde(borrow)]
     request: Option<CaddyRequest<'a>>,
-    /// The request's end.
+    /// Caddy logs the time at which the request ended.
     ts: Option<Seconds<'a>>,
     duration: Option<Seconds<'a>>,
     status: Option<u16>,
@@ -56,10 +56,10 @@ struct JsonLine<'a> {
 
 #[derive(Deserialize)]
 struct CaddyRequest<'a> {
-    /// `remote_addr`, with a port, in early versions.
+    /// Early versions of Caddy call this `remote_addr`, and include a port.
     #[serde(borrow, alias = "remote_addr")]
     remote_ip: Option<JsonStr<'a>>,
-    /// The client behind the proxies that Caddy trusts.
+    /// This is the client behind the proxies that Caddy trusts.
     client_ip: Option<JsonStr<'a>>,
     method: JsonStr<'a>,
     uri: JsonStr<'a>,
@@ -78,7 +78,7 @@ enum Seconds<'a> {
 impl Seconds<'_> {
     fn span(&self) -> Option<Duration> {
         match self {
-            // As a time of day, a float is good for microseconds and no more.
+            // A Unix time in a float is precise only to microseconds.
             Self::Number(seconds) => Some(Duration::from_micros((seconds * 1e6).round() as u64)),
             Self::Spelled(text) => text.0.parse::<SignedDuration>().ok()?.try_into().ok(),
         }
@@ -168,36 +168,36 @@ fn traefik(
     })
 }
 
-/// Both servers log the host apart from the other headers.
+/// Adds `Host`, which both servers log apart from the other headers.
 fn add_host(headers: &mut LoggedHeaders, host: Option<&JsonStr<'_>>, reader: &Reader) {
     if let Some(host) = host.filter(|_| reader.key_headers.contains(&header::HOST)) {
         headers.add(&header::HOST, host.0.as_bytes());
     }
 }
 
-/// An `OPTIONS` request with a body is no preflight, whether or not it gave a length.
+/// Marks an `OPTIONS` request that has a body, so that it is not taken for a preflight.
 fn note_body(headers: &mut LoggedHeaders, method: &Method, has_body: bool) {
     if has_body && method == Method::OPTIONS {
         headers.add(&header::TRANSFER_ENCODING, b"chunked");
     }
 }
 
-/// The headers in `object` that may bear on the decision.
+/// Lists the headers in `object` that may affect the decision.
 fn wanted(reader: &Reader, object: &str, method: &Method, is_proxied: bool) -> Vec<HeaderName> {
     let mut names = reader.key_headers.clone();
     names.extend(is_proxied.then(|| reader.forwarded.clone()));
     if method == Method::OPTIONS {
         names.extend(PREFLIGHT_HEADERS);
     }
-    // Few lines have one of these, and looking costs less than parsing the headers of all.
+    // Method overrides are rare, and this search costs less than parsing every line's headers.
     if object.contains("-Method") || object.contains("-method") {
         names.extend(RequestHead::METHOD_OVERRIDES.map(HeaderName::from_static));
     }
     names
 }
 
-/// The `wanted` headers among the members of `object` whose names start with `prefix`. Caddy gives
-/// each a list of lines, and Traefik one text.
+/// Collects the `wanted` headers from the members of `object` whose names start with `prefix`.
+/// Caddy logs each header as a list, and Traefik as one string.
 fn headers(object: &str, prefix: &str, wanted: impl AsRef<[HeaderName]>) -> LoggedHeaders {
     let (mut headers, wanted) = (LoggedHeaders::default(), wanted.as_ref());
     if wanted.is_empty() {

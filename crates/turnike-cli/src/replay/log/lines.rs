@@ -1,4 +1,4 @@
-//! Splitting a stream, compressed or not, into lines of bounded length.
+//! A log, plain or compressed, is split here into lines of bounded length.
 
 use std::io::{self, BufRead, BufReader, Cursor, Read};
 
@@ -12,14 +12,14 @@ const BOM: &[u8] = "\u{feff}".as_bytes();
 pub(super) struct Lines {
     input: BufReader<Box<dyn Read>>,
     line: Vec<u8>,
-    /// The last line ended in a carriage return, to which a line feed may belong.
+    /// The last line ended in CR, so an LF that follows belongs to it.
     is_after_return: bool,
     number: u64,
 }
 
 pub(super) struct LogLine<'a> {
     pub(super) number: u64,
-    /// Without the space around it; only the start of a line that is too long.
+    /// The text is trimmed, and is cut short if the line is too long.
     pub(super) text: &'a [u8],
     pub(super) is_too_long: bool,
 }
@@ -50,7 +50,7 @@ impl Lines {
             let end = memchr::memchr2(b'\n', b'\r', buffered);
             self.is_after_return = end.is_some_and(|end| buffered[end] == b'\r');
             let length = end.unwrap_or(buffered.len());
-            // One byte more shows that the line is too long.
+            // Keeping one byte over the limit shows that the line is too long.
             let room = MAX_LINE + 1 - self.line.len();
             self.line.extend_from_slice(&buffered[..length.min(room)]);
             self.input.consume(length + usize::from(end.is_some()));
@@ -60,7 +60,7 @@ impl Lines {
         }
         self.number += 1;
         let is_too_long = self.line.len() > MAX_LINE;
-        // Files that were joined keep their marks.
+        // A BOM can start any line, because concatenated files keep theirs.
         let text = self.line.strip_prefix(BOM).unwrap_or(&self.line).trim_ascii();
         Ok(Some(LogLine { number: self.number, text, is_too_long }))
     }

@@ -1,4 +1,4 @@
-//! Reading access logs. Each line says which format it is in, so a file may mix them.
+//! Access logs are read here. The format is detected for each line, so a file may mix formats.
 
 mod common;
 mod json;
@@ -21,10 +21,9 @@ use crate::{
     terminal,
 };
 
-/// How many unreadable lines are shown.
+/// The report shows this many unreadable lines.
 pub(super) const SHOWN_LINES: usize = 5;
 
-/// What was found in one log.
 #[derive(Debug, Default, Serialize)]
 pub(super) struct Summary {
     pub(super) name: String,
@@ -35,7 +34,7 @@ pub(super) struct Summary {
     pub(super) first_skipped: Vec<Skipped>,
 }
 
-/// One file, or standard input.
+/// A log is one file, or standard input.
 pub(super) struct Log {
     lines: Lines,
     pub(super) summary: Summary,
@@ -54,7 +53,7 @@ impl Log {
         Ok(Self { lines, summary: Summary { name, ..Summary::default() } })
     }
 
-    /// The next request, in the order of the file.
+    /// Returns the next request, in the order of the file.
     pub(super) fn next(&mut self, reader: &mut Reader) -> Result<Option<LoggedRequest>> {
         let Self { lines, summary } = self;
         while let Some(line) = lines.next().context(|| format!("cannot read {}", summary.name))? {
@@ -79,7 +78,7 @@ impl Log {
                 }
             }
         }
-        // An empty file is what rotation leaves behind, and no mistake among others.
+        // An empty file is no error, because log rotation leaves such files behind.
         if summary.requests == 0 && summary.skipped_lines > 0 {
             return Err(nothing_readable(&summary.name, &summary.first_skipped));
         }

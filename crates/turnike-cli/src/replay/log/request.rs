@@ -1,4 +1,4 @@
-//! A logged request, and the parts of reading one that all formats share.
+//! Every log format is parsed into a `LoggedRequest`, with the helpers in this module.
 
 use std::{
     fmt::Write,
@@ -14,12 +14,12 @@ use turnike::Turnike;
 use super::LineError;
 use crate::named_headers;
 
-/// Nanoseconds: a span, or a moment since the Unix epoch.
+/// Nanoseconds measure both durations and times since the Unix epoch.
 pub(in crate::replay) type Nanos = u64;
 
 pub(in crate::replay) const SECOND: Nanos = 1_000_000_000;
 
-/// The year 2100, which is well within the reach of a manual clock.
+/// Times must be before the year 2100, which is well within the range of a manual clock.
 const END_OF_TIME: Nanos = 4_102_444_800 * SECOND;
 
 /// Host names get addresses from the multicast range, where no real client is.
@@ -28,7 +28,7 @@ const FIRST_STAND_IN: u32 = Ipv4Addr::new(224, 0, 0, 0).to_bits();
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub(in crate::replay) enum AccessLogFormat {
-    /// The combined format too.
+    /// This includes the combined format.
     Common,
     Caddy,
     Traefik,
@@ -36,31 +36,31 @@ pub(in crate::replay) enum AccessLogFormat {
 
 #[derive(Debug)]
 pub(in crate::replay) struct LoggedRequest {
-    /// When it arrived, as nearly as the log tells.
+    /// The request arrived at this time, as nearly as the log tells.
     pub(in crate::replay) time: Nanos,
     pub(in crate::replay) duration: Option<Nanos>,
     pub(in crate::replay) peer: IpAddr,
     pub(in crate::replay) method: Method,
-    /// The path and the query, which may name another method. A query may hold secrets.
+    /// The target includes the query, which may override the method and may hold secrets.
     pub(in crate::replay) target: Box<str>,
     pub(in crate::replay) status: StatusCode,
     pub(in crate::replay) headers: LoggedHeaders,
 }
 
 impl LoggedRequest {
-    /// The path without its query and `;parameters`, where some servers keep a session id.
+    /// Returns the path without its query and `;parameters`, where some servers keep a session id.
     pub(in crate::replay) fn shown_path(&self) -> &str {
         self.target.split(['?', ';']).next().unwrap_or_default()
     }
 }
 
-/// Only those that bear on a decision, so most requests have none.
+/// Only headers that affect a decision are kept, so most requests have none.
 #[derive(Debug, Default)]
 pub(in crate::replay) struct LoggedHeaders(pub(in crate::replay) Option<Box<HeaderMap>>);
 
 impl LoggedHeaders {
     pub(super) fn add(&mut self, name: &HeaderName, value: &[u8]) {
-        // What the servers write for a header that was absent, or that they hide.
+        // Servers write these placeholders for a header that was absent or that they hide.
         let is_placeholder = matches!(value, b"-" | b"REDACTED");
         if let (false, Ok(value)) = (is_placeholder, HeaderValue::from_bytes(value)) {
             let _ = self.0.get_or_insert_default().try_append(name, value);
@@ -68,16 +68,16 @@ impl LoggedHeaders {
     }
 }
 
-/// What the rules want from a line, and what is remembered between lines.
+/// A reader knows what the rules need from a line, and keeps state between lines.
 #[derive(Debug)]
 pub(in crate::replay) struct Reader {
     turnike: Turnike,
     has_proxies: bool,
     pub(super) forwarded: HeaderName,
-    /// The headers that limits count by.
+    /// Limits count by these headers.
     pub(super) key_headers: Vec<HeaderName>,
     hosts: HashMap<Box<str>, IpAddr>,
-    /// The last time stamp of a common log, which the next line often repeats.
+    /// The last time stamp of a common log is cached, because the next line often repeats it.
     pub(super) stamp: (Vec<u8>, Option<Nanos>),
 }
 
@@ -98,8 +98,8 @@ impl Reader {
         self.has_proxies && self.turnike.trusts(peer)
     }
 
-    /// Reads an address or, as Traefik logs it, the list that a proxy in front gave: then the last
-    /// is the peer, and the others are what it forwarded.
+    /// Parses an address, or the list of addresses that Traefik logs behind another proxy. The last
+    /// in a list is the peer, and the others become its forwarded header.
     pub(super) fn peer(&self, hops: &str, headers: &mut LoggedHeaders) -> Option<IpAddr> {
         let Some((earlier, last)) = hops.rsplit_once(',') else { return address(hops) };
         let peer = address(last.trim())?;
@@ -109,13 +109,13 @@ impl Reader {
         Some(peer)
     }
 
-    /// The address that stands for a client that was logged by name.
+    /// Returns the address that stands in for a client that was logged by host name.
     pub(super) fn stand_in(&mut self, host: &str) -> IpAddr {
         let next = Ipv4Addr::from_bits(FIRST_STAND_IN.wrapping_add(self.hosts.len() as u32));
         *self.hosts.entry(host.to_ascii_lowercase().into()).or_insert(next.into())
     }
 
-    /// The host names, by the addresses that stand for them.
+    /// Returns the host names, keyed by their stand-in addresses.
     pub(in crate::replay) fn into_hosts(self) -> HashMap<IpAddr, Box<str>> {
         self.hosts.into_iter().map(|(host, address)| (address, host)).collect()
     }
@@ -133,18 +133,18 @@ pub(super) fn method(text: &[u8]) -> Result<Method, LineError> {
     Method::from_bytes(text).map_err(|_| LineError::Request)
 }
 
-/// Servers write 0 where the client left before any response, and no limit refunds on that.
+/// Parses a status. Servers log 0 if the client left first, which becomes one that nothing refunds.
 pub(super) fn status(code: u16) -> StatusCode {
     const NO_RESPONSE: u16 = 999;
     StatusCode::from_u16(code).or(StatusCode::from_u16(NO_RESPONSE)).unwrap_or_default()
 }
 
-/// The path and the query in a request's target. Bytes that are not UTF-8 are percent-encoded.
+/// Returns the path and the query of a target, percent-encoding bytes that are not UTF-8.
 pub(super) fn target(target: &[u8]) -> Box<str> {
     let mut target = &target[..memchr::memchr2(b'#', b' ', target).unwrap_or(target.len())];
     let mut text = String::new();
     if !target.starts_with(b"/") && target != b"*" {
-        // A whole URL, or the host of a CONNECT.
+        // The target is an absolute URL, or the host of a CONNECT.
         let query = memchr::memchr(b'?', target).unwrap_or(target.len());
         let path = memchr::memchr_iter(b'/', &target[..query]).nth(2);
         text.extend(path.is_none().then_some('/'));

@@ -1,4 +1,4 @@
-//! Lines that could not be read, and how much of one is safe to show.
+//! Unreadable lines are reported with only as much of their text as is safe to show.
 
 use std::fmt;
 
@@ -75,7 +75,7 @@ fn harmless_start(line: &str) -> String {
     terminal::safe(&shown).into_owned() + if is_whole { "" } else { "..." }
 }
 
-/// Such as `GET` and `HTTP`.
+/// Returns whether a word is short and in capitals, like `GET` and `HTTP`.
 fn is_capitals(word: &str) -> bool {
     word.len() <= 4 && word.bytes().all(|byte| byte.is_ascii_uppercase())
 }

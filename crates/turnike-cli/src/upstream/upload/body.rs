@@ -1,4 +1,4 @@
-//! An upload as the body that hyper's client reads.
+//! hyper's client reads an upload through a `RequestBody`.
 
 use std::{
     pin::Pin,
@@ -11,7 +11,7 @@ use http_body::{Body, SizeHint};
 use super::{Upload, state::Abandoned};
 use crate::{error::BoxError, upstream::body_timeout::FramePoll};
 
-/// The body of one attempt to send a request.
+/// Each attempt to send a request has its own body.
 #[derive(Debug)]
 pub(crate) struct RequestBody {
     upload: Option<Upload>,
@@ -19,7 +19,7 @@ pub(crate) struct RequestBody {
 }
 
 impl RequestBody {
-    /// An earlier attempt's body fails from now on.
+    /// Starts a new attempt, which makes the bodies of earlier attempts fail.
     pub(crate) fn new(upload: Option<&Upload>) -> Self {
         let attempt = upload.map_or(0, |upload| {
             let mut state = upload.0.lock();

@@ -1,4 +1,4 @@
-//! Frames of a request body that are kept in memory.
+//! A frame queue keeps part of a request body in memory.
 
 use std::collections::VecDeque;
 
@@ -13,7 +13,7 @@ pub(super) struct FrameQueue {
     pub(super) bytes: usize,
 }
 
-/// A copy for keeping. The original keeps alive all of the read buffer that it was cut from.
+/// Copies a frame, because the original keeps alive the whole read buffer that it came from.
 pub(super) fn detached(frame: &Frame<Bytes>) -> Frame<Bytes> {
     match frame.data_ref() {
         Some(data) => Frame::data(Bytes::copy_from_slice(data)),

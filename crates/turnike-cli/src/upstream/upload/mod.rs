@@ -1,4 +1,4 @@
-//! A request's body on its way to the upstream.
+//! An upload is a request body on its way from the client to the upstream.
 
 mod body;
 mod frames;
@@ -17,7 +17,7 @@ use self::{frames::FrameQueue, state::UploadState};
 use super::{BodyTimeout, ForwardError};
 use crate::server::RequestGuard;
 
-/// The proxy's handle on a body, which the upstream's connection reads as a [`RequestBody`].
+/// The proxy controls the body through this handle, while hyper reads it as a [`RequestBody`].
 #[derive(Clone, Debug)]
 pub(crate) struct Upload(Arc<Mutex<UploadState>>);
 
@@ -47,7 +47,7 @@ impl Upload {
         self.0.lock().body_timeout = body_timeout;
     }
 
-    /// Of what is still to be sent.
+    /// Returns the size of what is still to be sent.
     pub(crate) fn size_hint(&self) -> SizeHint {
         let state = self.0.lock();
         let unread = state.body.as_ref().map_or(Some(0), |body| body.size_hint().exact());
@@ -57,13 +57,13 @@ impl Upload {
         })
     }
 
-    /// Whose turn it is, and when a piece last moved.
+    /// Returns the upload's phase, and when it last sent a frame.
     pub(super) fn progress(&self) -> (UploadPhase, Instant) {
         let state = self.0.lock();
         (state.phase, state.uploaded)
     }
 
-    /// Fails if the client has.
+    /// Fails if the client's body has stalled or broken off.
     pub(crate) fn check(&self) -> Result<(), ForwardError> {
         match self.0.lock().phase {
             UploadPhase::ClientStalled => Err(ForwardError::ClientStalled),
@@ -72,19 +72,19 @@ impl Upload {
         }
     }
 
-    /// Notes that the response has moved, after which the request is never sent again.
+    /// Records that the response has made progress, after which the request is never retried.
     pub(super) fn note_downloaded(&self) {
         let mut state = self.0.lock();
         state.downloaded = Some(Instant::now());
         state.sent = None;
     }
 
-    /// Keeps the start of what is sent, for [`rewind`](Self::rewind).
+    /// Keeps a copy of the first frames that are sent, for [`rewind`](Self::rewind).
     pub(super) fn keep_for_replay(&self) {
         self.0.lock().sent = Some(FrameQueue::default());
     }
 
-    /// Prepares one more attempt. Tells whether all that was sent has been kept.
+    /// Prepares a retry, or returns false if not all of the sent frames were kept.
     pub(super) fn rewind(&self) -> bool {
         let mut state = self.0.lock();
         let Some(mut sent) = state.sent.take() else { return false };
@@ -96,7 +96,7 @@ impl Upload {
         true
     }
 
-    /// Sends no more of it. Tells whether the upstream is left without its end.
+    /// Stops sending the body, and returns whether the upstream was left with an incomplete one.
     pub(super) fn abandon(&self) -> bool {
         let mut state = self.0.lock();
         let is_incomplete = !state.has_ended();

@@ -1,4 +1,4 @@
-//! Reading a request body that the upstream has not asked for, or never will.
+//! These methods read a request body before the upstream asks for it, or when it never will.
 
 use std::{
     future::{pending, poll_fn},
@@ -12,16 +12,16 @@ use tokio::time::{sleep, timeout};
 use super::{RequestBody, Upload, UploadPhase};
 use crate::net::discard;
 
-/// The largest refused body that is read to keep its connection, and the longest wait for it.
+/// A refused body is read up to this size and for this long, so that its connection can be reused.
 const MAX_DISCARDED: u64 = 64 * 1024;
 const DISCARD_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// How much of an HTTP/2 body is read before the upstream asks for it. A shorter one then counts for
-/// its own size, and not for all that its client is allowed to send ahead.
+/// This much of an HTTP/2 body is read before the upstream asks for it. A shorter body then counts
+/// for its own size, and not for its whole flow-control window.
 const READ_AHEAD: usize = 16 * 1024;
 
-/// How far a waiter's body is read at its turn, to find a hang-up behind it. The bytes are more than
-/// the kernels' buffers hold, by default.
+/// A queued request's body is read this far on admission, to find a hang-up behind it. The size
+/// exceeds the kernels' default socket buffers.
 const CATCH_UP_BYTES: usize = 16 * 1024 * 1024;
 const CATCH_UP_SILENCE: Duration = Duration::from_millis(250);
 const CATCH_UP_IN_ALL: Duration = Duration::from_secs(1);
@@ -49,7 +49,7 @@ impl Upload {
         }
     }
 
-    /// Reads what a waiter has sent, so that a hang-up behind it shows before anything is forwarded.
+    /// Reads what a queued client has sent, so that a hang-up shows before anything is forwarded.
     pub(crate) async fn catch_up(&self) {
         let next = || poll_fn(|cx| self.0.lock().poll_ahead(CATCH_UP_BYTES, cx));
         let read = async {
@@ -58,11 +58,11 @@ impl Upload {
             {}
         };
         let _ = timeout(CATCH_UP_IN_ALL, read).await;
-        // hyper looks for the connection's end only after the body's.
+        // hyper checks for a closed connection only after the body's end, so give it time to run.
         sleep(Duration::from_millis(1)).await;
     }
 
-    /// Whether the body has been read to its end, or is small and is now read and dropped.
+    /// Returns whether the body will be read to its end, and starts to discard a small unread one.
     pub(crate) fn will_be_read(&self, expects_continue: bool) -> bool {
         let state = self.0.lock();
         let Some(body) = &state.body else { return state.has_ended() };

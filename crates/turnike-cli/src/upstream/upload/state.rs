@@ -1,4 +1,4 @@
-//! The state of an upload, and the steps that read the client's body and count its memory.
+//! An upload's state reads the client's body, buffers its frames and counts their memory.
 
 use std::{
     pin::Pin,
@@ -19,7 +19,7 @@ use crate::{
     upstream::body_timeout::{BodyTimedOut, BodyTimeout, FramePoll},
 };
 
-/// Whose turn it is while a request is being sent.
+/// The phase says which side an upload is waiting for, so that a timeout blames the right one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum UploadPhase {
     /// No connection has asked for the body yet.
@@ -32,22 +32,22 @@ pub(crate) enum UploadPhase {
 
 #[derive(Debug)]
 pub(super) struct UploadState {
-    /// `None` once it has ended, failed or been abandoned.
+    /// The body is `None` once it has ended, failed or been abandoned.
     pub(super) body: Option<Incoming>,
     pub(super) is_http2: bool,
     pub(super) body_timeout: BodyTimeout,
-    /// What has been read and not sent.
+    /// These frames have been read but not sent.
     pub(super) ahead: FrameQueue,
-    /// What has been sent, while it may have to be sent again.
+    /// These frames have been sent, and are kept while a retry is possible.
     pub(super) sent: Option<FrameQueue>,
     pub(super) phase: UploadPhase,
     /// Only the latest attempt may read.
     pub(super) attempt: u32,
     pub(super) reader: Option<Waker>,
-    /// When a piece of the request last moved, and one of the response.
+    /// The request body, and the response body, last made progress at these times.
     pub(super) uploaded: Instant,
     pub(super) downloaded: Option<Instant>,
-    /// The upload may outlast the response. `None` once it has been abandoned.
+    /// The upload has its own guard, as it may outlast the response. Abandoning it drops the guard.
     pub(super) guard: Option<RequestGuard>,
 }
 
@@ -69,7 +69,7 @@ impl UploadState {
         self.guard.as_ref().is_none_or(|guard| guard.account().is_short_of_memory())
     }
 
-    /// Reads one frame, unless those that wait weigh `most`. Tells whether there may be more to read.
+    /// Reads one frame into `ahead`, unless that weighs `most`. Returns whether more may follow.
     pub(super) fn poll_ahead(&mut self, most: usize, cx: &mut Context<'_>) -> Poll<bool> {
         let Some(body) = self.body.as_mut().filter(|_| self.ahead.weight() < most) else {
             return Poll::Ready(false);
@@ -108,7 +108,7 @@ impl UploadState {
         Poll::Ready(next)
     }
 
-    /// Lets go of the client's body once it has ended or failed.
+    /// Records what was read, and drops the client's body once it has ended or failed.
     fn note_read(&mut self, next: Option<&Result<Frame<Bytes>, BoxError>>) {
         if let (true, Some(guard), Some(Ok(frame))) = (self.is_http2, &self.guard, next) {
             guard.note_piece(frame.data_ref().map_or(0, Bytes::len));
@@ -136,8 +136,8 @@ impl UploadState {
         }
     }
 
-    /// `is_waiting` tells that the next frame will be read as it arrives, and `sending` how many bytes
-    /// the upstream's connection has just been given.
+    /// Updates the upload's weight. `is_waiting` says that the next frame will be read as it
+    /// arrives, and `sending` is the size of the frame just given to the upstream connection.
     pub(super) fn weigh(&mut self, is_waiting: bool, sending: usize) {
         let unread =
             self.body.as_ref().filter(|_| self.is_http2 && !is_waiting).map_or(0, weights::unread);
