@@ -18,8 +18,8 @@ use super::{Bound, Side};
 /// The shared total may overstate an account by this much, so that small requests skip updating it.
 const SLACK: usize = 16 * 1024;
 
-/// A ledger is what an account needs from the bounds, which in turn list and evict accounts.
-pub(super) trait Ledger: Debug + Send + Sync {
+/// This trait is what an account needs from the bounds, which in turn list and evict accounts.
+pub(super) trait Accounting: Debug + Send + Sync {
     fn total(&self, bound: Bound) -> &AtomicUsize;
 
     /// Returns whether buffers should stop growing, so that a busy server slows before it evicts.
@@ -35,7 +35,7 @@ pub(super) trait Ledger: Debug + Send + Sync {
 /// serves it waits for [`evicted`](Self::evicted), and then drops all that it holds.
 #[derive(Debug)]
 pub(crate) struct Account {
-    ledger: Arc<dyn Ledger>,
+    bounds: Arc<dyn Accounting>,
     /// A stream's account has its connection's account as parent.
     parent: Option<Arc<Account>>,
     state: Mutex<AccountState>,
@@ -71,17 +71,17 @@ pub(crate) struct Allocation {
 
 impl Account {
     /// Opens the account of a connection that the bounds have already counted.
-    pub(super) fn connection(ledger: Arc<dyn Ledger>, side: Side, client: IpAddr) -> Arc<Self> {
-        Self::new(ledger, None, Some(side), client)
+    pub(super) fn connection(bounds: Arc<dyn Accounting>, side: Side, client: IpAddr) -> Arc<Self> {
+        Self::new(bounds, None, Some(side), client)
     }
 
     /// Opens an account for a stream. The caller must call [`end_stream`](Self::end_stream) on it.
     pub(crate) fn stream(self: &Arc<Self>, client: IpAddr) -> Arc<Self> {
-        Self::new(Arc::clone(&self.ledger), Some(Arc::clone(self)), None, client)
+        Self::new(Arc::clone(&self.bounds), Some(Arc::clone(self)), None, client)
     }
 
     fn new(
-        ledger: Arc<dyn Ledger>,
+        bounds: Arc<dyn Accounting>,
         parent: Option<Arc<Self>>,
         side: Option<Side>,
         client: IpAddr,
@@ -97,18 +97,18 @@ impl Account {
             is_over: false,
         });
         let account = Arc::new(Self {
-            ledger,
+            bounds,
             parent,
             state,
             evicted: SetOnce::new(),
             task: OnceLock::new(),
         });
-        account.ledger.register(&account);
+        account.bounds.register(&account);
         account
     }
 
     pub(crate) fn is_short_of_memory(&self) -> bool {
-        self.ledger.is_short_of_memory()
+        self.bounds.is_short_of_memory()
     }
 
     pub(super) fn state(&self) -> AccountState {
@@ -186,7 +186,7 @@ impl Account {
     /// Stops counting the account toward its bound on connections.
     pub(super) fn vacate(&self) {
         if let Some(side) = self.state.lock().side.take() {
-            self.ledger.total(side.bound()).fetch_sub(1, Relaxed);
+            self.bounds.total(side.bound()).fetch_sub(1, Relaxed);
         }
     }
 
@@ -195,7 +195,7 @@ impl Account {
         self.vacate();
         let mut state = self.state.lock();
         state.is_over = true;
-        self.ledger.total(Bound::Memory).fetch_sub(mem::take(&mut state.counted), Relaxed);
+        self.bounds.total(Bound::Memory).fetch_sub(mem::take(&mut state.counted), Relaxed);
         let (client, bytes) = (state.client, mem::take(&mut state.bytes));
         drop(state);
         if let Some(successor) = self.successor() {
@@ -218,12 +218,12 @@ impl Account {
         }
         state.bytes = (state.bytes + new).saturating_sub(old);
         let (bytes, counted) = (state.bytes, state.counted);
-        let used = self.ledger.total(Bound::Memory);
+        let used = self.bounds.total(Bound::Memory);
         if bytes > counted {
             state.counted = bytes;
             used.fetch_add(bytes - counted, Relaxed);
             drop(state);
-            self.ledger.relieve_memory();
+            self.bounds.relieve_memory();
         } else if counted - bytes > SLACK {
             state.counted = bytes;
             used.fetch_sub(counted - bytes, Relaxed);
@@ -233,7 +233,7 @@ impl Account {
 
 impl Drop for Account {
     fn drop(&mut self) {
-        self.ledger.total(Bound::Memory).fetch_sub(self.state.get_mut().counted, Relaxed);
+        self.bounds.total(Bound::Memory).fetch_sub(self.state.get_mut().counted, Relaxed);
     }
 }
 

@@ -23,7 +23,7 @@ use std::{
 use parking_lot::Mutex;
 use tokio::{sync::Semaphore, time::Instant};
 
-use self::{account::Ledger, eviction::EvictionPlan};
+use self::{account::Accounting, eviction::EvictionPlan};
 pub(crate) use self::{
     account::{Account, Allocation},
     bound::{Bound, GRACE, Side},
@@ -155,7 +155,7 @@ impl Bounds {
     }
 }
 
-impl Ledger for Bounds {
+impl Accounting for Bounds {
     fn total(&self, bound: Bound) -> &AtomicUsize {
         &self.gauge(bound).used
     }

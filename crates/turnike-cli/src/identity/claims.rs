@@ -5,17 +5,16 @@ use std::{borrow::Cow, slice};
 use serde_json::Value;
 use turnike::Caller;
 
-use super::CredentialError;
+use super::AuthError;
 use crate::settings::{Jwt, NameList};
 
 /// An error quotes at most this many characters of a claim.
 const MAX_QUOTED: usize = 200;
 
-pub(super) fn caller(claims: &Value, settings: &Jwt) -> Result<Caller<'static>, CredentialError> {
+pub(super) fn caller(claims: &Value, settings: &Jwt) -> Result<Caller<'static>, AuthError> {
     check_parties(claims, settings)?;
     let Jwt { id_claim, tier_claim, attrs, .. } = settings;
-    let id =
-        text(claim(claims, id_claim)).ok_or_else(|| CredentialError::NoId(id_claim.clone()))?;
+    let id = text(claim(claims, id_claim)).ok_or_else(|| AuthError::NoId(id_claim.clone()))?;
     let tiers = tier_claim.iter().flat_map(|name| tiers(claim(claims, name)));
     let caller = tiers.fold(Caller::new(id.into_owned()), Caller::tier);
     let attrs = attrs.iter().flat_map(|(attr, name)| {
@@ -25,14 +24,14 @@ pub(super) fn caller(claims: &Value, settings: &Jwt) -> Result<Caller<'static>, 
 }
 
 /// Checks the token's issuer and audience.
-fn check_parties(claims: &Value, settings: &Jwt) -> Result<(), CredentialError> {
+fn check_parties(claims: &Value, settings: &Jwt) -> Result<(), AuthError> {
     let has_any = |name: &str, wanted: &NameList| {
         values(claims, name).iter().any(|found| wanted.iter().any(|it| it == found))
     };
     if let Some(wanted) = &settings.issuer
         && !has_any("iss", wanted)
     {
-        return Err(CredentialError::Issuer {
+        return Err(AuthError::Issuer {
             found: quoted(&claims["iss"]),
             wanted: listed(wanted.iter()),
         });
@@ -43,7 +42,7 @@ fn check_parties(claims: &Value, settings: &Jwt) -> Result<(), CredentialError> 
     {
         let found = Vec::from_iter(names.iter().map(|name| quoted(claim(claims, name))));
         let (claim, found) = (names.join(" or "), found.join(" or "));
-        return Err(CredentialError::Audience { claim, found, wanted: listed(wanted.iter()) });
+        return Err(AuthError::Audience { claim, found, wanted: listed(wanted.iter()) });
     }
     Ok(())
 }

@@ -13,7 +13,7 @@ const LOG_INTERVAL: Duration = Duration::from_secs(60);
 
 /// No message holds text that a client chose: claims are quoted only after a valid signature.
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum CredentialError {
+pub(crate) enum AuthError {
     #[error("the API key is not in the file of keys")]
     UnknownApiKey,
     #[error(
@@ -54,7 +54,7 @@ const REASONS: [&str; 10] = [
     "missing_claim",
 ];
 
-impl CredentialError {
+impl AuthError {
     fn reason(&self) -> &'static str {
         match self {
             Self::UnknownApiKey => "unknown_api_key",
@@ -93,7 +93,7 @@ impl Default for FailureCounts {
 
 impl FailureCounts {
     #[cold]
-    pub(super) fn record(&self, failure: &CredentialError) {
+    pub(super) fn record(&self, failure: &AuthError) {
         let reason = failure.reason();
         let times = self.0.lock().entry(reason).or_default().count(Instant::now());
         if let Some(times) = times {

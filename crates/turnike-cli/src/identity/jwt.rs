@@ -6,7 +6,7 @@ use arc_swap::ArcSwap;
 use tokio::time::{Instant, sleep};
 use turnike::Caller;
 
-use super::{CredentialError, jwks::JwksClient, jwt_key, key_ring::KeyRing};
+use super::{AuthError, jwks::JwksClient, jwt_key, key_ring::KeyRing};
 use crate::{error::Result, settings::Jwt};
 
 /// Anyone can send a token that fits no known key, so such tokens cause a fetch only this often.
@@ -36,11 +36,11 @@ impl JwtVerifier {
     pub(super) async fn verify(
         self: &Arc<Self>,
         token: &[u8],
-    ) -> Result<Caller<'static>, CredentialError> {
+    ) -> Result<Caller<'static>, AuthError> {
         let ring = self.ring.load_full();
         let outcome = ring.verify(token, &self.settings);
         // An issuer may rotate its key without a new `kid`, so a bad signature also causes a fetch.
-        if self.jwks.is_some() && outcome.as_ref().is_err_and(CredentialError::is_about_keys) {
+        if self.jwks.is_some() && outcome.as_ref().is_err_and(AuthError::is_about_keys) {
             self.refresh_for_new_key().await;
             let newer = self.ring.load_full();
             if !Arc::ptr_eq(&ring, &newer) {

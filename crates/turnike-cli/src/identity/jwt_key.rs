@@ -12,7 +12,7 @@ use jsonwebtoken::{
 };
 use serde_json::Value;
 
-use super::CredentialError;
+use super::AuthError;
 use crate::{
     error::{Error, Result, ResultExt},
     net::tls::read_pem,
@@ -77,21 +77,17 @@ impl JwtKey {
     }
 
     /// Returns a token's claims, if this key signed it with `algorithm` and it is currently valid.
-    pub(super) fn open(
-        &self,
-        token: &[u8],
-        algorithm: Algorithm,
-    ) -> Result<Value, CredentialError> {
+    pub(super) fn open(&self, token: &[u8], algorithm: Algorithm) -> Result<Value, AuthError> {
         let opened = decode(token, &self.key, &self.validation);
         opened.map(|token| token.claims).map_err(|error| match error.into_kind() {
-            ErrorKind::InvalidAlgorithm => CredentialError::Algorithm(algorithm),
-            ErrorKind::InvalidSignature => CredentialError::Signature,
-            ErrorKind::ExpiredSignature => CredentialError::Expired,
-            ErrorKind::ImmatureSignature => CredentialError::NotYetValid,
+            ErrorKind::InvalidAlgorithm => AuthError::Algorithm(algorithm),
+            ErrorKind::InvalidSignature => AuthError::Signature,
+            ErrorKind::ExpiredSignature => AuthError::Expired,
+            ErrorKind::ImmatureSignature => AuthError::NotYetValid,
             ErrorKind::MissingRequiredClaim(name) | ErrorKind::InvalidClaimFormat(name) => {
-                CredentialError::Time(name)
+                AuthError::Time(name)
             }
-            _ => CredentialError::Malformed,
+            _ => AuthError::Malformed,
         })
     }
 }

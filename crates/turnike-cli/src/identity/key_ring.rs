@@ -7,7 +7,7 @@ use serde_json::Value;
 use turnike::Caller;
 
 use super::{
-    CredentialError, SecretHash, claims, hash,
+    AuthError, SecretHash, claims, hash,
     jwt_key::{JwtKey, LEEWAY},
 };
 use crate::settings::Jwt;
@@ -39,11 +39,11 @@ impl KeyRing {
         &self,
         token: &[u8],
         settings: &Jwt,
-    ) -> Result<Caller<'static>, CredentialError> {
+    ) -> Result<Caller<'static>, AuthError> {
         let fingerprint = hash(token);
         if let Some((caller, expiry)) = self.verified.lock().callers.get(&fingerprint) {
             let is_current = expiry.saturating_add(LEEWAY) >= get_current_timestamp();
-            return is_current.then(|| caller.clone()).ok_or(CredentialError::Expired);
+            return is_current.then(|| caller.clone()).ok_or(AuthError::Expired);
         }
         let claims = self.open(token)?;
         let caller = claims::caller(&claims, settings)?;
@@ -58,15 +58,14 @@ impl KeyRing {
     }
 
     /// Returns a token's claims or, if every key fails, the error of the key that came closest.
-    fn open(&self, token: &[u8]) -> Result<Value, CredentialError> {
-        let header = decode_header(token).map_err(|_| CredentialError::Malformed)?;
+    fn open(&self, token: &[u8]) -> Result<Value, AuthError> {
+        let header = decode_header(token).map_err(|_| AuthError::Malformed)?;
         let may_fit =
             |key: &&JwtKey| header.kid.is_none() || key.id.is_none() || key.id == header.kid;
-        let mut closest = CredentialError::UnknownKey;
+        let mut closest = AuthError::UnknownKey;
         for key in self.keys.iter().filter(may_fit) {
             match key.open(token, header.alg) {
-                Err(CredentialError::Algorithm(_))
-                    if matches!(closest, CredentialError::Signature) => {}
+                Err(AuthError::Algorithm(_)) if matches!(closest, AuthError::Signature) => {}
                 Err(failure) if failure.is_about_keys() => closest = failure,
                 outcome => return outcome,
             }

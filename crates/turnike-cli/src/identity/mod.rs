@@ -17,7 +17,7 @@ use turnike::Caller;
 
 use self::{api_keys::ApiKeyTable, failure::FailureCounts, jwt::JwtVerifier};
 pub(crate) use self::{
-    failure::CredentialError,
+    failure::AuthError,
     hash::{SecretHash, hash},
 };
 use crate::{
@@ -74,7 +74,7 @@ impl Authenticator {
     pub(crate) async fn identify(
         &self,
         headers: &HeaderMap,
-        mut failed: impl FnMut(CredentialError),
+        mut failed: impl FnMut(AuthError),
     ) -> Option<Caller<'static>> {
         let mut bad_token = None;
         if let Some(tokens) = &self.tokens
@@ -94,13 +94,13 @@ impl Authenticator {
         if let Some((name, caller)) = &key
             && *name == header::AUTHORIZATION
         {
-            bad_token.take_if(|it| caller.is_some() || matches!(it, CredentialError::Malformed));
+            bad_token.take_if(|it| caller.is_some() || matches!(it, AuthError::Malformed));
             key.take_if(|_| bad_token.is_some());
         }
         bad_token.into_iter().for_each(&mut failed);
         let (_, caller) = key?;
         if caller.is_none() {
-            failed(CredentialError::UnknownApiKey);
+            failed(AuthError::UnknownApiKey);
         }
         caller
     }

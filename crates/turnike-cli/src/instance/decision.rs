@@ -8,7 +8,7 @@ use turnike::{
 };
 
 use super::Instance;
-use crate::{messages::ProblemDetails, server::RequestGuard};
+use crate::{messages::HttpError, server::RequestGuard};
 
 pub(crate) enum FinalVerdict {
     Admitted(Admission),
@@ -63,5 +63,5 @@ impl Instance {
 }
 
 fn stopping() -> Response<Bytes> {
-    ProblemDetails::new(StatusCode::SERVICE_UNAVAILABLE, "The server is stopping.").whole()
+    HttpError::new(StatusCode::SERVICE_UNAVAILABLE, "The server is stopping.").whole()
 }

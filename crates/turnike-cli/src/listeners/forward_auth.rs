@@ -13,7 +13,7 @@ use turnike::RequestHead;
 
 use crate::{
     instance::{FinalVerdict, Instance, LiveSettings},
-    messages::{AllowedOrigin, ProblemDetails},
+    messages::{AllowedOrigin, HttpError},
     net::discard,
     server::{Handler, RequestGuard},
 };
@@ -43,7 +43,7 @@ impl Handler for ForwardAuth {
             "/check" => false,
             "/check/nginx" => true,
             _ => {
-                return ProblemDetails::new(
+                return HttpError::new(
                     StatusCode::NOT_FOUND,
                     "Ask /check, or /check/nginx from nginx.",
                 )
@@ -75,17 +75,16 @@ impl Handler for ForwardAuth {
 
 impl ForwardAuth {
     /// Returns the client's method and target, as a trusted proxy describes them.
-    fn described(&self, headers: &HeaderMap) -> Result<(Method, String), ProblemDetails> {
+    fn described(&self, headers: &HeaderMap) -> Result<(Method, String), HttpError> {
         if !self.instance.turnike.trusts(self.peer) {
             let detail = format!(
                 "{} is not in trusted_proxies, so it may not ask for decisions.",
                 self.peer.to_canonical()
             );
-            return Err(ProblemDetails::new(StatusCode::FORBIDDEN, detail));
+            return Err(HttpError::new(StatusCode::FORBIDDEN, detail));
         }
-        let invalid = |name| {
-            ProblemDetails::bad_request(format!("The proxy must send one valid {name} header."))
-        };
+        let invalid =
+            |name| HttpError::bad_request(format!("The proxy must send one valid {name} header."));
         let only = |name| {
             let mut values = headers.get_all(&name).into_iter();
             values.next().filter(|_| values.next().is_none()).ok_or_else(|| invalid(name))
@@ -118,11 +117,11 @@ impl ForwardAuth {
             request.headers.keys().find(|name| live.identity_headers.is_imitated_by(name));
         let screened = match imitation {
             Some(name) => {
-                Err(ProblemDetails::bad_request(format!("The header {name} imitates another.")))
+                Err(HttpError::bad_request(format!("The header {name} imitates another.")))
             }
             // Servers disagree on whether `#` ends the path.
             None if target.contains('#') => {
-                Err(ProblemDetails::bad_request("The request's target has a fragment."))
+                Err(HttpError::bad_request("The request's target has a fragment."))
             }
             None => live.identity_headers.require_one_credential(&request.headers),
         };

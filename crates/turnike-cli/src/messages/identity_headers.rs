@@ -4,7 +4,7 @@
 use http::{HeaderMap, HeaderName, header};
 use turnike::Config;
 
-use super::ProblemDetails;
+use super::HttpError;
 use crate::{
     named_headers::{forwarded_header, key_headers},
     settings::Serve,
@@ -46,11 +46,11 @@ impl IdentityHeaders {
 
     /// Refuses conflicting credentials. Servers differ on which one they read, so the request could
     /// be counted as one caller's and served as another's.
-    pub(crate) fn require_one_credential(&self, headers: &HeaderMap) -> Result<(), ProblemDetails> {
+    pub(crate) fn require_one_credential(&self, headers: &HeaderMap) -> Result<(), HttpError> {
         for name in &self.credentials {
             let mut values = headers.get_all(name).into_iter();
             if values.next().is_some_and(|first| values.any(|other| other != first)) {
-                return Err(ProblemDetails::bad_request(format!(
+                return Err(HttpError::bad_request(format!(
                     "The request has more than one {name} header."
                 )));
             }

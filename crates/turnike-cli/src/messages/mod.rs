@@ -9,7 +9,7 @@ use http::HeaderValue;
 pub(crate) use self::{
     cors::AllowedOrigin,
     identity_headers::IdentityHeaders,
-    problem::{ProblemDetails, content},
+    problem::{HttpError, content},
 };
 
 /// Returns whether the content type is `essence`, with or without a suffix or parameters.

@@ -7,12 +7,12 @@ use http::{HeaderValue, Response, StatusCode, header};
 use http_body_util::Full;
 
 #[derive(Debug)]
-pub(crate) struct ProblemDetails {
+pub(crate) struct HttpError {
     status: StatusCode,
     detail: Cow<'static, str>,
 }
 
-impl ProblemDetails {
+impl HttpError {
     pub(crate) fn new(status: StatusCode, detail: impl Into<Cow<'static, str>>) -> Self {
         Self { status, detail: detail.into() }
     }

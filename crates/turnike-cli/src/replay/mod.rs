@@ -2,12 +2,12 @@
 
 mod clients;
 mod log;
-mod measurements;
 mod notes;
 mod order;
 mod peaks;
 mod report;
 mod simulation;
+mod stats;
 mod text;
 mod totals;
 
@@ -107,16 +107,15 @@ fn replay(args: &ReplayArgs, turnike: &Turnike) -> Result<ReplayReport> {
     while let Some(requests) = merge.next_second()? {
         requests.into_iter().for_each(|request| simulation.play(request));
     }
-    let (mut measurements, disorder) = (simulation.finish(), merge.disorder);
+    let (mut stats, disorder) = (simulation.finish(), merge.disorder);
     let (logs, reader) = merge.finish();
-    measurements.clients.hosts = reader.into_hosts();
+    stats.clients.hosts = reader.into_hosts();
 
-    let mut notes = notes::notes(&measurements, &logs, args.tier.as_deref());
-    if measurements.late > 0 {
-        let (problem, option) = notes::late_lines(measurements.late, disorder);
+    let mut notes = notes::notes(&stats, &logs, args.tier.as_deref());
+    if stats.late > 0 {
+        let (problem, option) = notes::late_lines(stats.late, disorder);
         // A few late lines are just long requests, but many at once would be a false burst.
-        let is_unsorted =
-            measurements.late > (measurements.all.timeline.total().requests / 20).max(20);
+        let is_unsorted = stats.late > (stats.all.timeline.total().requests / 20).max(20);
         if is_unsorted && args.reorder.is_none() {
             return Err(Error::Failed(format!(
                 "{problem}; if logs were joined, name each file on its own, or else give {option}"
@@ -124,7 +123,7 @@ fn replay(args: &ReplayArgs, turnike: &Turnike) -> Result<ReplayReport> {
         }
         notes.insert(0, format!("{problem}, and counted as arriving later. {option} covers all."));
     }
-    Ok(ReplayReport::new(&measurements, logs, notes))
+    Ok(ReplayReport::new(&stats, logs, notes))
 }
 
 impl ReplayArgs {

@@ -5,28 +5,24 @@ use std::{collections::BTreeSet, net::IpAddr, time::Duration};
 use turnike::{Algorithm, Limit, Per};
 
 use super::{
-    log::{AccessLogFormat, Nanos, SECOND, Summary},
-    measurements::Measurements,
+    log::{Format, Nanos, SECOND, Summary},
+    stats::ReplayStats,
     text::{counted, share},
 };
 
 /// For periods shorter than this, time stamps in whole seconds are too coarse.
 const SHORT_PERIOD: Duration = Duration::from_secs(10);
 
-pub(super) fn notes(
-    measurements: &Measurements,
-    logs: &[Summary],
-    tier: Option<&str>,
-) -> Vec<String> {
+pub(super) fn notes(stats: &ReplayStats, logs: &[Summary], tier: Option<&str>) -> Vec<String> {
     // This lists the policies that were used and have a limit which passes `test`.
     let having = |test: &dyn Fn(&Limit) -> bool| {
-        let policies = measurements.limits.iter().filter(|it| test(&it.limit));
-        let used = policies.map(|it| &measurements.policies[it.policy]);
+        let policies = stats.limits.iter().filter(|it| test(&it.limit));
+        let used = policies.map(|it| &stats.policies[it.policy]);
         let names: BTreeSet<_> =
             used.filter(|(_, totals)| !totals.clients.is_empty()).map(|it| it.0.as_str()).collect();
         (!names.is_empty()).then(|| Vec::from_iter(names).join(", "))
     };
-    let mut notes = Vec::from_iter(proxy(measurements));
+    let mut notes = Vec::from_iter(proxy(stats));
 
     let tiered = having(&|limit| limit.tier.is_some());
     notes.extend(match (tier, tiered) {
@@ -42,13 +38,11 @@ pub(super) fn notes(
         }),
     });
 
-    let parts: BTreeSet<_> = measurements.limits.iter().flat_map(|it| &it.limit.per).collect();
+    let parts: BTreeSet<_> = stats.limits.iter().flat_map(|it| &it.limit.per).collect();
     for part in parts {
         let is_missing = match part {
             Per::Attr(_) => true,
-            Per::Header(name) => {
-                !measurements.headers_seen.iter().any(|seen| seen == name.as_str())
-            }
+            Per::Header(name) => !stats.headers_seen.iter().any(|seen| seen == name.as_str()),
             _ => false,
         };
         let policies = having(&|limit| is_missing && limit.per.contains(part));
@@ -57,14 +51,14 @@ pub(super) fn notes(
         }));
     }
 
-    if measurements.has_durations {
-        let partial = measurements.limits.iter().filter(|it| it.untimed > 0);
+    if stats.has_durations {
+        let partial = stats.limits.iter().filter(|it| it.untimed > 0);
         let partial = BTreeSet::from_iter(partial.map(|it| (it.policy, it.untimed)));
         notes.extend(partial.into_iter().map(|(policy, untimed)| {
             format!(
                 "A concurrency limit was not judged in full ({}): {} under it had no duration and \
                  counted as ending at once, so it may have refused too few.",
-                measurements.policies[policy].0,
+                stats.policies[policy].0,
                 counted(untimed, "request")
             )
         }));
@@ -77,7 +71,7 @@ pub(super) fn notes(
             )
         }));
     }
-    if logs.iter().any(|log| log.formats.contains(&AccessLogFormat::Common)) {
+    if logs.iter().any(|log| log.formats.contains(&Format::Common)) {
         let policies = having(&|limit| !limit.period.is_zero() && limit.period < SHORT_PERIOD);
         notes.extend(policies.map(|policies| {
             format!(
@@ -89,13 +83,13 @@ pub(super) fn notes(
     notes.extend(having(&|limit| limit.weighted).map(|policies| {
         format!("Weighted limits were charged each route's cost; logs show no other ({policies}).")
     }));
-    if measurements.possible_preflights > 0 {
+    if stats.possible_preflights > 0 {
         notes.push(format!(
             "The logs have no CORS headers for {}, so none counted as a preflight.",
-            counted(measurements.possible_preflights, "OPTIONS request")
+            counted(stats.possible_preflights, "OPTIONS request")
         ));
     }
-    if measurements.turnike.statistics().limits.iter().any(|limit| limit.stats.overflowed > 0) {
+    if stats.turnike.statistics().limits.iter().any(|limit| limit.stats.overflowed > 0) {
         notes.push(
             "More clients were active at once than max_keys allows, so some shared a budget, and \
              their peaks may be too high."
@@ -108,18 +102,18 @@ pub(super) fn notes(
 }
 
 /// Warns if the log seems to be from behind a load balancer, where many clients look like one.
-fn proxy(measurements: &Measurements) -> Option<String> {
+fn proxy(stats: &ReplayStats) -> Option<String> {
     const ENOUGH_TO_TELL: u64 = 100;
     let is_proxy = |client: IpAddr| {
-        measurements.turnike.trusts(client)
+        stats.turnike.trusts(client)
             || match client {
                 IpAddr::V4(v4) => v4.is_private() || v4.is_loopback(),
                 IpAddr::V6(v6) => v6.is_unique_local() || v6.is_loopback() || v6.is_unspecified(),
             }
     };
-    let clients = measurements.all.clients.iter();
+    let clients = stats.all.clients.iter();
     let internal: u64 = clients.filter(|it| is_proxy(*it.0)).map(|it| it.1.requests).sum();
-    let all = measurements.all.timeline.total().requests;
+    let all = stats.all.timeline.total().requests;
     (all >= ENOUGH_TO_TELL && internal > all / 2).then(|| {
         format!(
             "{} of the requests count against private addresses or trusted proxies. If those are \

@@ -9,7 +9,7 @@ use turnike::{Algorithm, Per, config::describe};
 use super::{
     clients::ClientResolver,
     log::{SECOND, SHOWN_LINES, Skipped, Summary},
-    measurements::{MeasuredLimit, Measurements},
+    stats::{MeasuredLimit, ReplayStats},
     totals::{ClientRefusals, Counts, Timeline, Totals},
 };
 use crate::terminal;
@@ -94,17 +94,16 @@ pub(super) struct PeakReport {
 }
 
 impl ReplayReport {
-    pub(super) fn new(measurements: &Measurements, logs: Vec<Summary>, notes: Vec<String>) -> Self {
-        let (config, statistics) =
-            (measurements.turnike.config(), measurements.turnike.statistics());
-        let mut policies: Vec<_> = (measurements.policies.iter())
+    pub(super) fn new(stats: &ReplayStats, logs: Vec<Summary>, notes: Vec<String>) -> Self {
+        let (config, statistics) = (stats.turnike.config(), stats.turnike.statistics());
+        let mut policies: Vec<_> = (stats.policies.iter())
             .map(|(name, totals)| PolicyReport {
                 name: name.clone(),
-                outcomes: TrafficReport::new(totals, &measurements.clients),
+                outcomes: TrafficReport::new(totals, &stats.clients),
                 limits: Vec::new(),
             })
             .collect();
-        for (watched, it) in measurements.limits.iter().zip(&statistics.limits) {
+        for (watched, it) in stats.limits.iter().zip(&statistics.limits) {
             policies[watched.policy]
                 .limits
                 .push(LimitReport::new(watched, it.stats.shadow_refused));
@@ -113,13 +112,13 @@ impl ReplayReport {
         policies.retain(|it| it.outcomes.clients > 0 || config.policies.contains_key(&it.name));
         policies
             .sort_by_key(|it| Reverse((it.outcomes.counts.refused, it.outcomes.counts.requests)));
-        let (first, last) = measurements.span.unwrap_or_default();
+        let (first, last) = stats.span.unwrap_or_default();
         let skipped = logs.iter().flat_map(|log| &log.first_skipped);
         Self {
-            all: TrafficReport::new(&measurements.all, &measurements.clients),
-            unlimited: measurements.unlimited,
+            all: TrafficReport::new(&stats.all, &stats.clients),
+            unlimited: stats.unlimited,
             skipped_lines: logs.iter().map(|log| log.skipped_lines).sum(),
-            late_lines: measurements.late,
+            late_lines: stats.late,
             first_request: timestamp(first / SECOND),
             last_request: timestamp(last / SECOND),
             notes,

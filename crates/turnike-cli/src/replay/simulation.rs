@@ -19,8 +19,8 @@ use turnike::{
 
 use super::{
     log::{LoggedRequest, Nanos, SECOND},
-    measurements::{MeasuredLimit, Measurements, is_concurrency},
     peaks::{MAX_COUNT, Release},
+    stats::{MeasuredLimit, ReplayStats, is_concurrency},
     totals::Counts,
 };
 use crate::error::Result;
@@ -41,7 +41,7 @@ pub(super) struct Simulation {
     waiters: HashMap<u64, (Waiting, PendingRequest)>,
     careful_waiters: usize,
     wakeups: (mpsc::Sender<Wakeup>, mpsc::Receiver<Wakeup>),
-    measurements: Measurements,
+    stats: ReplayStats,
 }
 
 /// A pending request has not been admitted or refused yet.
@@ -83,7 +83,7 @@ impl Simulation {
         // The clock reads Unix time, so no result depends on which line comes first.
         let clock = ManualClock::new();
         let turnike = Builder::from(config).in_memory().clock(clock.clone()).build()?;
-        let measurements = Measurements::new(&turnike, &clock, has_durations)?;
+        let stats = ReplayStats::new(&turnike, &clock, has_durations)?;
         if !has_durations {
             let mut config = turnike.config();
             let limits = config.policies.values_mut().flatten();
@@ -101,23 +101,23 @@ impl Simulation {
             waiters: HashMap::new(),
             careful_waiters: 0,
             wakeups: mpsc::channel(),
-            measurements,
+            stats,
         })
     }
 
     /// Plays a request at its time, or now if that has passed.
     pub(super) fn play(&mut self, mut request: LoggedRequest) {
-        self.measurements.late += u64::from(request.time < self.now);
+        self.stats.late += u64::from(request.time < self.now);
         self.run_until(request.time);
         request.time = self.now;
-        self.measurements.notice(&request);
-        let client = self.measurements.clients.of(&request);
+        self.stats.notice(&request);
+        let client = self.stats.clients.of(&request);
         self.identify(client);
 
         let mut policies = SmallVec::<[(usize, bool); 4]>::new();
         let mut releases = Vec::new();
         let mut may_wait_for_time = false;
-        let Measurements { turnike, limits, .. } = &mut self.measurements;
+        let ReplayStats { turnike, limits, .. } = &mut self.stats;
         let head = head(&request, &self.no_headers, &self.extensions);
         let verdict = turnike.decide_observed(&head, |claim| {
             let MeasuredLimit { policy, limit, peaks, untimed } = &mut limits[claim.limit];
@@ -151,12 +151,12 @@ impl Simulation {
     }
 
     /// Advances the clock until no request is waiting.
-    pub(super) fn finish(mut self) -> Measurements {
+    pub(super) fn finish(mut self) -> ReplayStats {
         while !self.waiters.is_empty() {
             self.run_until(self.now + 3600 * SECOND);
         }
-        self.measurements.close();
-        self.measurements
+        self.stats.close();
+        self.stats
     }
 
     fn identify(&mut self, client: IpAddr) {
@@ -182,7 +182,7 @@ impl Simulation {
                         drop(admission.finish(status, &mut HeaderMap::new()));
                     }
                     ScheduledEvent::Release(limit, release) => {
-                        if let Some(peaks) = &mut self.measurements.limits[limit].peaks {
+                        if let Some(peaks) = &mut self.stats.limits[limit].peaks {
                             peaks.give_back(release);
                         }
                     }
@@ -231,7 +231,7 @@ impl Simulation {
                     Poll::Ready(turn) => {
                         self.identify(pending.client);
                         let head = head(&pending.request, &self.no_headers, &self.extensions);
-                        let verdict = self.measurements.turnike.resume(&head, turn);
+                        let verdict = self.stats.turnike.resume(&head, turn);
                         self.conclude(pending, verdict, at);
                     }
                     Poll::Pending => {
@@ -253,14 +253,10 @@ impl Simulation {
             queued: (pending.has_waited && has_queue).into(),
             refused: is_refused.into(),
         };
-        self.measurements.all.count(
-            pending.client,
-            &pending.request,
-            outcome(rejection.is_some(), true),
-        );
-        self.measurements.unlimited += u64::from(pending.policies.is_empty());
+        self.stats.all.count(pending.client, &pending.request, outcome(rejection.is_some(), true));
+        self.stats.unlimited += u64::from(pending.policies.is_empty());
         for &(policy, has_queue) in &pending.policies {
-            let (name, totals) = &mut self.measurements.policies[policy];
+            let (name, totals) = &mut self.stats.policies[policy];
             let is_refused = rejection.is_some_and(|it| it.policies().any(|other| other == name));
             totals.count(pending.client, &pending.request, outcome(is_refused, has_queue));
         }

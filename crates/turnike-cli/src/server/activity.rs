@@ -15,7 +15,7 @@ use super::{fragments::Fragments, hang_up::HangUpDetector};
 use crate::{bounds::GRACE, settings::Timeouts};
 
 #[derive(Debug)]
-pub(crate) struct ConnectionActivity {
+pub(crate) struct ClientActivity {
     state: Mutex<ActivityState>,
     /// HTTP/2 has taken this many response chunks and not yet sent them.
     pub(super) unsent: AtomicUsize,
@@ -37,7 +37,7 @@ struct ActivityState {
     last_read: Instant,
 }
 
-impl ConnectionActivity {
+impl ClientActivity {
     pub(super) fn new() -> Arc<Self> {
         let now = Instant::now();
         let state = Mutex::new(ActivityState {

@@ -15,7 +15,7 @@ use turnike::Turnike;
 
 use super::{
     ConnectionConfig, Handler, RequestGuard,
-    activity::ConnectionActivity,
+    activity::ClientActivity,
     pacer::Pacer,
     proxy_protocol,
     response::follow,
@@ -40,7 +40,7 @@ pub(super) enum Phase {
     Draining,
 }
 
-pub(super) struct AcceptedConnection {
+pub(super) struct NewConnection {
     pub(super) stream: TcpStream,
     pub(super) peer: IpAddr,
     pub(super) slot: ConnectionSlot,
@@ -54,20 +54,20 @@ struct ConnectionContext<H> {
     /// A trusted proxy has no client here, because each request may be from a different one.
     client: Option<IpAddr>,
     account: Arc<Account>,
-    activity: Arc<ConnectionActivity>,
+    activity: Arc<ClientActivity>,
     phase: watch::Receiver<Phase>,
 }
 
 /// Serves a connection. `open` is given the peer, which the PROXY protocol may have replaced.
 pub(super) async fn serve<H: Handler>(
-    AcceptedConnection { stream, peer, slot }: AcceptedConnection,
+    NewConnection { stream, peer, slot }: NewConnection,
     config: ConnectionConfig,
     turnike: Turnike,
     open: impl FnOnce(IpAddr) -> H,
     phase: watch::Receiver<Phase>,
 ) {
     let ConnectionConfig { timeouts, max_header_bytes, .. } = config;
-    let (activity, account) = (ConnectionActivity::new(), Arc::clone(slot.account()));
+    let (activity, account) = (ClientActivity::new(), Arc::clone(slot.account()));
     let mut supervisor = Supervisor {
         activity: Arc::clone(&activity),
         account: Arc::clone(&account),
@@ -207,7 +207,7 @@ pub(super) fn client_of(turnike: &Turnike, peer: IpAddr) -> IpAddr {
 
 /// A supervisor ends a connection on a timeout, an eviction or a drain.
 struct Supervisor {
-    activity: Arc<ConnectionActivity>,
+    activity: Arc<ClientActivity>,
     account: Arc<Account>,
     timeouts: Timeouts,
     phase: watch::Receiver<Phase>,

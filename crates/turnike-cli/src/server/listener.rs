@@ -12,7 +12,7 @@ use turnike::Turnike;
 
 use super::{
     ConnectionConfig, Handler, Workers,
-    connection::{self, AcceptedConnection, Phase, client_of},
+    connection::{self, NewConnection, Phase, client_of},
 };
 use crate::{
     bounds::{Bound, Bounds, Side},
@@ -94,7 +94,7 @@ impl Server {
                 if let Ok(stream) = TcpStream::from_std(stream) {
                     let open = move |peer| open(peer, is_tls, worker);
                     connection::serve(
-                        AcceptedConnection { stream, peer, slot },
+                        NewConnection { stream, peer, slot },
                         config,
                         turnike,
                         open,

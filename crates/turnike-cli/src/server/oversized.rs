@@ -3,7 +3,7 @@
 
 use http::StatusCode;
 
-use crate::messages::ProblemDetails;
+use crate::messages::HttpError;
 
 const TARGET: &[u8] = b"HTTP/1.1 414 ";
 const HEADERS: &[u8] = b"HTTP/1.1 431 ";
@@ -21,13 +21,13 @@ pub(super) fn is_refusal(written: &[u8]) -> bool {
 pub(super) fn explain(refusal: &[u8], max_header_bytes: usize) -> Vec<u8> {
     let problem = if refusal.starts_with(TARGET) {
         let detail = format!("The request's target is over the limit of {MAX_TARGET_BYTES} bytes.");
-        ProblemDetails::new(StatusCode::URI_TOO_LONG, detail)
+        HttpError::new(StatusCode::URI_TOO_LONG, detail)
     } else {
         let detail = format!(
             "The request's line and headers are over the limit of {max_header_bytes} bytes \
              (max_header_bytes), or of {MAX_HEADERS} headers."
         );
-        ProblemDetails::new(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE, detail)
+        HttpError::new(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE, detail)
     };
     let (head, body) = problem.whole().into_parts();
     let head = format!(

@@ -16,7 +16,7 @@ const MAX_V2_BYTES: usize = 4096;
 static BAD_HEADERS: LogThrottle = LogThrottle::new();
 
 #[derive(Debug, thiserror::Error)]
-enum HeaderError {
+enum ReadError {
     /// Health checks connect and close, so this is not logged.
     #[error(transparent)]
     Closed(#[from] io::Error),
@@ -38,7 +38,7 @@ enum HeaderError {
 pub(super) async fn read_source(stream: &mut TcpStream, peer: IpAddr) -> io::Result<IpAddr> {
     match read(stream).await {
         Ok(source) => Ok(source.unwrap_or(peer)),
-        Err(HeaderError::Closed(error)) => Err(error),
+        Err(ReadError::Closed(error)) => Err(error),
         Err(error) => {
             if let Some(times) = BAD_HEADERS.count() {
                 tracing::error!(%peer, %error, times, "cannot read a trusted proxy's PROXY protocol header");
@@ -48,7 +48,7 @@ pub(super) async fn read_source(stream: &mut TcpStream, peer: IpAddr) -> io::Res
     }
 }
 
-async fn read(stream: &mut TcpStream) -> Result<Option<IpAddr>, HeaderError> {
+async fn read(stream: &mut TcpStream) -> Result<Option<IpAddr>, ReadError> {
     let mut header = vec![0; v1::PROTOCOL_PREFIX.len()];
     stream.read_exact(&mut header).await?;
     if header == v1::PROTOCOL_PREFIX.as_bytes() {
@@ -56,19 +56,16 @@ async fn read(stream: &mut TcpStream) -> Result<Option<IpAddr>, HeaderError> {
     } else if v2::PROTOCOL_PREFIX.starts_with(&header) {
         read_v2(stream, header).await
     } else {
-        Err(HeaderError::Missing)
+        Err(ReadError::Missing)
     }
 }
 
-async fn read_v1(
-    stream: &mut TcpStream,
-    mut header: Vec<u8>,
-) -> Result<Option<IpAddr>, HeaderError> {
+async fn read_v1(stream: &mut TcpStream, mut header: Vec<u8>) -> Result<Option<IpAddr>, ReadError> {
     while !header.ends_with(b"\n") {
         let mut space = [0; MAX_V1_BYTES];
         let space = &mut space[header.len()..];
         if space.is_empty() {
-            return Err(HeaderError::TooLong(MAX_V1_BYTES));
+            return Err(ReadError::TooLong(MAX_V1_BYTES));
         }
         let seen = stream.peek(space).await?;
         let count = memchr::memchr(b'\n', &space[..seen]).map_or(seen.max(1), |end| end + 1);
@@ -81,16 +78,13 @@ async fn read_v1(
     })
 }
 
-async fn read_v2(
-    stream: &mut TcpStream,
-    mut header: Vec<u8>,
-) -> Result<Option<IpAddr>, HeaderError> {
+async fn read_v2(stream: &mut TcpStream, mut header: Vec<u8>) -> Result<Option<IpAddr>, ReadError> {
     const FIXED_BYTES: usize = 16;
     let rest = FIXED_BYTES - header.len();
     extend(stream, &mut header, rest).await?;
     if let Err(v2::ParseError::Partial(_, length)) = v2::Header::try_from(&header[..]) {
         if FIXED_BYTES + length > MAX_V2_BYTES {
-            return Err(HeaderError::TooLong(MAX_V2_BYTES));
+            return Err(ReadError::TooLong(MAX_V2_BYTES));
         }
         extend(stream, &mut header, length).await?;
     }

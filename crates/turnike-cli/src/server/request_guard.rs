@@ -8,13 +8,13 @@ use std::{
     },
 };
 
-use super::{activity::ConnectionActivity, hang_up::WaitGuard, pacer::FRAGMENT_BYTES};
+use super::{activity::ClientActivity, hang_up::WaitGuard, pacer::FRAGMENT_BYTES};
 use crate::bounds::{Account, Allocation};
 
 /// Until it is dropped, the guard marks its connection as busy and counts the request's memory.
 #[derive(Debug)]
 pub(crate) struct RequestGuard {
-    activity: Arc<ConnectionActivity>,
+    activity: Arc<ClientActivity>,
     allocation: Allocation,
     /// The request counts toward this client's share of the bounds.
     pub(crate) client: IpAddr,
@@ -24,7 +24,7 @@ pub(crate) struct RequestGuard {
 
 impl RequestGuard {
     pub(super) fn new(
-        activity: &Arc<ConnectionActivity>,
+        activity: &Arc<ClientActivity>,
         client: IpAddr,
         allocation: Allocation,
     ) -> Self {
@@ -33,7 +33,7 @@ impl RequestGuard {
         Self { activity, allocation, client, is_refused: false.into(), is_stalled: false }
     }
 
-    pub(crate) fn activity(&self) -> &Arc<ConnectionActivity> {
+    pub(crate) fn activity(&self) -> &Arc<ClientActivity> {
         &self.activity
     }
 

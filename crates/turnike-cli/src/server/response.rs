@@ -11,7 +11,7 @@ use http::{Response, header};
 use http_body::{Body, Frame, SizeHint};
 use pin_project_lite::pin_project;
 
-use super::{RequestGuard, activity::ConnectionActivity, streams};
+use super::{RequestGuard, activity::ClientActivity, streams};
 use crate::{
     bounds::{Allocation, weights},
     net::HttpVersion,
@@ -32,7 +32,7 @@ pin_project! {
 /// reports its own progress and weight.
 pub(super) struct Chunk {
     bytes: Bytes,
-    unsent: Option<(Arc<ConnectionActivity>, Allocation)>,
+    unsent: Option<(Arc<ClientActivity>, Allocation)>,
 }
 
 /// Wraps a response's body. It is withheld for `HEAD` on HTTP/2, where hyper would send it.

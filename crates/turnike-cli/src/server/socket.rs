@@ -16,7 +16,7 @@ use tokio::{
     time::{Instant, Sleep, sleep},
 };
 
-use super::{ConnectionConfig, activity::ConnectionActivity, oversized, pacer::Pacer, streams};
+use super::{ConnectionConfig, activity::ClientActivity, oversized, pacer::Pacer, streams};
 use crate::{
     bounds::{Allocation, ConnectionSlot, weights},
     net::{BoxStream, HttpVersion, STREAM_WINDOW},
@@ -37,7 +37,7 @@ const MAX_GATHERED: usize = 2048;
 
 pub(super) struct Socket {
     stream: BoxStream,
-    activity: Arc<ConnectionActivity>,
+    activity: Arc<ClientActivity>,
     protocol: HttpVersion,
     pub(super) pacer: Option<Pacer>,
     is_tls: bool,
@@ -62,7 +62,7 @@ impl Socket {
         stream: BoxStream,
         protocol: HttpVersion,
         config: &ConnectionConfig,
-        activity: Arc<ConnectionActivity>,
+        activity: Arc<ClientActivity>,
         slot: ConnectionSlot,
     ) -> Self {
         Self {

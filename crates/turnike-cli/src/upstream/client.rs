@@ -6,18 +6,18 @@ use http::{HeaderValue, Request, Response, Uri, Version, header, uri::Authority}
 use tokio::time::timeout;
 
 use super::{
-    ForwardMode, SendOptions, connection_auth,
+    SendMode, SendOptions, connection_auth,
     connector::Connector,
     download::Download,
-    error::ForwardError,
-    exchange::{ConnectionLease, UpstreamExchange},
+    error::SendError,
+    exchange::{Lease, UpstreamExchange},
     pool::{MAX_IDLE, Pool},
     upload::{RequestBody, Upload},
 };
 use crate::{
     error::{Result, ResultExt},
     log::LogThrottle,
-    messages::ProblemDetails,
+    messages::HttpError,
     net::Endpoint,
     settings::{HttpUrl, Serve, Timeouts},
 };
@@ -55,20 +55,17 @@ impl Upstream {
         &self,
         options: &SendOptions<'_>,
         head: &mut Request<()>,
-    ) -> Result<Response<Download>, ForwardError> {
+    ) -> Result<Response<Download>, SendError> {
         let url = &self.endpoint.url;
-        let private = options.connection_auth.pool(
-            url,
-            options.client,
-            connection_auth::is_attempt(head.headers()),
-        );
+        let private =
+            options.auth.pool(url, options.client, connection_auth::is_attempt(head.headers()));
         let pool = private.as_ref().unwrap_or(&self.pools[options.worker]);
-        if options.mode != ForwardMode::Http1 {
+        if options.mode != SendMode::Http1 {
             return Box::pin(self.send_http2(options, pool, head)).await;
         }
         let mut response = self.send_http1(options, pool, head).await?;
         if connection_auth::is_challenge(&response)
-            && let Some(pool) = options.connection_auth.pool(url, options.client, true)
+            && let Some(pool) = options.auth.pool(url, options.client, true)
         {
             response.body_mut().return_to(&pool);
         }
@@ -82,7 +79,7 @@ impl Upstream {
         options: &SendOptions<'_>,
         pool: &Arc<Pool>,
         head: &mut Request<()>,
-    ) -> Result<Response<Download>, ForwardError> {
+    ) -> Result<Response<Download>, SendError> {
         let is_repeatable = options.upload.is_none() && head.method().is_idempotent();
         let mut kept = pool.take(if is_repeatable { MAX_IDLE } else { SURELY_OPEN });
         loop {
@@ -93,12 +90,10 @@ impl Upstream {
             };
             let has_spare = was_kept && is_repeatable;
             let sent = if has_spare { head.clone() } else { mem::take(head) };
-            match self
-                .exchange(options, ConnectionLease::Http1(connection, Arc::downgrade(pool)), sent)
-                .await
+            match self.exchange(options, Lease::Http1(connection, Arc::downgrade(pool)), sent).await
             {
-                Err(ForwardError::Unsent(unsent, _)) if was_kept => *head = *unsent,
-                Err(ForwardError::Unanswered(error)) if has_spare && !error.is_parse() => {}
+                Err(SendError::Unsent(unsent, _)) if was_kept => *head = *unsent,
+                Err(SendError::Unanswered(error)) if has_spare && !error.is_parse() => {}
                 result => return result,
             }
         }
@@ -110,7 +105,7 @@ impl Upstream {
         options: &SendOptions<'_>,
         pool: &Pool,
         head: &mut Request<()>,
-    ) -> Result<Response<Download>, ForwardError> {
+    ) -> Result<Response<Download>, SendError> {
         self.address_for_http2(head);
         let is_repeatable = options.upload.is_none() && head.method().is_idempotent();
         let mut is_first = true;
@@ -118,10 +113,10 @@ impl Upstream {
         loop {
             let stream = self.connecting(pool.multiplexer.stream(self.connector(options))).await?;
             let connection = Arc::clone(stream.account());
-            let result = self.exchange(options, ConnectionLease::Http2(stream), head.clone()).await;
+            let result = self.exchange(options, Lease::Http2(stream), head.clone()).await;
             let (is_unprocessed, is_streams_own) = match &result {
-                Err(ForwardError::Unsent(..)) => (true, false),
-                Err(ForwardError::Unanswered(error)) => {
+                Err(SendError::Unsent(..)) => (true, false),
+                Err(SendError::Unanswered(error)) => {
                     let error = causes(error).find_map(|cause| cause.downcast_ref::<h2::Error>());
                     (error.is_some_and(is_unprocessed), error.is_some_and(h2::Error::is_reset))
                 }
@@ -143,11 +138,11 @@ impl Upstream {
     fn exchange(
         &self,
         options: &SendOptions<'_>,
-        lease: ConnectionLease,
+        lease: Lease,
         head: Request<()>,
-    ) -> impl Future<Output = Result<Response<Download>, ForwardError>> + use<> {
+    ) -> impl Future<Output = Result<Response<Download>, SendError>> + use<> {
         let Timeouts { upstream, stream, .. } = self.timeouts;
-        let max_wait = if options.mode == ForwardMode::Grpc { *stream } else { *upstream };
+        let max_wait = if options.mode == SendMode::Grpc { *stream } else { *upstream };
         let request = head.map(|()| RequestBody::new(options.upload));
         UpstreamExchange::new(lease, options, *upstream).run(request, max_wait, *stream)
     }
@@ -171,13 +166,13 @@ impl Upstream {
 
     async fn connecting<T>(
         &self,
-        connect: impl Future<Output = Result<T, ForwardError>>,
-    ) -> Result<T, ForwardError> {
-        timeout(*self.timeouts.connect, connect).await.unwrap_or(Err(ForwardError::ConnectTimeout))
+        connect: impl Future<Output = Result<T, SendError>>,
+    ) -> Result<T, SendError> {
+        timeout(*self.timeouts.connect, connect).await.unwrap_or(Err(SendError::ConnectTimeout))
     }
 
     /// Logs the cause, and returns an error for the client that names nothing inside the network.
-    pub(crate) fn report(&self, failure: &ForwardError) -> ProblemDetails {
+    pub(crate) fn report(&self, failure: &SendError) -> HttpError {
         let problem = failure.problem();
         if failure.is_the_upstreams()
             && let Some(times) = self.failures.count()

@@ -2,7 +2,7 @@
 
 use std::{net::IpAddr, sync::Arc, time::Duration};
 
-use super::{error::ForwardError, stream::UpstreamSocket};
+use super::{error::SendError, stream::UpstreamSocket};
 use crate::{
     bounds::{Allocation, Bounds, Side, weights},
     net::{Endpoint, HttpVersion},
@@ -21,9 +21,8 @@ impl Connector<'_> {
     pub(super) async fn connect(
         self,
         protocol: HttpVersion,
-    ) -> Result<(UpstreamSocket, Allocation), ForwardError> {
-        let slot =
-            self.bounds.admit(Side::Upstream, self.client).await.ok_or(ForwardError::Full)?;
+    ) -> Result<(UpstreamSocket, Allocation), SendError> {
+        let slot = self.bounds.admit(Side::Upstream, self.client).await.ok_or(SendError::Full)?;
         let account = slot.account();
         let in_use = account.allocate(0);
         account.grow(
@@ -32,6 +31,6 @@ impl Connector<'_> {
         );
         let connected =
             account.unless_evicted(self.endpoint.connect(protocol, self.max_wait)).await;
-        Ok((UpstreamSocket { stream: connected.ok_or(ForwardError::Full)??, slot }, in_use))
+        Ok((UpstreamSocket { stream: connected.ok_or(SendError::Full)??, slot }, in_use))
     }
 }

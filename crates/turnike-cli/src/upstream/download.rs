@@ -14,7 +14,7 @@ use hyper::body::Incoming;
 
 use super::{
     body_timeout::{BodyTimeout, FramePoll},
-    exchange::{ConnectionLease, UpstreamExchange},
+    exchange::{Lease, UpstreamExchange},
     pool::Pool,
 };
 use crate::{
@@ -86,8 +86,7 @@ impl Download {
     }
 
     pub(super) fn return_to(&mut self, pool: &Arc<Pool>) {
-        if let Some(ConnectionLease::Http1(_, home)) =
-            self.0.as_mut().map(|state| &mut state.exchange.lease)
+        if let Some(Lease::Http1(_, home)) = self.0.as_mut().map(|state| &mut state.exchange.lease)
         {
             *home = Arc::downgrade(pool);
         }
@@ -111,7 +110,7 @@ impl Drop for Download {
         if phase == DownloadPhase::Ended || (phase == DownloadPhase::Open && body.is_end_stream()) {
             return exchange.finish();
         }
-        let is_cancelled = heeds_reset && matches!(exchange.lease, ConnectionLease::Http2(_));
+        let is_cancelled = heeds_reset && matches!(exchange.lease, Lease::Http2(_));
         if phase == DownloadPhase::Broken || is_cancelled {
             // HTTP/2 resets a stream only once its request body has failed too.
             if let Some(upload) = &exchange.upload {

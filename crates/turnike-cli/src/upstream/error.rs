@@ -4,11 +4,11 @@ use std::io;
 
 use http::{Request, StatusCode};
 
-use crate::messages::ProblemDetails;
+use crate::messages::HttpError;
 
 /// The error's text is for the log. Clients get [`problem`](Self::problem) instead.
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum ForwardError {
+pub(crate) enum SendError {
     #[error(transparent)]
     Unreachable(io::Error),
     #[error("no connection within serve.timeouts.connect")]
@@ -32,7 +32,7 @@ pub(crate) enum ForwardError {
     Evicted,
 }
 
-impl From<io::Error> for ForwardError {
+impl From<io::Error> for SendError {
     fn from(error: io::Error) -> Self {
         match error.kind() {
             io::ErrorKind::TimedOut => Self::ConnectTimeout,
@@ -41,7 +41,7 @@ impl From<io::Error> for ForwardError {
     }
 }
 
-impl ForwardError {
+impl SendError {
     pub(super) fn is_the_upstreams(&self) -> bool {
         self.may_refund() && !matches!(self, Self::Full)
     }
@@ -51,7 +51,7 @@ impl ForwardError {
         !matches!(self, Self::ClientStalled | Self::ClientFailed | Self::Evicted)
     }
 
-    pub(super) fn problem(&self) -> ProblemDetails {
+    pub(super) fn problem(&self) -> HttpError {
         let (status, detail) = match self {
             Self::Unreachable(_) => {
                 (StatusCode::BAD_GATEWAY, "The upstream server cannot be reached.")
@@ -76,6 +76,6 @@ impl ForwardError {
                 "The server has no room for more of your requests.",
             ),
         };
-        ProblemDetails::new(status, detail)
+        HttpError::new(status, detail)
     }
 }

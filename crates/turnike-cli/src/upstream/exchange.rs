@@ -17,7 +17,7 @@ use crate::bounds::Account;
 
 /// Dropping an exchange closes its connection or resets its stream, and releases its permits.
 pub(super) struct UpstreamExchange {
-    pub(super) lease: ConnectionLease,
+    pub(super) lease: Lease,
     pub(super) upload: Option<Upload>,
     pub(super) hold: Option<Hold>,
     /// This is true only for permits of enforced limits, as shadow limits must change nothing.
@@ -26,13 +26,13 @@ pub(super) struct UpstreamExchange {
     pub(super) max_wait: Duration,
 }
 
-pub(super) enum ConnectionLease {
+pub(super) enum Lease {
     /// The connection returns to this pool when the exchange finishes.
     Http1(Http1Connection, Weak<Pool>),
     Http2(StreamLease),
 }
 
-impl ConnectionLease {
+impl Lease {
     pub(super) fn account(&self) -> &Arc<Account> {
         match self {
             Self::Http1(connection, _) => &connection.account,
@@ -42,13 +42,9 @@ impl ConnectionLease {
 }
 
 impl UpstreamExchange {
-    pub(super) fn new(
-        lease: ConnectionLease,
-        options: &SendOptions<'_>,
-        max_wait: Duration,
-    ) -> Self {
+    pub(super) fn new(lease: Lease, options: &SendOptions<'_>, max_wait: Duration) -> Self {
         let keeps_permit = options.hold.is_some_and(Hold::is_enforced);
-        if let ConnectionLease::Http1(connection, _) = &lease {
+        if let Lease::Http1(connection, _) = &lease {
             connection.account.assign(Some(options.client), keeps_permit);
         }
         Self {
@@ -62,7 +58,7 @@ impl UpstreamExchange {
 
     /// Ends an exchange whose response is complete.
     pub(super) fn finish(self) {
-        if let ConnectionLease::Http1(connection, pool) = self.lease
+        if let Lease::Http1(connection, pool) = self.lease
             && let Some(pool) = pool.upgrade()
         {
             pool.put(connection);

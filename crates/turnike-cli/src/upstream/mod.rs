@@ -20,7 +20,7 @@ pub(crate) use self::{
     client::Upstream,
     connection_auth::ConnectionAuth,
     download::Download,
-    error::ForwardError,
-    options::{ForwardMode, SendOptions},
+    error::SendError,
+    options::{SendMode, SendOptions},
     upload::Upload,
 };

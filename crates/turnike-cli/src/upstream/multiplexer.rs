@@ -15,9 +15,7 @@ use hyper::{client::conn::http2, rt::Executor};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::sync::Mutex;
 
-use super::{
-    connector::Connector, error::ForwardError, stream::UpstreamStream, upload::RequestBody,
-};
+use super::{connector::Connector, error::SendError, stream::UpstreamStream, upload::RequestBody};
 use crate::{
     bounds::{Account, Allocation, weights},
     net::{BUFFER_BYTES, HttpVersion, STREAM_WINDOW},
@@ -65,10 +63,7 @@ impl Multiplexer {
     }
 
     /// Leases a stream on a connection that has room, and connects if none has.
-    pub(super) async fn stream(
-        &self,
-        connector: Connector<'_>,
-    ) -> Result<StreamLease, ForwardError> {
+    pub(super) async fn stream(&self, connector: Connector<'_>) -> Result<StreamLease, SendError> {
         let mut connections = self.connections.lock().await;
         connections.retain(Http2Connection::is_worth_keeping);
         let roomy = || connections.iter().filter(|it| it.has_room());
@@ -96,7 +91,7 @@ impl Multiplexer {
 }
 
 /// Opens a connection, and leases its first stream.
-async fn connect(connector: Connector<'_>) -> Result<StreamLease, ForwardError> {
+async fn connect(connector: Connector<'_>) -> Result<StreamLease, SendError> {
     let (socket, in_use) = connector.connect(HttpVersion::Http2).await?;
     let (account, is_suspect) = (Arc::clone(in_use.account()), Arc::default());
     let tasks = ConnectionExecutor(Arc::clone(&account));

@@ -8,17 +8,17 @@ use super::{ConnectionAuth, Upload};
 use crate::bounds::Bounds;
 
 pub(crate) struct SendOptions<'a> {
-    pub(crate) mode: ForwardMode,
+    pub(crate) mode: SendMode,
     pub(crate) upload: Option<&'a Upload>,
     pub(crate) hold: Option<&'a Hold>,
     pub(crate) client: IpAddr,
     pub(crate) worker: usize,
     pub(crate) bounds: &'a Arc<Bounds>,
-    pub(crate) connection_auth: &'a ConnectionAuth,
+    pub(crate) auth: &'a ConnectionAuth,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum ForwardMode {
+pub(crate) enum SendMode {
     Http1,
     Http2,
     /// gRPC uses HTTP/2 with a longer timeout, as a response head may wait for the first message.

@@ -17,7 +17,7 @@ use tokio::{
 
 use super::{
     connector::Connector,
-    error::ForwardError,
+    error::SendError,
     multiplexer::Multiplexer,
     stream::{UpstreamSocket, UpstreamStream},
     upload::RequestBody,
@@ -103,7 +103,7 @@ impl Pool {
     pub(super) async fn connect(
         self: &Arc<Self>,
         connector: Connector<'_>,
-    ) -> Result<Http1Connection, ForwardError> {
+    ) -> Result<Http1Connection, SendError> {
         if self.owner.is_none() {
             self.sweeper.call_once(|| self.sweep());
         }

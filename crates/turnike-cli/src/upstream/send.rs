@@ -19,8 +19,8 @@ use tokio::{
 
 use super::{
     download::Download,
-    error::ForwardError,
-    exchange::{ConnectionLease, UpstreamExchange},
+    error::SendError,
+    exchange::{Lease, UpstreamExchange},
     upload::{RequestBody, Upload, UploadPhase},
 };
 
@@ -39,7 +39,7 @@ impl UpstreamExchange {
         request: Request<RequestBody>,
         for_answer: Duration,
         for_stream: Duration,
-    ) -> impl Future<Output = Result<Response<Download>, ForwardError>> {
+    ) -> impl Future<Output = Result<Response<Download>, SendError>> {
         let (keeps_permit, max_wait) = (self.keeps_permit, self.max_wait);
         let work = self.send(request, for_answer, for_stream);
         match keeps_permit {
@@ -53,22 +53,21 @@ impl UpstreamExchange {
         request: Request<RequestBody>,
         for_answer: Duration,
         for_stream: Duration,
-    ) -> Result<Response<Download>, ForwardError> {
+    ) -> Result<Response<Download>, SendError> {
         let attempt = pin!(match &mut self.lease {
-            ConnectionLease::Http1(connection, _) =>
+            Lease::Http1(connection, _) =>
                 Either::Left(connection.sender.try_send_request(request)),
-            ConnectionLease::Http2(stream) =>
-                Either::Right(stream.sender().try_send_request(request)),
+            Lease::Http2(stream) => Either::Right(stream.sender().try_send_request(request)),
         });
         match answered(attempt, self.upload.as_ref(), for_answer).await {
             Ok(response) => {
-                if let ConnectionLease::Http2(stream) = &mut self.lease {
+                if let Lease::Http2(stream) = &mut self.lease {
                     stream.is_answered = true;
                 }
                 Ok(Download::of(response, self, for_stream))
             }
-            Err(_) if self.lease.account().is_evicted() => Err(ForwardError::Evicted),
-            Err(failure @ (ForwardError::ClientStalled | ForwardError::ClientFailed)) => {
+            Err(_) if self.lease.account().is_evicted() => Err(SendError::Evicted),
+            Err(failure @ (SendError::ClientStalled | SendError::ClientFailed)) => {
                 // The upstream may be working without the body, so keep the permits.
                 self.wind_down(None);
                 Err(failure)
@@ -83,7 +82,7 @@ async fn answered(
     mut attempt: Pin<&mut impl Future<Output = SendResult>>,
     upload: Option<&Upload>,
     max_wait: Duration,
-) -> Result<Response<Incoming>, ForwardError> {
+) -> Result<Response<Incoming>, SendError> {
     let mut deadline = Instant::now() + max_wait;
     loop {
         let result = match timeout_at(deadline, &mut attempt).await {
@@ -94,16 +93,14 @@ async fn answered(
         upload.map_or(Ok(()), Upload::check)?;
         if let Some(mut failed) = result {
             return Err(match failed.take_message() {
-                Some(request) => {
-                    ForwardError::Unsent(request.map(drop).into(), failed.into_error())
-                }
+                Some(request) => SendError::Unsent(request.map(drop).into(), failed.into_error()),
                 None => failed.into_error().into(),
             });
         }
         deadline = match upload.map(Upload::progress) {
             Some((UploadPhase::Client, _)) => Instant::now() + max_wait,
             Some((_, moved)) if moved + max_wait > deadline => moved + max_wait,
-            _ => return Err(ForwardError::Timeout),
+            _ => return Err(SendError::Timeout),
         };
     }
 }

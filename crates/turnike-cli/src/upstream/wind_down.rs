@@ -11,7 +11,7 @@ use tokio::{
 };
 
 use super::{
-    exchange::{ConnectionLease, UpstreamExchange},
+    exchange::{Lease, UpstreamExchange},
     pool::Http1Connection,
     upload::Upload,
 };
@@ -37,18 +37,18 @@ impl UpstreamExchange {
             Instant::now() + if is_incomplete { INCOMPLETE.min(max_wait) } else { Duration::ZERO };
         runtime.spawn(async move {
             match (lease, response) {
-                (ConnectionLease::Http1(connection, _), response) => {
+                (Lease::Http1(connection, _), response) => {
                     let (account, has_begun) = (connection.account.clone(), response.is_some());
                     drop(response);
                     account
-                        .unless_evicted(timeout(max_wait, wait_for_upstream(connection, has_begun)))
+                        .unless_evicted(timeout(max_wait, await_close(connection, has_begun)))
                         .await;
                 }
-                (ConnectionLease::Http2(_stream), Some(response)) if !is_incomplete => {
+                (Lease::Http2(_stream), Some(response)) if !is_incomplete => {
                     discard(response, max_wait).await;
                 }
                 // Dropping the stream resets it.
-                (ConnectionLease::Http2(_), _) => {}
+                (Lease::Http2(_), _) => {}
             }
             sleep_until(earliest).await;
             drop(hold);
@@ -57,10 +57,7 @@ impl UpstreamExchange {
 }
 
 /// Closes the sending side, and returns when the upstream closes or sends again.
-async fn wait_for_upstream(
-    connection: Http1Connection,
-    has_response_begun: bool,
-) -> io::Result<()> {
+async fn await_close(connection: Http1Connection, has_response_begun: bool) -> io::Result<()> {
     drop(connection.sender);
     let Ok(mut socket) = connection.reclaimed_socket.await else { return Ok(()) };
     // The error is ignored, because hyper may have shut the socket down already.

@@ -10,14 +10,14 @@ use http::{HeaderMap, StatusCode, header, uri::Authority};
 
 use crate::{
     identity::{SecretHash, bearer, hash},
-    messages::ProblemDetails,
+    messages::HttpError,
 };
 
 /// Guards a page that holds no data. Without a token, `Host` must name loopback.
 pub(super) fn require_own_host(
     headers: &HeaderMap,
     token: Option<&SecretHash>,
-) -> Result<(), ProblemDetails> {
+) -> Result<(), HttpError> {
     let host = headers.get(header::HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
     let is_loopback = |host: Authority| {
         let name = host.host().trim_matches(['[', ']']);
@@ -36,7 +36,7 @@ pub(super) fn require_own_host(
 pub(super) fn require_operator(
     headers: &HeaderMap,
     token: Option<&SecretHash>,
-) -> Result<(), ProblemDetails> {
+) -> Result<(), HttpError> {
     require_own_host(headers, token)?;
     let site = headers.get("sec-fetch-site");
     let origin =
@@ -48,7 +48,7 @@ pub(super) fn require_operator(
         return Err(forbidden("Other web pages may not use the admin listener."));
     }
     if token.is_some_and(|token| bearer(headers).map(hash).as_ref() != Some(token)) {
-        return Err(ProblemDetails::new(
+        return Err(HttpError::new(
             StatusCode::UNAUTHORIZED,
             "Send the admin token as Authorization: Bearer.",
         ));
@@ -56,6 +56,6 @@ pub(super) fn require_operator(
     Ok(())
 }
 
-fn forbidden(detail: &'static str) -> ProblemDetails {
-    ProblemDetails::new(StatusCode::FORBIDDEN, detail)
+fn forbidden(detail: &'static str) -> HttpError {
+    HttpError::new(StatusCode::FORBIDDEN, detail)
 }

@@ -23,7 +23,7 @@ use self::{
 use crate::{
     bounds::Bounds,
     instance::Instance,
-    messages::{ProblemDetails, content},
+    messages::{HttpError, content},
     pages,
     server::{ConnectionConfig, Handler, RequestGuard, Server, Workers},
     settings::Timeouts,
@@ -65,7 +65,7 @@ impl Handler for Admin {
         {
             request.headers_mut().insert(header::HOST, host);
         }
-        let mut response = self.route(request).await.unwrap_or_else(ProblemDetails::whole);
+        let mut response = self.route(request).await.unwrap_or_else(HttpError::whole);
         let mut set =
             |name, value| response.headers_mut().insert(name, HeaderValue::from_static(value));
         set("cache-control", "no-store");
@@ -82,7 +82,7 @@ impl Handler for Admin {
 }
 
 impl Admin {
-    async fn route(&self, request: Request<Incoming>) -> Result<Response<Bytes>, ProblemDetails> {
+    async fn route(&self, request: Request<Incoming>) -> Result<Response<Bytes>, HttpError> {
         let Instance { turnike, live, server, .. } = &*self.0;
         let token = live.load().admin_token;
         let (head, body) = request.into_parts();
@@ -96,10 +96,9 @@ impl Admin {
         if is_read && head.uri.path() == "/healthz" {
             return match server.is_draining() {
                 false => Ok(content("text/plain; charset=utf-8", "ok\n")),
-                true => Err(ProblemDetails::new(
-                    StatusCode::SERVICE_UNAVAILABLE,
-                    "The server is stopping.",
-                )),
+                true => {
+                    Err(HttpError::new(StatusCode::SERVICE_UNAVAILABLE, "The server is stopping."))
+                }
             };
         }
         if is_read && head.uri.path() == "/" {
@@ -115,8 +114,8 @@ impl Admin {
             "/api/rules" if is_read => json(&views::RulesView::of(&turnike.config())),
             "/api/most-refused" if is_read => {
                 let count = query("count").map_or(Ok(20), |count| count.parse());
-                let count = count
-                    .map_err(|_| ProblemDetails::bad_request("count must be a whole number."))?;
+                let count =
+                    count.map_err(|_| HttpError::bad_request("count must be a whole number."))?;
                 json(&views::most_refused(turnike, count))
             }
             "/api/inspect" if is_read => {
@@ -127,7 +126,7 @@ impl Admin {
                 // Requiring JSON stops CSRF: forms cannot send it, and scripts need CORS.
                 let content_type = head.headers.get(header::CONTENT_TYPE);
                 if !content_type.is_some_and(|it| it.as_bytes().starts_with(b"application/json")) {
-                    return Err(ProblemDetails::new(
+                    return Err(HttpError::new(
                         StatusCode::UNSUPPORTED_MEDIA_TYPE,
                         "Send application/json.",
                     ));
@@ -144,48 +143,44 @@ impl Admin {
                 json(&UsageView::of(&client, before))
             }
             "/api/reset" => {
-                Err(ProblemDetails::new(StatusCode::METHOD_NOT_ALLOWED, "A reset is a POST."))
+                Err(HttpError::new(StatusCode::METHOD_NOT_ALLOWED, "A reset is a POST."))
             }
-            _ => Err(ProblemDetails::new(
-                StatusCode::NOT_FOUND,
-                "The admin listener has no such call.",
-            )),
+            _ => Err(HttpError::new(StatusCode::NOT_FOUND, "The admin listener has no such call.")),
         }
     }
 
     /// Parses a client. An API key given in place of its id is refused, as it would be logged.
-    fn client(&self, text: &str) -> Result<Client, ProblemDetails> {
-        let client =
-            text.parse().map_err(|error| ProblemDetails::bad_request(format!("{error}")))?;
+    fn client(&self, text: &str) -> Result<Client, HttpError> {
+        let client = text.parse().map_err(|error| HttpError::bad_request(format!("{error}")))?;
         if let Client::ApiKey(id) | Client::User(id) | Client::Caller(id) = &client
             && self.0.live.load().identity.is_key(id)
         {
-            return Err(ProblemDetails::bad_request("That is a key, not its id."));
+            return Err(HttpError::bad_request("That is a key, not its id."));
         }
         Ok(client)
     }
 }
 
-async fn read_reset(body: Incoming) -> Result<ResetRequest, ProblemDetails> {
+async fn read_reset(body: Incoming) -> Result<ResetRequest, HttpError> {
     let body = timeout(Duration::from_secs(10), Limited::new(body, MAX_BODY_BYTES).collect()).await;
     let request = body
         .ok()
         .and_then(Result::ok)
         .and_then(|body| serde_json::from_slice(&body.to_bytes()).ok());
-    request.ok_or_else(|| ProblemDetails::bad_request(r#"Send {"client": "203.0.113.7"}."#))
+    request.ok_or_else(|| HttpError::bad_request(r#"Send {"client": "203.0.113.7"}."#))
 }
 
-fn no_usage(error: UsageError) -> ProblemDetails {
+fn no_usage(error: UsageError) -> HttpError {
     match error {
-        UsageError::NotCounted { .. } => ProblemDetails::bad_request(error.to_string()),
+        UsageError::NotCounted { .. } => HttpError::bad_request(error.to_string()),
         other => unavailable(other),
     }
 }
 
-fn unavailable(error: impl std::fmt::Display) -> ProblemDetails {
-    ProblemDetails::new(StatusCode::SERVICE_UNAVAILABLE, error.to_string())
+fn unavailable(error: impl std::fmt::Display) -> HttpError {
+    HttpError::new(StatusCode::SERVICE_UNAVAILABLE, error.to_string())
 }
 
-fn json(view: &impl Serialize) -> Result<Response<Bytes>, ProblemDetails> {
+fn json(view: &impl Serialize) -> Result<Response<Bytes>, HttpError> {
     Ok(content("application/json", serde_json::to_vec(view).map_err(unavailable)?))
 }

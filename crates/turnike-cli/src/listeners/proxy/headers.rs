@@ -8,7 +8,7 @@ use http::{
     header::{self, Entry},
 };
 
-use crate::messages::{IdentityHeaders, ProblemDetails};
+use crate::messages::{HttpError, IdentityHeaders};
 
 const X_FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 const X_FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
@@ -49,9 +49,9 @@ impl Peer {
 pub(super) fn screen<B>(
     request: &mut Request<B>,
     identity_headers: &IdentityHeaders,
-) -> Result<HopOptions, ProblemDetails> {
+) -> Result<HopOptions, HttpError> {
     if request.method() == Method::CONNECT {
-        return Err(ProblemDetails::new(StatusCode::NOT_IMPLEMENTED, "CONNECT is not supported."));
+        return Err(HttpError::new(StatusCode::NOT_IMPLEMENTED, "CONNECT is not supported."));
     }
     settle_target(request)?;
     let may_upgrade = request.method() == Method::GET && request.version() == Version::HTTP_11;
@@ -63,7 +63,7 @@ pub(super) fn screen<B>(
     if tokens(headers, header::TRANSFER_ENCODING)
         .any(|coding| !coding.eq_ignore_ascii_case(b"chunked"))
     {
-        return Err(ProblemDetails::new(
+        return Err(HttpError::new(
             StatusCode::NOT_IMPLEMENTED,
             "The only transfer coding supported is chunked.",
         ));
@@ -83,8 +83,8 @@ pub(super) fn screen<B>(
 }
 
 /// Normalises the target to a path and a query, with the host in exactly one `Host` header.
-fn settle_target<B>(request: &mut Request<B>) -> Result<(), ProblemDetails> {
-    let invalid = || ProblemDetails::bad_request("The request's target is not a path.");
+fn settle_target<B>(request: &mut Request<B>) -> Result<(), HttpError> {
+    let invalid = || HttpError::bad_request("The request's target is not a path.");
     let uri = request.uri();
     if !(uri.path().starts_with('/') || (uri.path() == "*" && request.method() == Method::OPTIONS))
     {
@@ -109,7 +109,7 @@ fn settle_target<B>(request: &mut Request<B>) -> Result<(), ProblemDetails> {
     match (hosts.next(), hosts.next()) {
         (Some(host), None) if is_name(host) => Ok(()),
         (None, _) if request.version() == Version::HTTP_10 => Ok(()),
-        _ => Err(ProblemDetails::bad_request("The request needs one valid Host header.")),
+        _ => Err(HttpError::bad_request("The request needs one valid Host header.")),
     }
 }
 

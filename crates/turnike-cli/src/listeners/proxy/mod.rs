@@ -15,12 +15,11 @@ use turnike::{RequestHead, decide::Hold};
 use self::headers::{HopOptions, Peer};
 use crate::{
     instance::{FinalVerdict, Instance, LiveSettings},
-    messages::{AllowedOrigin, ProblemDetails, is_of_type},
+    messages::{AllowedOrigin, HttpError, is_of_type},
     server::{Handler, RequestGuard},
     settings::UpstreamProtocol,
     upstream::{
-        BodyTimeout, ConnectionAuth, Download, ForwardError, ForwardMode, SendOptions, Upload,
-        Upstream,
+        BodyTimeout, ConnectionAuth, Download, SendError, SendMode, SendOptions, Upload, Upstream,
     },
 };
 
@@ -29,7 +28,7 @@ pub(crate) struct Proxy {
     instance: Arc<Instance>,
     peer: Peer,
     worker: usize,
-    connection_auth: ConnectionAuth,
+    auth: ConnectionAuth,
 }
 
 #[derive(Clone, Copy)]
@@ -95,7 +94,7 @@ impl Proxy {
             instance: Arc::clone(instance),
             peer: Peer::new(peer, is_tls),
             worker,
-            connection_auth: ConnectionAuth::default(),
+            auth: ConnectionAuth::default(),
         }
     }
 
@@ -103,12 +102,12 @@ impl Proxy {
         &self,
         request: &mut Request<()>,
         context: RequestContext<'_>,
-    ) -> Result<Response<ProxyBody>, ProblemDetails> {
+    ) -> Result<Response<ProxyBody>, HttpError> {
         let RequestContext { upload, live, guard } = context;
         let upstream = live
             .upstream
             .as_ref()
-            .ok_or_else(|| ProblemDetails::new(StatusCode::BAD_GATEWAY, "There is no upstream."))?;
+            .ok_or_else(|| HttpError::new(StatusCode::BAD_GATEWAY, "There is no upstream."))?;
         let hop_options = headers::screen(request, &live.identity_headers)?;
         if let Some(caller) = live.identity.verify(request.headers()).await {
             request.extensions_mut().insert(caller);
@@ -141,7 +140,7 @@ impl Proxy {
         hop_options: HopOptions,
         RequestContext { upload, live, guard }: RequestContext<'_>,
         hold: Option<Hold>,
-    ) -> Result<Response<Download>, ForwardError> {
+    ) -> Result<Response<Download>, SendError> {
         if let Some(upload) = upload {
             if guard.may_have_left() {
                 Box::pin(upload.catch_up()).await;
@@ -155,9 +154,9 @@ impl Proxy {
         let is_grpc =
             is_http2 && is_of_type(request.headers().get(header::CONTENT_TYPE), "application/grpc");
         let mode = match live.serve.upstream_protocol {
-            UpstreamProtocol::Auto | UpstreamProtocol::Http2 if is_grpc => ForwardMode::Grpc,
-            UpstreamProtocol::Http2 if upgrade.is_none() => ForwardMode::Http2,
-            _ => ForwardMode::Http1,
+            UpstreamProtocol::Auto | UpstreamProtocol::Http2 if is_grpc => SendMode::Grpc,
+            UpstreamProtocol::Http2 if upgrade.is_none() => SendMode::Http2,
+            _ => SendMode::Http1,
         };
 
         let fields = request.headers_mut();
@@ -172,7 +171,7 @@ impl Proxy {
         if upgrade.is_some() {
             headers::ask_for_websocket(fields);
         }
-        if mode == ForwardMode::Http1 {
+        if mode == SendMode::Http1 {
             if is_http2 {
                 headers::join_cookies(fields);
             }
@@ -181,7 +180,7 @@ impl Proxy {
                 fields.insert(header::TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
             }
         }
-        if let (Some(upload), ForwardMode::Grpc) = (upload, mode) {
+        if let (Some(upload), SendMode::Grpc) = (upload, mode) {
             upload.set_timeout(BodyTimeout::for_silence(*timeouts.stream));
         }
 
@@ -192,7 +191,7 @@ impl Proxy {
             client: guard.client,
             worker: self.worker,
             bounds: &self.instance.server.bounds,
-            connection_auth: &self.connection_auth,
+            auth: &self.auth,
         };
         let mut response = upstream.send(&options, request).await?;
         let is_switching = response.status() == StatusCode::SWITCHING_PROTOCOLS;
@@ -207,8 +206,8 @@ impl Proxy {
             let server = (hyper::upgrade::on(&mut response), in_use);
             tokio::spawn(tunnel::carry((client, guard.fork()), server, *timeouts, hold));
         } else if is_switching {
-            return Err(ForwardError::Switched);
-        } else if mode != ForwardMode::Http1 {
+            return Err(SendError::Switched);
+        } else if mode != SendMode::Http1 {
             response.body_mut().weigh_on(guard.account());
         }
         Ok(response)

@@ -30,8 +30,8 @@ pub(super) async fn carry(
     guard.set_weight(weights::TUNNEL);
     let (from_client, to_client) = io::split(TokioIo::new(client));
     let (from_upstream, to_upstream) = io::split(TokioIo::new(upstream));
-    let mut up = pin!(copy_and_close(from_client, to_upstream));
-    let mut down = pin!(copy_and_close(from_upstream, to_client));
+    let mut up = pin!(pipe(from_client, to_upstream));
+    let mut down = pin!(pipe(from_upstream, to_client));
     let shortest = (*timeouts.client).min(*timeouts.stream);
     tokio::select! {
         _ = &mut up => drop(timeout(HALF_CLOSE_TIMEOUT, down).await),
@@ -42,10 +42,7 @@ pub(super) async fn carry(
     }
 }
 
-async fn copy_and_close(
-    mut from: impl AsyncRead + Unpin,
-    mut to: impl AsyncWrite + Unpin,
-) -> io::Result<()> {
+async fn pipe(mut from: impl AsyncRead + Unpin, mut to: impl AsyncWrite + Unpin) -> io::Result<()> {
     io::copy(&mut from, &mut to).await?;
     to.shutdown().await
 }

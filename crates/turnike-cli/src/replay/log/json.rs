@@ -9,7 +9,7 @@ use serde_json::value::RawValue;
 use turnike::RequestHead;
 
 use super::{
-    AccessLogFormat, LineError, LoggedRequest, Nanos, Reader,
+    Format, LineError, LoggedRequest, Nanos, Reader,
     request::{self, LoggedHeaders},
 };
 
@@ -92,22 +92,15 @@ impl Seconds<'_> {
     }
 }
 
-pub(super) fn parse(
-    line: &[u8],
-    reader: &Reader,
-) -> Result<(AccessLogFormat, LoggedRequest), LineError> {
+pub(super) fn parse(line: &[u8], reader: &Reader) -> Result<(Format, LoggedRequest), LineError> {
     let line = str::from_utf8(line).map_or_else(|_| String::from_utf8_lossy(line), Cow::Borrowed);
     let entry: JsonLine<'_> = serde_json::from_str(&line)
         .map_err(|error| if error.is_data() { LineError::OtherJson } else { LineError::Json })?;
     // Caddy's error and debug entries repeat a request that has an access entry too.
     let is_access = entry.logger.as_ref().is_none_or(|name| name.0.starts_with("http.log.access"));
     match (&entry.request, &entry.request_path) {
-        (Some(request), _) if is_access => {
-            Ok((AccessLogFormat::Caddy, caddy(&entry, request, reader)?))
-        }
-        (None, Some(path)) => {
-            Ok((AccessLogFormat::Traefik, traefik(&entry, &path.0, &line, reader)?))
-        }
+        (Some(request), _) if is_access => Ok((Format::Caddy, caddy(&entry, request, reader)?)),
+        (None, Some(path)) => Ok((Format::Traefik, traefik(&entry, &path.0, &line, reader)?)),
         _ => Err(LineError::OtherJson),
     }
 }

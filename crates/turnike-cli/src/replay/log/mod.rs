@@ -13,7 +13,7 @@ use serde::Serialize;
 
 use self::{lines::Lines, skipped::LineError};
 pub(super) use self::{
-    request::{AccessLogFormat, LoggedRequest, Nanos, Reader, SECOND},
+    request::{Format, LoggedRequest, Nanos, Reader, SECOND},
     skipped::Skipped,
 };
 use crate::{
@@ -27,7 +27,7 @@ pub(super) const SHOWN_LINES: usize = 5;
 #[derive(Debug, Default, Serialize)]
 pub(super) struct Summary {
     pub(super) name: String,
-    pub(super) formats: BTreeSet<AccessLogFormat>,
+    pub(super) formats: BTreeSet<Format>,
     pub(super) requests: u64,
     pub(super) skipped_lines: u64,
     #[serde(skip)]
@@ -61,8 +61,7 @@ impl Log {
                 _ if line.is_too_long => Err(LineError::TooLong),
                 [] => continue,
                 [b'{', ..] => json::parse(line.text, reader),
-                _ => common::parse(line.text, reader)
-                    .map(|request| (AccessLogFormat::Common, request)),
+                _ => common::parse(line.text, reader).map(|request| (Format::Common, request)),
             };
             match result {
                 Ok((format, request)) => {

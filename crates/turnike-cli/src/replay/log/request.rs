@@ -27,7 +27,7 @@ const FIRST_STAND_IN: u32 = Ipv4Addr::new(224, 0, 0, 0).to_bits();
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub(in crate::replay) enum AccessLogFormat {
+pub(in crate::replay) enum Format {
     /// This includes the combined format.
     Common,
     Caddy,

@@ -14,7 +14,7 @@ use tokio::time::Instant;
 
 pub(super) use self::{body::RequestBody, state::UploadPhase};
 use self::{frames::FrameQueue, state::UploadState};
-use super::{BodyTimeout, ForwardError};
+use super::{BodyTimeout, SendError};
 use crate::server::RequestGuard;
 
 /// The proxy controls the body through this handle, while hyper reads it as a [`RequestBody`].
@@ -34,7 +34,7 @@ impl Upload {
             body_timeout,
             ahead: FrameQueue::default(),
             sent: None,
-            phase: UploadPhase::Nobody,
+            phase: UploadPhase::Unstarted,
             attempt: 0,
             reader: None,
             uploaded: Instant::now(),
@@ -64,11 +64,11 @@ impl Upload {
     }
 
     /// Fails if the client's body has stalled or broken off.
-    pub(crate) fn check(&self) -> Result<(), ForwardError> {
+    pub(crate) fn check(&self) -> Result<(), SendError> {
         match self.0.lock().phase {
-            UploadPhase::ClientStalled => Err(ForwardError::ClientStalled),
-            UploadPhase::ClientFailed => Err(ForwardError::ClientFailed),
-            UploadPhase::Nobody | UploadPhase::Client | UploadPhase::Upstream => Ok(()),
+            UploadPhase::ClientStalled => Err(SendError::ClientStalled),
+            UploadPhase::ClientFailed => Err(SendError::ClientFailed),
+            UploadPhase::Unstarted | UploadPhase::Client | UploadPhase::Upstream => Ok(()),
         }
     }
 
@@ -91,7 +91,7 @@ impl Upload {
         while let Some(frame) = state.ahead.pop() {
             sent.push(frame);
         }
-        (state.ahead, state.phase) = (sent, UploadPhase::Nobody);
+        (state.ahead, state.phase) = (sent, UploadPhase::Unstarted);
         state.attempt += 1;
         true
     }

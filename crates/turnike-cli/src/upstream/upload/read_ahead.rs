@@ -31,7 +31,7 @@ impl Upload {
     pub(crate) async fn reading_ahead<T>(&self, work: impl Future<Output = T>) -> T {
         let read = poll_fn(|cx| {
             let mut state = self.0.lock();
-            if state.phase == UploadPhase::Nobody {
+            if state.phase == UploadPhase::Unstarted {
                 let is_waiting = loop {
                     match state.poll_ahead(READ_AHEAD, cx) {
                         Poll::Ready(true) => {}
@@ -67,7 +67,7 @@ impl Upload {
         let state = self.0.lock();
         let Some(body) = &state.body else { return state.has_ended() };
         let is_small = body.size_hint().exact().is_some_and(|size| size <= MAX_DISCARDED);
-        if state.phase != UploadPhase::Nobody
+        if state.phase != UploadPhase::Unstarted
             || state.downloaded.is_some()
             || expects_continue
             || !is_small

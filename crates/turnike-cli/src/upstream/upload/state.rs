@@ -22,8 +22,8 @@ use crate::{
 /// The phase says which side an upload is waiting for, so that a timeout blames the right one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum UploadPhase {
-    /// No connection has asked for the body yet.
-    Nobody,
+    /// No upstream connection has asked for the body yet.
+    Unstarted,
     Client,
     Upstream,
     ClientStalled,

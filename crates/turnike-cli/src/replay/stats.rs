@@ -1,4 +1,4 @@
-//! A replay gathers these measurements as it goes.
+//! A replay gathers these statistics as it goes.
 
 use hashbrown::HashSet;
 use http::{HeaderMap, HeaderName, Method, header};
@@ -12,7 +12,7 @@ use super::{
 };
 use crate::error::{Result, ResultExt};
 
-pub(super) struct Measurements {
+pub(super) struct ReplayStats {
     pub(super) turnike: Turnike,
     pub(super) clients: ClientResolver,
     pub(super) all: Totals,
@@ -45,7 +45,7 @@ pub(super) fn is_concurrency(limit: &Limit) -> bool {
     limit.algorithm == Some(Algorithm::Concurrency)
 }
 
-impl Measurements {
+impl ReplayStats {
     pub(super) fn new(turnike: &Turnike, clock: &ManualClock, has_durations: bool) -> Result<Self> {
         let (config, statistics) = (turnike.config(), turnike.statistics());
         let policies: Vec<_> =
