@@ -1,45 +1,28 @@
-//! Why a command failed, and the exit status that says so.
+//! A command that fails returns one of these errors, and the process exits with status 1.
 
-use std::{
-    fmt::Display,
-    io::{self, Write},
-    process::ExitCode,
-};
-
-use crate::terminal;
+use std::fmt::Display;
 
 pub(crate) type Result<T = (), E = Error> = std::result::Result<T, E>;
 
+pub(crate) type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Error {
-    /// The command could not do its job: status 1.
     #[error("{0}")]
     Failed(String),
-    /// A secret is missing from the environment: status 1.
+    /// A secret is missing from the environment. `turnike check` only notes this.
     #[error("the environment variable {name} is not set, for {setting}")]
     Unset { setting: &'static str, name: String },
-    /// The rules are invalid: status 1.
     #[error(transparent)]
     Rules(#[from] turnike::ConfigError),
 }
 
-impl Error {
-    /// Tells the user, and gives the exit status.
-    pub(crate) fn report(&self) -> ExitCode {
-        let text = self.to_string();
-        let lines: Vec<_> = text.lines().map(terminal::safe).collect();
-        // With nowhere to report to, the status still tells.
-        let _ = writeln!(io::stderr(), "error: {}", lines.join("\n"));
-        ExitCode::FAILURE
-    }
-}
-
-/// Says what was being done when a cause arose: `cannot read keys.toml: permission denied`.
-pub(crate) trait Context<T> {
+/// Prefixes an error with what was being done, as in `cannot read keys.toml: permission denied`.
+pub(crate) trait ResultExt<T> {
     fn context<D: Display>(self, doing: impl FnOnce() -> D) -> Result<T>;
 }
 
-impl<T, E: Display> Context<T> for Result<T, E> {
+impl<T, E: Display> ResultExt<T> for Result<T, E> {
     fn context<D: Display>(self, doing: impl FnOnce() -> D) -> Result<T> {
         self.map_err(|cause| Error::Failed(format!("{}: {cause}", doing())))
     }

@@ -1,33 +1,46 @@
-//! The `turnike` binary: rate limits in front of an API in any language.
+//! The `turnike` binary puts rate limits in front of an API in any language.
 
-mod admin;
-mod bounds;
-mod commands;
-mod cors;
-mod deciding;
-mod endpoint;
+// Errors, terminal output and the header names in the rules are needed everywhere.
 mod error;
-mod forward_auth;
-mod identity;
-mod log;
 mod named_headers;
-mod pages;
-mod problem;
-mod proxy;
-mod replay;
-mod serve;
-mod server;
-mod settings;
 mod terminal;
-mod tls;
+
+// The `[serve]` settings and the two web pages are plain data.
+mod pages;
+mod settings;
+
+// The log, HTTP messages and network connections are the parts that servers are built from.
+mod log;
+mod messages;
+mod net;
+
+// The bounds share connections and memory among clients, and `identity` verifies callers.
+mod bounds;
+mod identity;
+
+// The HTTP server accepts connections, and hands each request to a `Handler`.
+mod server;
+
+// The HTTP client sends admitted requests to the upstream.
+mod upstream;
+
+// A running instance holds the limiter, the server and the settings in force.
+mod instance;
+
+// Each listener is a `Handler`: the reverse proxy, forward-auth and the admin API.
+mod listeners;
+
+// The subcommands put all of this together.
+mod commands;
+mod replay;
 
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::{
-    commands::{check, explain, key, schema, usage},
-    error::{Context, Result},
+    commands::{check, explain, key, schema, serve, usage},
+    error::{Result, ResultExt},
 };
 
 #[global_allocator]
@@ -59,20 +72,20 @@ struct Cli {
 #[derive(Debug, Subcommand)]
 enum Command {
     /// Limit an API, as a reverse proxy or for another proxy
-    Serve(serve::Args),
+    Serve(serve::ServeArgs),
     /// Validate the file, list its routes and limits, and audit them
-    Check(check::Args),
+    Check(check::CheckArgs),
     /// Show which rules win for a request, and why
-    Explain(explain::Args),
+    Explain(explain::ExplainArgs),
     /// Show what the limits would have done to the traffic in access logs
-    Replay(replay::Args),
+    Replay(replay::ReplayArgs),
     /// Show what a client has used, on a running server
-    Inspect(usage::Args),
+    Inspect(usage::UsageArgs),
     /// Give a client its whole quota back, on a running server
-    Reset(usage::Args),
+    Reset(usage::UsageArgs),
     /// Manage API keys
     #[command(subcommand)]
-    Key(key::Command),
+    Key(key::KeyCommand),
     /// Print the file's JSON Schema, for your editor
     Schema,
     /// Print a completion script for your shell
@@ -87,7 +100,7 @@ fn main() -> ExitCode {
     // clap reports wrong usage itself, with status 2.
     match run(&Cli::parse().command) {
         Ok(()) => ExitCode::SUCCESS,
-        Err(error) => error.report(),
+        Err(error) => terminal::report(&error),
     }
 }
 
@@ -113,7 +126,7 @@ fn block_on(command: impl Future<Output = Result>) -> Result {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let runtime = runtime.context(|| "cannot start a runtime")?;
     let result = runtime.block_on(command);
-    // Dropping it would wait for a name lookup that hangs.
+    // Dropping the runtime would wait for any name lookup that hangs.
     runtime.shutdown_background();
     result
 }

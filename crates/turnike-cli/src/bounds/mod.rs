@@ -1,11 +1,12 @@
-//! The bounds on connections and memory, which clients share.
+//! All clients share the bounds on connections and memory.
 //!
-//! Below a bound nobody is capped, since one address may be an office. At a bound, what is idle
-//! gives way, and then the client that holds most.
+//! Below a bound no client is capped, since one address may be a whole office. At a bound, idle
+//! connections are evicted first, and then those of the client that holds the most.
 
-mod census;
-mod holding;
-mod place;
+mod account;
+mod bound;
+mod eviction;
+mod slot;
 #[cfg(test)]
 mod tests;
 pub(crate) mod weights;
@@ -22,97 +23,52 @@ use std::{
 use parking_lot::Mutex;
 use tokio::{sync::Semaphore, time::Instant};
 
-use self::census::Census;
+use self::{account::Accounting, eviction::EvictionPlan};
 pub(crate) use self::{
-    holding::{Charge, Holding},
-    place::Place,
+    account::{Account, Allocation},
+    bound::{Bound, GRACE, Side},
+    slot::ConnectionSlot,
 };
-use crate::log::Seldom;
+use crate::log::LogThrottle;
 
-/// The descriptors, on each side, for connections that have given way and are not closed yet.
+/// Each side has this many spare descriptors, for evicted connections that are still closing.
 pub(crate) const CLOSING: u32 = 16;
 
-/// How long a connection may rest while the server is full or stopping. Closing it sooner would lose
-/// the request that a busy client has already sent.
-pub(crate) const GRACE: Duration = Duration::from_secs(1);
-
-/// How long a client that has given way for memory gets no new connection, while little is left.
-/// Refusing one costs far less than letting it fill and closing it.
-const HELD_BACK: Duration = Duration::from_secs(1);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Bound {
-    Connections,
-    UpstreamConnections,
-    Memory,
-}
-
-/// The side of the proxy that a connection is on.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Side {
-    Client,
-    Upstream,
-}
+/// A client that was evicted for memory gets no new connection for this long, while memory is
+/// short. Refusing a connection costs far less than letting it fill and evicting it.
+const BACKOFF: Duration = Duration::from_secs(1);
 
 #[derive(Debug)]
 pub(crate) struct Bounds {
-    /// By [`Bound`].
+    /// The gauges are indexed by [`Bound`].
     gauges: [Gauge; 3],
-    /// By [`Side`].
+    /// The semaphores are indexed by [`Side`].
     descriptors: [Arc<Semaphore>; 2],
-    holdings: Mutex<Vec<Weak<Holding>>>,
-    /// Who, and until when.
-    held_back: Mutex<Option<(IpAddr, Instant)>>,
+    accounts: Mutex<Vec<Weak<Account>>>,
+    /// This client gets no new connection until this time. See [`BACKOFF`].
+    backoff: Mutex<Option<(IpAddr, Instant)>>,
 }
 
 #[derive(Debug, Default)]
 struct Gauge {
     limit: usize,
     used: AtomicUsize,
-    /// Taken when the bound is first reached, and again as it ages.
-    census: Mutex<Option<Census>>,
+    /// The plan is made when the bound is first reached, and again when it is stale.
+    plan: Mutex<Option<EvictionPlan>>,
     given_way: AtomicU64,
-    warnings: Seldom,
-}
-
-impl Bound {
-    pub(crate) const ALL: [Self; 3] = [Self::Connections, Self::UpstreamConnections, Self::Memory];
-
-    pub(crate) fn name(self) -> &'static str {
-        match self {
-            Self::Connections => "connections",
-            Self::UpstreamConnections => "upstream_connections",
-            Self::Memory => "memory",
-        }
-    }
-
-    fn setting(self) -> &'static str {
-        match self {
-            Self::Connections | Self::UpstreamConnections => "serve.max_connections",
-            Self::Memory => "serve.max_buffered_bytes",
-        }
-    }
-}
-
-impl Side {
-    fn bound(self) -> Bound {
-        match self {
-            Self::Client => Bound::Connections,
-            Self::Upstream => Bound::UpstreamConnections,
-        }
-    }
+    warnings: LogThrottle,
 }
 
 impl Bounds {
-    /// Allows `connections` on each side.
+    /// Allows `connections` on each side, and `bytes` of memory in all.
     pub(crate) fn new(connections: u32, bytes: usize) -> Arc<Self> {
         let gauge = |limit| Gauge { limit, ..Gauge::default() };
         let count = connections as usize;
         Arc::new(Self {
             gauges: [gauge(count), gauge(count), gauge(bytes)],
             descriptors: [(); 2].map(|()| Arc::new(Semaphore::new(count + CLOSING as usize))),
-            holdings: Mutex::default(),
-            held_back: Mutex::default(),
+            accounts: Mutex::default(),
+            backoff: Mutex::default(),
         })
     }
 
@@ -124,19 +80,18 @@ impl Bounds {
         self.gauge(bound).used.load(Relaxed)
     }
 
-    /// How many connections and streams this bound has closed or turned away.
+    /// Returns how many connections and streams this bound has evicted or refused.
     pub(crate) fn given_way(&self, bound: Bound) -> u64 {
         self.gauge(bound).given_way.load(Relaxed)
     }
 
-    /// Whether buffers should stop growing, so that a busy server slows down before it evicts.
-    pub(crate) fn is_short_of_memory(&self) -> bool {
-        self.used(Bound::Memory) > self.limit(Bound::Memory) / 3 * 2
-    }
-
-    /// A place for one more connection, or `None` if `client` is the one to give way.
-    pub(crate) async fn admit(self: &Arc<Self>, side: Side, client: IpAddr) -> Option<Place> {
-        if self.is_held_back(client) {
+    /// Returns a slot for one more connection, or `None` if `client` already holds too much.
+    pub(crate) async fn admit(
+        self: &Arc<Self>,
+        side: Side,
+        client: IpAddr,
+    ) -> Option<ConnectionSlot> {
+        if self.is_backing_off(client) {
             self.note_given_way(Bound::Memory, Some(client));
             return None;
         }
@@ -148,10 +103,10 @@ impl Bounds {
             self.note_given_way(bound, Some(client));
             return None;
         }
-        Some(Place::new(Holding::connection(self, side, client), descriptor))
+        Some(ConnectionSlot::new(Account::connection(self.clone(), side, client), descriptor))
     }
 
-    /// Returns when no client has a connection.
+    /// Waits until every client connection has closed.
     pub(crate) async fn emptied(&self) {
         let all = u32::try_from(self.limit(Bound::Connections)).unwrap_or(u32::MAX);
         let _ =
@@ -162,40 +117,22 @@ impl Bounds {
         &self.gauges[bound as usize]
     }
 
-    fn is_held_back(&self, client: IpAddr) -> bool {
+    fn is_backing_off(&self, client: IpAddr) -> bool {
         self.used(Bound::Memory) > self.limit(Bound::Memory) / 8 * 7
-            && self.held_back.lock().is_some_and(|(it, end)| it == client && Instant::now() < end)
+            && self.backoff.lock().is_some_and(|(it, end)| it == client && Instant::now() < end)
     }
 
-    fn register(&self, holding: &Arc<Holding>) {
-        let mut holdings = self.holdings.lock();
-        // Sweeping only when the list is full costs each entry a constant.
-        if holdings.len() == holdings.capacity() {
-            holdings.retain(|holding| holding.strong_count() > 0);
-            let live = holdings.len();
-            holdings.reserve(live);
-        }
-        holdings.push(Arc::downgrade(holding));
-    }
-
-    /// The caller holds no holding's lock.
-    fn relieve_memory(&self) {
-        while self.used(Bound::Memory) > self.limit(Bound::Memory)
-            && self.make_room(Bound::Memory, None)
-        {}
-    }
-
-    /// Evicts one holding, unless that would take from a client who has no more than `newcomer`.
+    /// Evicts one account, unless its client holds no more than `newcomer` would.
     fn make_room(&self, bound: Bound, newcomer: Option<IpAddr>) -> bool {
         let gauge = self.gauge(bound);
-        let mut census = gauge.census.lock();
-        census.take_if(|census| census.is_stale(gauge.limit));
-        let census = census.get_or_insert_with(|| Census::take(bound, &self.holdings));
-        let Some(victim) = census.next_victim(newcomer) else { return false };
-        if let (Bound::Memory, Some(client)) = (bound, census.last_heaviest.take()) {
-            *self.held_back.lock() = Some((client, Instant::now() + HELD_BACK));
+        let mut plan = gauge.plan.lock();
+        plan.take_if(|plan| plan.is_stale(gauge.limit));
+        let plan = plan.get_or_insert_with(|| EvictionPlan::take(bound, &self.accounts));
+        let Some(victim) = plan.next_victim(newcomer) else { return false };
+        if let (Bound::Memory, Some(client)) = (bound, plan.last_heaviest.take()) {
+            *self.backoff.lock() = Some((client, Instant::now() + BACKOFF));
         }
-        // Closing a spare upstream connection costs no client anything.
+        // Evicting a pooled upstream connection affects no client, so it is not reported.
         if let client @ Some(_) = victim.evict() {
             self.note_given_way(bound, client);
         }
@@ -215,5 +152,32 @@ impl Bounds {
                 "the server is full, and a client gave way"
             );
         }
+    }
+}
+
+impl Accounting for Bounds {
+    fn total(&self, bound: Bound) -> &AtomicUsize {
+        &self.gauge(bound).used
+    }
+
+    fn is_short_of_memory(&self) -> bool {
+        self.used(Bound::Memory) > self.limit(Bound::Memory) / 3 * 2
+    }
+
+    fn register(&self, account: &Arc<Account>) {
+        let mut accounts = self.accounts.lock();
+        // Sweeping only when the list is full keeps the amortised cost constant.
+        if accounts.len() == accounts.capacity() {
+            accounts.retain(|account| account.strong_count() > 0);
+            let live = accounts.len();
+            accounts.reserve(live);
+        }
+        accounts.push(Arc::downgrade(account));
+    }
+
+    fn relieve_memory(&self) {
+        while self.used(Bound::Memory) > self.limit(Bound::Memory)
+            && self.make_room(Bound::Memory, None)
+        {}
     }
 }

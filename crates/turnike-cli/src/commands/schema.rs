@@ -1,12 +1,12 @@
-//! `turnike schema`: the library's JSON Schema, with the `[serve]` table filled in.
+//! `turnike schema` prints the library's JSON Schema with the `[serve]` table added.
 
 use schemars::{Schema, generate::SchemaSettings, transform::RecursiveTransform};
 use serde_json::Value;
 
-use crate::{error::Result, settings::Serve};
+use crate::{error::Result, settings::Serve, terminal::print_json};
 
 pub(crate) fn run() -> Result {
-    // TOML has no null, and the descriptions give the defaults.
+    // Nulls and defaults are removed: TOML has no null, and the descriptions state the defaults.
     let for_toml = RecursiveTransform(|schema: &mut Schema| {
         for key in ["type", "anyOf"] {
             let choices = schema.get_mut(key).and_then(Value::as_array_mut);
@@ -22,5 +22,5 @@ pub(crate) fn run() -> Result {
     let serve = settings.with_transform(for_toml).into_generator().into_root_schema_for::<Serve>();
     let mut schema = turnike::file::schema();
     schema["properties"]["serve"] = serve.to_value();
-    super::print_json(&schema)
+    print_json(&schema)
 }

@@ -1,4 +1,4 @@
-//! `turnike inspect` and `turnike reset`, which ask a running server's admin listener.
+//! `turnike inspect` and `turnike reset` call a running server's admin listener.
 
 use std::{
     collections::BTreeMap,
@@ -13,13 +13,12 @@ use serde::{Deserialize, de::IgnoredAny};
 use serde_json::Value;
 use turnike::{Client, file::Document};
 
-use super::{print_json, print_lines, table};
 use crate::{
-    admin::views::{ClientUsage, ResetRequest},
-    endpoint::Endpoint,
-    error::{Context, Error, Result},
-    serve::parse,
-    settings::{Address, ConfigArg, Serve, Url, Variable},
+    error::{Error, Result, ResultExt},
+    listeners::admin::views::{ResetRequest, UsageView},
+    net::Endpoint,
+    settings::{ConfigArg, EnvVar, HostPort, HttpUrl, Serve, parse_option},
+    terminal::{print_json, print_lines, table},
 };
 
 pub(crate) const EXAMPLES: &str = "\
@@ -32,7 +31,7 @@ The admin token, if there is one, comes from TURNIKE_ADMIN_TOKEN or the file's a
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLES)]
-pub(crate) struct Args {
+pub(crate) struct UsageArgs {
     /// An address, user:ID, api-key:ID, attr:NAME=VALUE, header:NAME=VALUE, param:NAME=VALUE or everyone
     client: String,
     #[command(flatten)]
@@ -45,7 +44,7 @@ pub(crate) struct Args {
     json: bool,
 }
 
-pub(crate) async fn inspect(args: &Args) -> Result {
+pub(crate) async fn inspect(args: &UsageArgs) -> Result {
     let query = form_urlencoded::Serializer::new(String::new())
         .append_pair("client", &args.client)
         .finish();
@@ -53,7 +52,7 @@ pub(crate) async fn inspect(args: &Args) -> Result {
     args.print(&usage, &usage.client)
 }
 
-pub(crate) async fn reset(args: &Args) -> Result {
+pub(crate) async fn reset(args: &UsageArgs) -> Result {
     let body = serde_json::to_vec(&ResetRequest { client: args.client.clone() })
         .context(|| "cannot write JSON")?;
     let usage = args
@@ -62,8 +61,8 @@ pub(crate) async fn reset(args: &Args) -> Result {
     args.print(&usage, &format!("{} has been reset. Before:", usage.client))
 }
 
-impl Args {
-    async fn ask(&self, mut request: Builder, body: Vec<u8>) -> Result<ClientUsage> {
+impl UsageArgs {
+    async fn ask(&self, mut request: Builder, body: Vec<u8>) -> Result<UsageView> {
         self.client.parse::<Client>().context(|| "cannot tell who is meant")?;
         let serve = match admin_settings(&self.config.path) {
             Ok(serve) => serve,
@@ -98,7 +97,7 @@ impl Args {
         Err(Error::Failed(format!("{url} answered {}: {refusal}", response.status())))
     }
 
-    fn url(&self, serve: &Serve) -> Result<Url> {
+    fn url(&self, serve: &Serve) -> Result<HttpUrl> {
         let address = match (&self.admin, &serve.admin) {
             (Some(given), _) => Some(given.clone()),
             (None, Some(address)) => Some(
@@ -108,7 +107,7 @@ impl Args {
             (None, None) => None,
         };
         let url = address.map(|it| if it.contains("://") { it } else { format!("http://{it}") });
-        parse("--admin", url.as_ref())?.ok_or_else(|| {
+        parse_option("--admin", url.as_ref())?.ok_or_else(|| {
             Error::Failed(format!(
                 "{} has no admin listener: set admin under [serve], or give --admin",
                 self.config.path.display()
@@ -116,7 +115,7 @@ impl Args {
         })
     }
 
-    fn print(&self, usage: &ClientUsage, heading: &str) -> Result {
+    fn print(&self, usage: &UsageView, heading: &str) -> Result {
         if self.json {
             return print_json(usage);
         }
@@ -142,22 +141,22 @@ impl Args {
     }
 }
 
-/// Reads only the keys that lead to the admin listener. A server outlives a mistake in its file,
-/// and that is when these commands are needed.
+/// Reads only the settings that locate the admin listener. A server keeps running when its file
+/// becomes invalid, and these commands must still work then.
 fn admin_settings(path: &Path) -> Result<Serve> {
     #[derive(Default, Deserialize)]
-    struct Keys {
-        admin: Option<Address>,
-        admin_token_env: Option<Variable>,
+    struct AdminKeys {
+        admin: Option<HostPort>,
+        admin_token_env: Option<EnvVar>,
         #[serde(flatten)]
         _others: BTreeMap<String, IgnoredAny>,
     }
-    let Keys { admin, admin_token_env, .. } =
+    let AdminKeys { admin, admin_token_env, .. } =
         Document::read(path)?.section("serve")?.unwrap_or_default();
     Ok(Serve { admin, admin_token_env, ..Serve::default() })
 }
 
-/// A listener on every interface is on loopback too.
+/// Replaces an unspecified address with loopback, where such a listener is also reachable.
 fn reachable(mut address: SocketAddr) -> SocketAddr {
     if address.ip().is_unspecified() {
         address.set_ip(if address.is_ipv4() {

@@ -1,20 +1,20 @@
-//! From the claims of a token with a good signature to a caller.
+//! The claims of a token with a valid signature are checked here, and turned into a caller.
 
 use std::{borrow::Cow, slice};
 
 use serde_json::Value;
 use turnike::Caller;
 
-use super::Failure;
-use crate::settings::{Jwt, Names};
+use super::AuthError;
+use crate::settings::{Jwt, NameList};
 
-/// The most characters of a claim that a failure quotes.
+/// An error quotes at most this many characters of a claim.
 const MAX_QUOTED: usize = 200;
 
-pub(super) fn caller(claims: &Value, settings: &Jwt) -> Result<Caller<'static>, Failure> {
+pub(super) fn caller(claims: &Value, settings: &Jwt) -> Result<Caller<'static>, AuthError> {
     check_parties(claims, settings)?;
     let Jwt { id_claim, tier_claim, attrs, .. } = settings;
-    let id = text(claim(claims, id_claim)).ok_or_else(|| Failure::NoId(id_claim.clone()))?;
+    let id = text(claim(claims, id_claim)).ok_or_else(|| AuthError::NoId(id_claim.clone()))?;
     let tiers = tier_claim.iter().flat_map(|name| tiers(claim(claims, name)));
     let caller = tiers.fold(Caller::new(id.into_owned()), Caller::tier);
     let attrs = attrs.iter().flat_map(|(attr, name)| {
@@ -23,15 +23,15 @@ pub(super) fn caller(claims: &Value, settings: &Jwt) -> Result<Caller<'static>, 
     Ok(attrs.fold(caller, |caller, (attr, value)| caller.attr(attr, value)))
 }
 
-/// Checks who made the token, and for whom.
-fn check_parties(claims: &Value, settings: &Jwt) -> Result<(), Failure> {
-    let has_any = |name: &str, wanted: &Names| {
+/// Checks the token's issuer and audience.
+fn check_parties(claims: &Value, settings: &Jwt) -> Result<(), AuthError> {
+    let has_any = |name: &str, wanted: &NameList| {
         values(claims, name).iter().any(|found| wanted.iter().any(|it| it == found))
     };
     if let Some(wanted) = &settings.issuer
         && !has_any("iss", wanted)
     {
-        return Err(Failure::Issuer {
+        return Err(AuthError::Issuer {
             found: quoted(&claims["iss"]),
             wanted: listed(wanted.iter()),
         });
@@ -42,21 +42,21 @@ fn check_parties(claims: &Value, settings: &Jwt) -> Result<(), Failure> {
     {
         let found = Vec::from_iter(names.iter().map(|name| quoted(claim(claims, name))));
         let (claim, found) = (names.join(" or "), found.join(" or "));
-        return Err(Failure::Audience { claim, found, wanted: listed(wanted.iter()) });
+        return Err(AuthError::Audience { claim, found, wanted: listed(wanted.iter()) });
     }
     Ok(())
 }
 
-/// A claim by its name, or by a path such as `realm_access.roles`. Names may hold dots themselves,
-/// as URLs do, so any dot may or may not be a step.
+/// Finds a claim by its name, or by a path such as `realm_access.roles`. A name may itself contain
+/// dots, as a URL does, so each dot is tried both ways.
 fn claim<'a>(claims: &'a Value, path: &str) -> &'a Value {
     let below = |(dot, _)| Some(claim(claims.get(&path[..dot])?, &path[dot + 1..]));
     let mut found = claims.get(path).into_iter().chain(path.rmatch_indices('.').filter_map(below));
     found.find(|value| !value.is_null()).unwrap_or(&Value::Null)
 }
 
-/// A claim's values. Spaces part only OAuth's scopes, or the organisation "not acme" would pass for
-/// acme.
+/// Returns a claim's values. Only OAuth scopes are split at spaces, or the organisation "not acme"
+/// would match "acme".
 fn values<'a>(claims: &'a Value, path: &str) -> Vec<Cow<'a, str>> {
     match claim(claims, path) {
         Value::String(all) if matches!(path, "scope" | "scp") => {
@@ -68,7 +68,7 @@ fn values<'a>(claims: &'a Value, path: &str) -> Vec<Cow<'a, str>> {
 
 fn tiers(value: &Value) -> Vec<String> {
     match value {
-        // OAuth's `scope` is a list in one string. The whole comes first, since it may be one name.
+        // OAuth's `scope` is a list in one string, which may also be one name with spaces.
         Value::String(all) if all.contains(' ') => {
             [all.as_str()].into_iter().chain(all.split_whitespace()).map(str::to_owned).collect()
         }
@@ -81,7 +81,7 @@ fn tiers(value: &Value) -> Vec<String> {
     }
 }
 
-/// The items of a list, or the one value.
+/// Returns the items of a list, or a single value, as text.
 fn texts(value: &Value) -> impl Iterator<Item = Cow<'_, str>> {
     let items = value.as_array().map_or(slice::from_ref(value), Vec::as_slice);
     items.iter().filter_map(|item| text(item).or_else(|| Some(item.as_bool()?.to_string().into())))

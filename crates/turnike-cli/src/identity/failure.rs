@@ -1,4 +1,4 @@
-//! Why a credential identified nobody: in words, in a count and in the log.
+//! Credentials that identify nobody are described, counted and logged here.
 
 use std::{
     collections::BTreeMap,
@@ -8,12 +8,12 @@ use std::{
 use jsonwebtoken::Algorithm;
 use parking_lot::Mutex;
 
-/// Any client can send a bad credential, so each reason gets a line only this often.
+/// Any client can send a bad credential, so each reason is logged only this often.
 const LOG_INTERVAL: Duration = Duration::from_secs(60);
 
-/// Its words hold nothing that a client chose. They quote a claim only once the signature is good.
+/// No message holds text that a client chose: claims are quoted only after a valid signature.
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum Failure {
+pub(crate) enum AuthError {
     #[error("the API key is not in the file of keys")]
     UnknownApiKey,
     #[error(
@@ -40,7 +40,7 @@ pub(crate) enum Failure {
     NoId(String),
 }
 
-/// The counter's labels, which are all there from the start so that a rate sees the first failure.
+/// Every label is exported from the start, so that a rate query sees the first failure.
 const REASONS: [&str; 10] = [
     "unknown_api_key",
     "malformed",
@@ -54,7 +54,7 @@ const REASONS: [&str; 10] = [
     "missing_claim",
 ];
 
-impl Failure {
+impl AuthError {
     fn reason(&self) -> &'static str {
         match self {
             Self::UnknownApiKey => "unknown_api_key",
@@ -70,31 +70,30 @@ impl Failure {
         }
     }
 
-    /// Whether other keys might have verified the token.
+    /// Returns whether other keys might have verified the token.
     pub(super) fn is_about_keys(&self) -> bool {
         matches!(self, Self::UnknownKey | Self::Algorithm(_) | Self::Signature)
     }
 }
 
-/// The failures since the start, by reason.
-pub(super) struct Failures(Mutex<BTreeMap<&'static str, Tally>>);
+pub(super) struct FailureCounts(Mutex<BTreeMap<&'static str, FailureCount>>);
 
 #[derive(Default)]
-struct Tally {
+struct FailureCount {
     total: u64,
-    /// When the last line was written, and the total then.
+    /// This holds the time of the last log line, and the total at that time.
     logged: Option<(Instant, u64)>,
 }
 
-impl Default for Failures {
+impl Default for FailureCounts {
     fn default() -> Self {
-        Self(Mutex::new(REASONS.map(|reason| (reason, Tally::default())).into()))
+        Self(Mutex::new(REASONS.map(|reason| (reason, FailureCount::default())).into()))
     }
 }
 
-impl Failures {
+impl FailureCounts {
     #[cold]
-    pub(super) fn record(&self, failure: &Failure) {
+    pub(super) fn record(&self, failure: &AuthError) {
         let reason = failure.reason();
         let times = self.0.lock().entry(reason).or_default().count(Instant::now());
         if let Some(times) = times {
@@ -103,12 +102,12 @@ impl Failures {
     }
 
     pub(super) fn totals(&self) -> Vec<(&'static str, u64)> {
-        self.0.lock().iter().map(|(reason, tally)| (*reason, tally.total)).collect()
+        self.0.lock().iter().map(|(reason, count)| (*reason, count.total)).collect()
     }
 }
 
-impl Tally {
-    /// If a line is due, gives the number of failures since the last one.
+impl FailureCount {
+    /// Counts a failure. If a log line is due, returns the number of failures since the last one.
     fn count(&mut self, now: Instant) -> Option<u64> {
         self.total += 1;
         if self.logged.is_some_and(|(then, _)| now - then < LOG_INTERVAL) {
@@ -125,8 +124,8 @@ mod tests {
 
     #[test]
     fn a_line_sums_up_the_failures_since_the_last_one() {
-        let (mut tally, start) = (Tally::default(), Instant::now());
-        let lines = [0, 1, 59, 60, 61, 500].map(|it| tally.count(start + Duration::from_secs(it)));
+        let (mut count, start) = (FailureCount::default(), Instant::now());
+        let lines = [0, 1, 59, 60, 61, 500].map(|it| count.count(start + Duration::from_secs(it)));
         assert_eq!(lines, [Some(1), None, None, Some(3), None, Some(2)]);
     }
 }

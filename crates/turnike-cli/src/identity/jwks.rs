@@ -1,10 +1,11 @@
-//! Following the keys that an issuer publishes.
+//! The JWKS client fetches the keys that an issuer publishes.
 
 use std::{
     sync::{Arc, OnceLock},
     time::Duration,
 };
 
+use arc_swap::ArcSwap;
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use bytes::Bytes;
 use http::Request;
@@ -12,47 +13,40 @@ use http_body_util::LengthLimitError;
 use jsonwebtoken::{Algorithm, AlgorithmFamily, DecodingKey, jwk::Jwk};
 use serde::Deserialize;
 use serde_json::Value;
-use tokio::{
-    sync::Mutex,
-    time::{Instant, sleep},
-};
+use tokio::{sync::Mutex, time::Instant};
 
 use super::{
-    jwt::{Ring, Tokens},
-    jwt_key::{Key, Unusable},
+    jwt_key::{JwtKey, KeyError},
+    key_ring::KeyRing,
 };
 use crate::{
-    endpoint::Endpoint,
-    error::Result,
-    server::BoxError,
-    settings::{Jwt, Url},
+    error::{BoxError, Result},
+    net::Endpoint,
+    settings::{HttpUrl, Jwt},
 };
 
 const MAX_BYTES: usize = 1 << 20;
-const PATIENCE: Duration = Duration::from_secs(3);
+const FETCH_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// Anyone can send a token that no known key fits, so that causes a fetch only this often.
-const COOLDOWN: Duration = Duration::from_secs(5);
-
-pub(super) struct Publisher {
+pub(super) struct JwksClient {
     endpoint: Endpoint,
-    /// When a token last caused a fetch. Locked during any fetch.
-    asked: Arc<Mutex<Option<Instant>>>,
-    /// The last key set that was usable.
+    /// A token last caused a fetch at this time. Fetches hold the lock, so one runs at a time.
+    pub(super) asked: Arc<Mutex<Option<Instant>>>,
+    /// The last usable key set is kept, to detect changes and to survive a reload.
     document: parking_lot::Mutex<Bytes>,
-    /// Why the latest fetch failed, if it did.
+    /// The latest fetch failed with this error, which `turnike explain` shows.
     pub(super) error: parking_lot::Mutex<Option<String>>,
-    started: OnceLock<()>,
+    pub(super) started: OnceLock<()>,
 }
 
 #[derive(Deserialize)]
 struct KeySet {
-    /// Read one by one, so that a key of an unknown kind spoils no other.
+    /// Keys are parsed one by one, so that one of an unknown kind does not spoil the others.
     keys: Vec<Value>,
 }
 
-impl Publisher {
-    pub(super) fn new(url: Url, earlier: Option<&Self>) -> Result<Self> {
+impl JwksClient {
+    pub(super) fn new(url: HttpUrl, earlier: Option<&Self>) -> Result<Self> {
         let document =
             earlier.filter(|it| it.endpoint.url == url).map(|it| it.document.lock().clone());
         Ok(Self {
@@ -64,13 +58,29 @@ impl Publisher {
         })
     }
 
-    pub(super) fn known_keys(&self, settings: &Jwt) -> Vec<Key> {
+    pub(super) fn known_keys(&self, settings: &Jwt) -> Vec<JwtKey> {
         usable_keys(&self.document.lock(), settings).unwrap_or_default()
+    }
+
+    /// Replaces the keys in `ring` if the published set has changed. A failure leaves them in force.
+    pub(super) async fn refresh(&self, ring: &ArcSwap<KeyRing>, settings: &Jwt) {
+        let fetched = self.fetch().await.and_then(|document| {
+            if document != *self.document.lock() || ring.load().keys.is_empty() {
+                ring.store(Arc::new(KeyRing::of(usable_keys(&document, settings)?)));
+                *self.document.lock() = document;
+            }
+            Ok(())
+        });
+        if let Err(error) = &fetched {
+            let (url, keys) = (&self.endpoint.url, ring.load().keys.len());
+            tracing::error!(%url, %error, keys, "cannot fetch the JWT keys; those already known stay in force");
+        }
+        *self.error.lock() = fetched.err().map(|error| error.to_string());
     }
 
     async fn fetch(&self) -> Result<Bytes, BoxError> {
         let request = Request::get(self.endpoint.url.target().as_str()).body(Default::default())?;
-        let response = match self.endpoint.fetch(request, MAX_BYTES, PATIENCE).await {
+        let response = match self.endpoint.fetch(request, MAX_BYTES, FETCH_TIMEOUT).await {
             Err(error) if error.is::<LengthLimitError>() => {
                 return Err("the key set is over the limit of 1 MiB".into());
             }
@@ -83,62 +93,7 @@ impl Publisher {
     }
 }
 
-impl Tokens {
-    pub(super) async fn start(self: &Arc<Self>) {
-        if self.publisher.as_ref().is_none_or(|it| it.started.set(()).is_err()) {
-            return;
-        }
-        self.refresh_in_turn().await;
-        let (tokens, interval) = (Arc::downgrade(self), *self.settings.jwks_refresh);
-        tokio::spawn(async move {
-            loop {
-                sleep(interval).await;
-                let Some(tokens) = tokens.upgrade() else { return };
-                tokens.refresh_in_turn().await;
-            }
-        });
-    }
-
-    /// Waits for the fetch, so that the first callers after a rotation are not taken for anonymous.
-    pub(super) async fn refresh_for_new_key(self: &Arc<Self>) {
-        let Some(publisher) = &self.publisher else { return };
-        let mut asked = Arc::clone(&publisher.asked).lock_owned().await;
-        if asked.is_some_and(|then| then.elapsed() < COOLDOWN) {
-            return;
-        }
-        let tokens = Arc::clone(self);
-        // A task of its own, which a client cannot cancel by hanging up.
-        let fetching = tokio::spawn(async move {
-            tokens.refresh().await;
-            *asked = Some(Instant::now());
-        });
-        let _ = fetching.await;
-    }
-
-    async fn refresh_in_turn(&self) {
-        let Some(publisher) = &self.publisher else { return };
-        let _turn = publisher.asked.lock().await;
-        self.refresh().await;
-    }
-
-    async fn refresh(&self) {
-        let Some(publisher) = &self.publisher else { return };
-        let fetched = publisher.fetch().await.and_then(|document| {
-            if document != *publisher.document.lock() || self.ring.load().keys.is_empty() {
-                self.ring.store(Arc::new(Ring::of(usable_keys(&document, &self.settings)?)));
-                *publisher.document.lock() = document;
-            }
-            Ok(())
-        });
-        if let Err(error) = &fetched {
-            let (url, keys) = (&publisher.endpoint.url, self.ring.load().keys.len());
-            tracing::error!(%url, %error, keys, "cannot fetch the JWT keys; those already known stay in force");
-        }
-        *publisher.error.lock() = fetched.err().map(|error| error.to_string());
-    }
-}
-
-fn usable_keys(document: &[u8], settings: &Jwt) -> Result<Vec<Key>, BoxError> {
+fn usable_keys(document: &[u8], settings: &Jwt) -> Result<Vec<JwtKey>, BoxError> {
     let set: KeySet =
         serde_json::from_slice(document).map_err(|_| "the answer is not a JSON key set")?;
     let (mut keys, mut skipped) = (Vec::new(), Vec::new());
@@ -168,13 +123,13 @@ fn usable_keys(document: &[u8], settings: &Jwt) -> Result<Vec<Key>, BoxError> {
     }
 }
 
-/// Some issuers pad their numbers' Base64, and those on Java may put a sign byte before them.
+/// Normalises a key's numbers, since some issuers pad their Base64 or prepend Java's sign byte.
 fn tidied(published: &Value) -> Value {
     let mut key = published.clone();
     for name in ["n", "e", "x", "y"] {
         let text = published[name].as_str().map(|text| text.trim_end_matches('='));
         if let Some(Ok(number)) = text.map(|text| URL_SAFE_NO_PAD.decode(text)) {
-            // A point's coordinates have a fixed length.
+            // A point's coordinates have a fixed length, so only RSA numbers lose leading zeros.
             let zeros = number.iter().take_while(|&&byte| byte == 0 && matches!(name, "n" | "e"));
             key[name] = URL_SAFE_NO_PAD.encode(&number[zeros.count()..]).into();
         }
@@ -182,11 +137,11 @@ fn tidied(published: &Value) -> Value {
     key
 }
 
-fn usable_key(published: &Value, settings: &Jwt) -> Result<Key, Unusable> {
-    let jwk = Jwk::deserialize(tidied(published)).map_err(|_| Unusable::Unreadable)?;
-    // A published shared secret is no secret.
+fn usable_key(published: &Value, settings: &Jwt) -> Result<JwtKey, KeyError> {
+    let jwk = Jwk::deserialize(tidied(published)).map_err(|_| KeyError::Unreadable)?;
+    // HMAC keys are refused, because anyone could sign with a published secret.
     let key = DecodingKey::from_jwk(&jwk).ok().filter(|key| key.family() != AlgorithmFamily::Hmac);
     let own = jwk.common.key_algorithm.map(Algorithm::try_from).transpose();
-    let own = own.map_err(|_| Unusable::UnknownAlgorithm)?;
-    Key::new(jwk.common.key_id, key.ok_or(Unusable::Unreadable)?, own, settings)
+    let own = own.map_err(|_| KeyError::UnknownAlgorithm)?;
+    JwtKey::new(jwk.common.key_id, key.ok_or(KeyError::Unreadable)?, own, settings)
 }

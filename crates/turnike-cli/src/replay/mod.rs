@@ -1,15 +1,15 @@
-//! `turnike replay`: what the limits would have done to logged traffic.
+//! `turnike replay` shows what the limits would have done to logged traffic.
 
 mod clients;
-mod findings;
 mod log;
 mod notes;
 mod order;
 mod peaks;
 mod report;
 mod simulation;
-mod tally;
+mod stats;
 mod text;
+mod totals;
 
 use std::{
     fs,
@@ -19,21 +19,19 @@ use std::{
 };
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use turnike::file::TimeSpan;
-use turnike::{Builder, Config, Turnike};
+use turnike::{Builder, Config, Turnike, file::TimeSpan};
 
 use self::{
     log::{Log, Nanos, Reader},
     order::Merge,
-    report::Report,
+    report::ReplayReport,
     simulation::Simulation,
 };
 use crate::{
-    commands::print_json,
-    error::{Context, Error, Result},
+    error::{Error, Result, ResultExt},
     pages,
     settings::{ConfigArg, LimitArgs},
-    terminal,
+    terminal::{self, print_json},
 };
 
 const DEFAULT_REORDER: Duration = Duration::from_mins(5);
@@ -48,7 +46,7 @@ Examples:
 /// read, plain or in gzip. Nothing is sent anywhere, and Redis is not used.
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLES)]
-pub(crate) struct Args {
+pub(crate) struct ReplayArgs {
     /// Access logs, in any order; `-` is standard input
     #[arg(value_name = "LOG", default_value = "-")]
     logs: Vec<PathBuf>,
@@ -70,12 +68,12 @@ pub(crate) struct Args {
     json: bool,
 }
 
-pub(crate) fn run(args: &Args) -> Result {
+pub(crate) fn run(args: &ReplayArgs) -> Result {
     let turnike = args.rules()?.in_memory().build()?;
     args.check(&turnike)?;
 
     let mut report = replay(args, &turnike)?;
-    // The page comes from the whole report, but a failure to write it must not lose the rest.
+    // The page needs the chart data. It is written last, so that a failure loses no output.
     let page = args.html.as_ref().map(|path| (path, pages::report(&report)));
     if args.json {
         report.drop_chart_data();
@@ -88,7 +86,7 @@ pub(crate) fn run(args: &Args) -> Result {
     })
 }
 
-fn replay(args: &Args, turnike: &Turnike) -> Result<Report> {
+fn replay(args: &ReplayArgs, turnike: &Turnike) -> Result<ReplayReport> {
     let progress = progress_bar(&args.logs);
     let logs = args.logs.iter().map(|path| Log::open(path, &progress)).collect::<Result<_>>()?;
     let span = args
@@ -103,21 +101,21 @@ fn replay(args: &Args, turnike: &Turnike) -> Result<Report> {
         return Err(log::nothing_readable(&names.join(", "), &[]));
     }
 
-    // From each log's first line. A limit counts the later lines that have none.
+    // Each log's first line decides this. Later lines without a duration are only counted.
     let has_durations = merge.held().all(|request| request.duration.is_some());
     let mut simulation = Simulation::new(turnike.config(), args.tier.clone(), has_durations)?;
     while let Some(requests) = merge.next_second()? {
         requests.into_iter().for_each(|request| simulation.play(request));
     }
-    let (mut findings, disorder) = (simulation.finish(), merge.disorder);
+    let (mut stats, disorder) = (simulation.finish(), merge.disorder);
     let (logs, reader) = merge.finish();
-    findings.clients.hosts = reader.into_hosts();
+    stats.clients.hosts = reader.into_hosts();
 
-    let mut notes = notes::notes(&findings, &logs, args.tier.as_deref());
-    if findings.late > 0 {
-        let (problem, option) = notes::late_lines(findings.late, disorder);
-        // A few are long requests. Many, played in one instant, would be a burst that never was.
-        let is_unsorted = findings.late > (findings.all.timeline.total().requests / 20).max(20);
+    let mut notes = notes::notes(&stats, &logs, args.tier.as_deref());
+    if stats.late > 0 {
+        let (problem, option) = notes::late_lines(stats.late, disorder);
+        // A few late lines are just long requests, but many at once would be a false burst.
+        let is_unsorted = stats.late > (stats.all.timeline.total().requests / 20).max(20);
         if is_unsorted && args.reorder.is_none() {
             return Err(Error::Failed(format!(
                 "{problem}; if logs were joined, name each file on its own, or else give {option}"
@@ -125,10 +123,10 @@ fn replay(args: &Args, turnike: &Turnike) -> Result<Report> {
         }
         notes.insert(0, format!("{problem}, and counted as arriving later. {option} covers all."));
     }
-    Ok(Report::new(&findings, logs, notes))
+    Ok(ReplayReport::new(&stats, logs, notes))
 }
 
-impl Args {
+impl ReplayArgs {
     fn rules(&self) -> Result<Builder> {
         if let Some(config) = self.limits.config()? {
             return Ok(config.into());
@@ -159,7 +157,7 @@ impl Args {
     }
 }
 
-/// `--html *.log` is an easy slip.
+/// Returns whether `path` is an access log, which a slip such as `--html *.log` would overwrite.
 fn is_log(path: &Path, turnike: &Turnike) -> bool {
     let first_request = |mut log: Log| log.next(&mut Reader::new(turnike));
     path.is_file()
@@ -175,7 +173,7 @@ fn tier_names(config: &Config) -> Vec<String> {
     names
 }
 
-/// Drawn only if standard error is a terminal, and wiped when it is dropped.
+/// Returns a bar that is drawn only if standard error is a terminal, and cleared when dropped.
 fn progress_bar(logs: &[PathBuf]) -> ProgressBar {
     let size = |path: &PathBuf| Some(path.metadata().ok().filter(fs::Metadata::is_file)?.len());
     let (bar, template) = match logs.iter().map(size).sum() {

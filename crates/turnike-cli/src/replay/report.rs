@@ -1,4 +1,4 @@
-//! The result of a replay as plain data: the JSON report, from which the others are drawn.
+//! The report is plain data, from which the JSON, the text and the page are all made.
 
 use std::{cmp::Reverse, net::IpAddr};
 
@@ -7,20 +7,20 @@ use serde::Serialize;
 use turnike::{Algorithm, Per, config::describe};
 
 use super::{
-    clients::Clients,
-    findings::{Findings, Measured},
+    clients::ClientResolver,
     log::{SECOND, SHOWN_LINES, Skipped, Summary},
-    tally::{Counts, Tally, Timeline, Trouble},
+    stats::{MeasuredLimit, ReplayStats},
+    totals::{ClientRefusals, Counts, Timeline, Totals},
 };
 use crate::terminal;
 
 const MOST_REFUSED: usize = 10;
 
 #[derive(Debug, Serialize)]
-pub(super) struct Report {
+pub(super) struct ReplayReport {
     #[serde(flatten)]
-    pub(super) all: Outcomes,
-    /// Requests that no limit applied to.
+    pub(super) all: TrafficReport,
+    /// No limit applied to this many requests.
     pub(super) unlimited: u64,
     pub(super) skipped_lines: u64,
     pub(super) late_lines: u64,
@@ -29,24 +29,24 @@ pub(super) struct Report {
     pub(super) notes: Vec<String>,
     pub(super) first_skipped: Vec<Skipped>,
     pub(super) logs: Vec<Summary>,
-    pub(super) policies: Vec<Policy>,
+    pub(super) policies: Vec<PolicyReport>,
 }
 
 #[derive(Debug, Serialize)]
-pub(super) struct Outcomes {
+pub(super) struct TrafficReport {
     #[serde(flatten)]
     pub(super) counts: Counts,
     pub(super) clients: u64,
     pub(super) clients_refused: u64,
-    /// Refused or made to wait.
+    /// This many clients were refused or made to wait.
     pub(super) clients_affected: u64,
-    pub(super) most_refused: Vec<RefusedClient>,
+    pub(super) most_refused: Vec<RefusedClientReport>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) timeline: Option<Timeline>,
 }
 
 #[derive(Debug, Serialize)]
-pub(super) struct RefusedClient {
+pub(super) struct RefusedClientReport {
     pub(super) client: String,
     pub(super) requests: u64,
     pub(super) refused: u64,
@@ -55,70 +55,70 @@ pub(super) struct RefusedClient {
 }
 
 #[derive(Debug, Serialize)]
-pub(super) struct Policy {
+pub(super) struct PolicyReport {
     pub(super) name: String,
     #[serde(flatten)]
-    pub(super) outcomes: Outcomes,
+    pub(super) outcomes: TrafficReport,
     pub(super) limits: Vec<LimitReport>,
 }
 
 #[derive(Debug, Serialize)]
 pub(super) struct LimitReport {
     pub(super) limit: String,
-    /// The number that the peaks are to be compared with: `limit` or `capacity`.
+    /// This names the setting that the peaks are compared with: `limit` or `capacity`.
     pub(super) setting: &'static str,
     pub(super) value: u64,
-    /// Whether each client has one budget, and each budget one client.
+    /// This is true if each client has one budget, and each budget one client.
     pub(super) is_per_client: bool,
-    /// False where the logs cannot tell what the limit would do.
+    /// A limit is not judged if the logs cannot tell what it would do.
     pub(super) is_judged: bool,
-    /// For a shadow limit, the admitted requests that it had no room for.
+    /// A shadow limit would have refused this many of the admitted requests.
     pub(super) shadow_refused: Option<u64>,
-    /// `None` if it is not judged, or no request came under it.
+    /// There are no peaks if the limit is not judged or applied to no request.
     pub(super) peaks: Option<PeakReport>,
 }
 
 #[derive(Debug, Serialize)]
 pub(super) struct PeakReport {
     pub(super) budgets: u64,
-    /// Those whose peak is above the setting.
+    /// This many budgets peaked above the setting.
     pub(super) over: u64,
     pub(super) median: u64,
-    /// The smallest setting that leaves 99% of the budgets untouched.
+    /// This is the smallest setting that leaves 99% of the budgets untouched.
     pub(super) p99: u64,
     pub(super) p99_9: u64,
     pub(super) max: u64,
-    /// Each peak, with the number of budgets that had it.
+    /// Each peak is listed with the number of budgets that had it.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(super) spread: Vec<(u64, u64)>,
 }
 
-impl Report {
-    pub(super) fn new(findings: &Findings, logs: Vec<Summary>, notes: Vec<String>) -> Self {
-        let (config, statistics) = (findings.turnike.config(), findings.turnike.statistics());
-        let mut policies: Vec<_> = (findings.policies.iter())
-            .map(|(name, tally)| Policy {
+impl ReplayReport {
+    pub(super) fn new(stats: &ReplayStats, logs: Vec<Summary>, notes: Vec<String>) -> Self {
+        let (config, statistics) = (stats.turnike.config(), stats.turnike.statistics());
+        let mut policies: Vec<_> = (stats.policies.iter())
+            .map(|(name, totals)| PolicyReport {
                 name: name.clone(),
-                outcomes: Outcomes::new(tally, &findings.clients),
+                outcomes: TrafficReport::new(totals, &stats.clients),
                 limits: Vec::new(),
             })
             .collect();
-        for (watched, it) in findings.limits.iter().zip(&statistics.limits) {
+        for (watched, it) in stats.limits.iter().zip(&statistics.limits) {
             policies[watched.policy]
                 .limits
                 .push(LimitReport::new(watched, it.stats.shadow_refused));
         }
-        // The built-in preflight policy is news only if something came under it.
+        // The built-in preflight policy is shown only if it applied to a request.
         policies.retain(|it| it.outcomes.clients > 0 || config.policies.contains_key(&it.name));
         policies
             .sort_by_key(|it| Reverse((it.outcomes.counts.refused, it.outcomes.counts.requests)));
-        let (first, last) = findings.span.unwrap_or_default();
+        let (first, last) = stats.span.unwrap_or_default();
         let skipped = logs.iter().flat_map(|log| &log.first_skipped);
         Self {
-            all: Outcomes::new(&findings.all, &findings.clients),
-            unlimited: findings.unlimited,
+            all: TrafficReport::new(&stats.all, &stats.clients),
+            unlimited: stats.unlimited,
             skipped_lines: logs.iter().map(|log| log.skipped_lines).sum(),
-            late_lines: findings.late,
+            late_lines: stats.late,
             first_request: timestamp(first / SECOND),
             last_request: timestamp(last / SECOND),
             notes,
@@ -139,36 +139,36 @@ impl Report {
     }
 }
 
-impl Outcomes {
-    fn new(tally: &Tally, clients: &Clients) -> Self {
-        let affected = (tally.clients.iter()).filter_map(|(client, standing)| {
-            Some((*client, standing.requests, standing.trouble.as_deref()?))
+impl TrafficReport {
+    fn new(totals: &Totals, clients: &ClientResolver) -> Self {
+        let affected = (totals.clients.iter()).filter_map(|(client, counts)| {
+            Some((*client, counts.requests, counts.refusals.as_deref()?))
         });
         let mut refused: Vec<_> = affected.clone().filter(|(.., it)| it.refused > 0).collect();
-        refused.sort_unstable_by_key(|(client, _, trouble)| (Reverse(trouble.refused), *client));
-        let listed = |&(client, requests, trouble): &(IpAddr, u64, &Trouble)| {
-            let (second, request) = trouble.first_refused.as_ref()?;
-            Some(RefusedClient {
+        refused.sort_unstable_by_key(|(client, _, refusals)| (Reverse(refusals.refused), *client));
+        let listed = |&(client, requests, refusals): &(IpAddr, u64, &ClientRefusals)| {
+            let (second, request) = refusals.first_refused.as_ref()?;
+            Some(RefusedClientReport {
                 client: clients.name(client),
                 requests,
-                refused: trouble.refused,
+                refused: refusals.refused,
                 first_refused_at: timestamp(*second),
                 first_refused_request: terminal::safe(request).into_owned(),
             })
         };
         Self {
-            counts: tally.timeline.total(),
-            clients: tally.clients.len() as u64,
+            counts: totals.timeline.total(),
+            clients: totals.clients.len() as u64,
             clients_refused: refused.len() as u64,
             clients_affected: affected.count() as u64,
             most_refused: refused.iter().take(MOST_REFUSED).filter_map(listed).collect(),
-            timeline: Some(tally.timeline.clone()),
+            timeline: Some(totals.timeline.clone()),
         }
     }
 }
 
 impl LimitReport {
-    fn new(Measured { limit, peaks, .. }: &Measured, shadow_refused: u64) -> Self {
+    fn new(MeasuredLimit { limit, peaks, .. }: &MeasuredLimit, shadow_refused: u64) -> Self {
         let value = limit.capacity.unwrap_or(limit.count);
         Self {
             limit: describe(limit),

@@ -1,36 +1,44 @@
-//! Counting the small pieces of HTTP/2 bodies that nobody is reading.
+//! Fragments are the small frames of HTTP/2 bodies that nobody is reading.
 //!
-//! Each one keeps alive the whole read buffer that it arrived in. A client that spreads a body
-//! thinly among other frames can so take many times its flow-control window. hyper tells nothing of
+//! Each keeps alive the whole read buffer that it arrived in, so a client that spreads a body
+//! thinly among other frames can take many times its flow-control window. hyper does not report
 //! unread frames, so the socket counts them as they pass.
 
-use super::pacer::FRAMES_A_TURN;
-use crate::bounds::weights;
+use parking_lot::Mutex;
 
-/// A piece below this size is a fragment. The weight of an unread body covers larger ones.
-pub(super) const SMALL: usize = 8 * 1024;
+use super::pacer::FRAMES_PER_TURN;
+use crate::bounds::{Account, weights};
 
-/// Those of one connection.
 #[derive(Debug, Default)]
-pub(super) struct Fragments {
-    /// Too many by those of refused requests, which are dropped unseen.
+pub(super) struct Fragments(Mutex<FragmentCounts>);
+
+#[derive(Debug, Default)]
+pub(super) struct FragmentCounts {
+    /// This may overcount, because the fragments of refused requests are dropped unseen.
     pub(super) unread: usize,
-    /// How many bodies nobody is reading.
+    /// Nobody is reading this many of the connection's bodies.
     pub(super) stalled: usize,
 }
 
 impl Fragments {
-    /// Applies `change`, and gives their weight before and after it.
-    pub(super) fn reweigh(&mut self, change: impl FnOnce(&mut Self)) -> (usize, usize) {
-        let before = self.weight();
-        change(self);
-        if self.stalled == 0 {
-            // This many can arrive before the connection's new streams have started.
-            self.unread = self.unread.min(FRAMES_A_TURN);
+    /// Applies `change` to the counts, and counts their new weight against `account`.
+    pub(super) fn change(&self, account: &Account, change: impl FnOnce(&mut FragmentCounts)) {
+        let mut counts = self.0.lock();
+        let before = counts.weight();
+        change(&mut counts);
+        if counts.stalled == 0 {
+            // Only one turn's frames can arrive before the connection's new streams have started.
+            counts.unread = counts.unread.min(FRAMES_PER_TURN);
         }
-        (before, self.weight())
+        let after = counts.weight();
+        drop(counts);
+        if before != after {
+            account.resize(before, after);
+        }
     }
+}
 
+impl FragmentCounts {
     fn weight(&self) -> usize {
         if self.stalled == 0 { 0 } else { self.unread * weights::FRAGMENT }
     }

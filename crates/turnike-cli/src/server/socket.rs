@@ -1,10 +1,10 @@
-//! A client's connection, which reports its activity, notices a hang-up and closes gently.
+//! A client's socket reports its activity, detects a hang-up, and lingers when it closes.
 
 use std::{
     io::{self, IoSlice},
     mem::MaybeUninit,
     pin::Pin,
-    sync::{Arc, atomic::Ordering::Relaxed},
+    sync::Arc,
     task::{Context, Poll, ready},
     time::Duration,
 };
@@ -16,40 +16,40 @@ use tokio::{
     time::{Instant, Sleep, sleep},
 };
 
-use super::{Activity, STREAM_WINDOW, Terms, oversized, pacer::Pacer, streams};
+use super::{ConnectionConfig, activity::ClientActivity, oversized, pacer::Pacer, streams};
 use crate::{
-    bounds::{Charge, Place, weights},
-    endpoint::{Protocol, Stream},
+    bounds::{Allocation, ConnectionSlot, weights},
+    net::{BoxStream, HttpVersion, STREAM_WINDOW},
 };
 
-/// While closing, the longest wait for more of the client's bytes, and for all of them.
+/// A closing socket waits this long for more of the client's bytes, and this long in total.
 const LINGER_SILENCE: Duration = Duration::from_secs(1);
 const LINGER_IN_ALL: Duration = Duration::from_secs(30);
 
-/// What each of those bytes earns, so that a client cannot stay by dripping them.
+/// Each byte extends the wait by this much, so that a client cannot stay by trickling bytes.
 const LINGER_PER_BYTE: Duration = Duration::from_millis(1);
 
-/// The most that is read for a request that waits: as much as on an HTTP/2 stream.
+/// A waiting request is read ahead at most this far, which matches an HTTP/2 stream's window.
 const MAX_AHEAD: usize = STREAM_WINDOW as usize;
 
-/// Up to here, copying the pieces together for one `send` costs less than a `writev`.
+/// Up to this size, copying the slices together for one `send` costs less than a `writev`.
 const MAX_GATHERED: usize = 2048;
 
 pub(super) struct Socket {
-    stream: Stream,
-    activity: Arc<Activity>,
-    protocol: Protocol,
+    stream: BoxStream,
+    activity: Arc<ClientActivity>,
+    protocol: HttpVersion,
     pub(super) pacer: Option<Pacer>,
     is_tls: bool,
     max_header_bytes: usize,
-    /// What has been read and hyper has not asked for yet.
-    ahead: Option<(BytesMut, Charge)>,
-    /// For what waits to be written while the client takes nothing.
-    blocked: Option<Charge>,
+    /// These bytes have been read, but hyper has not asked for them yet.
+    ahead: Option<(BytesMut, Allocation)>,
+    /// This counts the bytes that wait to be written while the client is not reading.
+    blocked: Option<Allocation>,
     is_flushing: bool,
     linger: Option<Linger>,
-    /// Here, so that it lasts through an upgrade.
-    place: Place,
+    /// The socket owns the slot, so that the slot lasts through an upgrade.
+    slot: ConnectionSlot,
 }
 
 struct Linger {
@@ -59,50 +59,50 @@ struct Linger {
 
 impl Socket {
     pub(super) fn new(
-        stream: Stream,
-        protocol: Protocol,
-        terms: &Terms,
-        activity: Arc<Activity>,
-        place: Place,
+        stream: BoxStream,
+        protocol: HttpVersion,
+        config: &ConnectionConfig,
+        activity: Arc<ClientActivity>,
+        slot: ConnectionSlot,
     ) -> Self {
         Self {
             stream,
             activity,
             protocol,
             pacer: None,
-            is_tls: terms.tls.is_some(),
-            max_header_bytes: terms.max_header_bytes,
+            is_tls: config.tls.is_some(),
+            max_header_bytes: config.max_header_bytes,
             ahead: None,
             blocked: None,
             is_flushing: false,
             linger: None,
-            place,
+            slot,
         }
     }
 
-    /// Notes how writing `bytes` went.
+    /// Records whether a write of `bytes` went through or blocked.
     fn note<T>(&mut self, written: Poll<T>, bytes: usize, cx: &Context<'_>) -> Poll<T> {
         if written.is_ready() {
             self.activity.note_written();
             if self.blocked.take().is_some() {
-                // The response's body waits for this.
+                // `TrackedBody` is pending while writes are blocked, so wake it.
                 cx.waker().wake_by_ref();
             }
         } else if self.blocked.is_none() {
             self.activity.note_blocked();
             let encrypted = if self.is_tls { weights::TLS_BUFFER } else { 0 };
-            self.blocked = Some(self.place.holding().charge(2 * bytes + encrypted));
+            self.blocked = Some(self.slot.account().allocate(2 * bytes + encrypted));
         }
         written
     }
 
-    /// Fails if the client has hung up. hyper stops reading while nobody takes a request's body,
-    /// and taking it would answer `Expect: 100-continue` before the request is admitted.
+    /// Reads into `ahead`, and fails if the client has hung up. Reading the body through hyper
+    /// would answer `Expect: 100-continue` before the request is admitted.
     #[cold]
     fn read_ahead(&mut self, cx: &mut Context<'_>) -> io::Result<()> {
         let mut space = [MaybeUninit::uninit(); 16 * 1024];
-        let holding = self.place.holding();
-        let most = if holding.bounds().is_short_of_memory() { space.len() } else { MAX_AHEAD };
+        let account = self.slot.account();
+        let most = if account.is_short_of_memory() { space.len() } else { MAX_AHEAD };
         while self.ahead.as_ref().is_none_or(|(ahead, _)| ahead.len() + space.len() <= most) {
             let mut buffer = ReadBuf::uninit(&mut space);
             if Pin::new(&mut self.stream).poll_read(cx, &mut buffer)?.is_pending() {
@@ -111,11 +111,11 @@ impl Socket {
             if buffer.filled().is_empty() {
                 return Err(io::ErrorKind::UnexpectedEof.into());
             }
-            let (ahead, charge) =
-                self.ahead.get_or_insert_with(|| (BytesMut::new(), holding.charge(0)));
+            let (ahead, allocation) =
+                self.ahead.get_or_insert_with(|| (BytesMut::new(), account.allocate(0)));
             ahead.extend_from_slice(buffer.filled());
-            charge.set(ahead.capacity());
-            self.activity.has_read_ahead.store(true, Relaxed);
+            allocation.set(ahead.capacity());
+            self.activity.hang_up.note_read_ahead();
             // hyper may be waiting for these bytes.
             cx.waker().wake_by_ref();
         }
@@ -129,15 +129,15 @@ impl AsyncRead for Socket {
         cx: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        let Self { stream, activity, protocol, pacer, max_header_bytes, ahead, place, .. } =
+        let Self { stream, activity, protocol, pacer, max_header_bytes, ahead, slot, .. } =
             self.get_mut();
-        if *protocol == Protocol::Http2 {
+        if *protocol == HttpVersion::Http2 {
             ready!(pacer.as_mut().map_or(Poll::Ready(()), |pacer| pacer.poll_turn(cx)));
             ready!(streams::poll_room(cx));
         }
         let read = match ahead {
-            Some((bytes, _)) => place.poll_read(&mut &bytes[..], cx, buffer),
-            None => place.poll_read(stream, cx, buffer),
+            Some((bytes, _)) => slot.poll_read(&mut &bytes[..], cx, buffer),
+            None => slot.poll_read(stream, cx, buffer),
         };
         let Poll::Ready(mut count) = read? else {
             pacer.iter_mut().for_each(Pacer::note_pause);
@@ -147,19 +147,19 @@ impl AsyncRead for Socket {
             let start = buffer.filled().len() - count;
             let taken = pacer.take(&buffer.filled()[start..]);
             if ahead.is_none() && taken.bytes < count {
-                // All of it, since what was taken is dropped from there below.
-                *ahead = Some((buffer.filled()[start..].into(), place.holding().charge(count)));
+                // Keep the whole read, as the part that was taken is dropped below.
+                *ahead = Some((buffer.filled()[start..].into(), slot.account().allocate(count)));
             }
             buffer.set_filled(start + taken.bytes);
             count = taken.bytes;
             if taken.fragments > 0 {
-                activity.change_fragments(place.holding(), |it| it.unread += taken.fragments);
+                activity.fragments.change(slot.account(), |it| it.unread += taken.fragments);
             }
         }
         ahead.iter_mut().for_each(|(bytes, _)| bytes.advance(count));
         ahead.take_if(|(bytes, _)| bytes.is_empty());
         // While a head is incomplete, hyper keeps all of it and makes room for twice as much again.
-        place.note_read(2 * activity.note_read(count).min(*max_header_bytes));
+        slot.note_read(2 * activity.note_read(count).min(*max_header_bytes));
         Poll::Ready(Ok(()))
     }
 }
@@ -197,18 +197,18 @@ impl AsyncWrite for Socket {
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        // hyper flushes each time that it has polled the handler, even with nothing to write.
-        if self.activity.is_parked() {
+        // hyper flushes after every poll of the handler, so this runs while a request waits.
+        if self.activity.hang_up.should_read_ahead() {
             self.read_ahead(cx)?;
         }
         let flushed = Pin::new(&mut self.stream).poll_flush(cx);
-        // TLS holds back what the client has no room for.
+        // TLS buffers what the client has no room for, so a blocked flush is a blocked write.
         let was_flushing = std::mem::replace(&mut self.is_flushing, flushed.is_pending());
         if was_flushing || flushed.is_pending() { self.note(flushed, 0, cx) } else { flushed }
     }
 
-    /// Closing with bytes unread resets the connection, and a client that is still sending a large
-    /// request would never see its 429 or 431. So those bytes are read and dropped first.
+    /// Reads and drops the client's remaining bytes. Closing with bytes unread resets the
+    /// connection, and a client that is still sending would never see its 429 or 431.
     fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         let Self { stream, linger, .. } = self.get_mut();
         if linger.is_none() {

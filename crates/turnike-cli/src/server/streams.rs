@@ -1,4 +1,4 @@
-//! Running the streams of a client's HTTP/2 connection, each in a task of its own.
+//! Each stream of a client's HTTP/2 connection runs in its own task.
 
 use std::{
     cell::Cell,
@@ -14,81 +14,83 @@ use std::{
 
 use tokio::time::Instant;
 
-use super::expiry;
-use crate::bounds::{Charge, Holding, weights};
+use crate::{
+    bounds::{Account, Allocation, weights},
+    net::expiry,
+};
 
-/// How long a refusal may wait for its client to take it.
-const REFUSAL_PATIENCE: Duration = Duration::from_secs(5);
+/// A client has this long to read a refusal.
+const REFUSAL_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// The most streams that a worker takes in before it has started on them.
+/// A worker stops reading HTTP/2 connections while this many of its streams have not started.
 const MAX_UNSTARTED: usize = 256;
 
 thread_local! {
     static UNSTARTED: Cell<usize> = const { Cell::new(0) };
 
-    /// hyper calls the service and then the executor, with no way to pass anything between them.
-    static NEXT_HOLDING: Cell<Option<OwnHolding>> = const { Cell::new(None) };
+    /// This passes an account from the service to the executor, which hyper calls right after it.
+    static NEXT_ACCOUNT: Cell<Option<StreamAccount>> = const { Cell::new(None) };
 }
 
 tokio::task_local! {
-    static RESPONSE: Unread;
+    static RESPONSE: ResponseTimer;
 }
 
 #[derive(Debug)]
-struct Unread {
-    /// Since when the response has been waiting for the client to take it.
+struct ResponseTimer {
+    /// The response has been waiting for the client to read it since this time.
     since: Cell<Option<Instant>>,
-    patience: Cell<Duration>,
+    max_wait: Cell<Duration>,
 }
 
-/// Ends a stream whose client has stopped reading it. hyper would wait for its flow-control window
-/// for ever, and no write on the connection blocks meanwhile.
+/// The executor ends a stream whose client has stopped reading. hyper would wait for its
+/// flow-control window for ever, and the socket sees no blocked write.
 #[derive(Clone, Debug)]
-pub(super) struct Streams(Arc<Connection>);
+pub(super) struct StreamExecutor(Arc<ExecutorState>);
 
 #[derive(Debug)]
-struct Connection {
-    patience: Duration,
-    holding: Arc<Holding>,
+struct ExecutorState {
+    max_wait: Duration,
+    account: Arc<Account>,
     most_streams: AtomicUsize,
 }
 
-/// That of a stream which can give way without its connection.
-struct OwnHolding {
-    holding: Arc<Holding>,
-    /// Keeps the connection from being closed as idle.
-    _in_use: Charge,
+/// A stream with its own account can be evicted without closing its connection.
+struct StreamAccount {
+    account: Arc<Account>,
+    /// This keeps the connection from being evicted as idle.
+    _in_use: Allocation,
 }
 
-impl Drop for OwnHolding {
+impl Drop for StreamAccount {
     fn drop(&mut self) {
-        self.holding.end_stream();
+        self.account.end_stream();
     }
 }
 
-impl Streams {
-    pub(super) fn new(patience: Duration, holding: Arc<Holding>) -> Self {
-        Self(Arc::new(Connection { patience, holding, most_streams: 0.into() }))
+impl StreamExecutor {
+    pub(super) fn new(max_wait: Duration, account: Arc<Account>) -> Self {
+        Self(Arc::new(ExecutorState { max_wait, account, most_streams: 0.into() }))
     }
 }
 
-impl<F: Future + Send + 'static> hyper::rt::Executor<F> for Streams {
+impl<F: Future + Send + 'static> hyper::rt::Executor<F> for StreamExecutor {
     fn execute(&self, stream: F) {
-        let (connection, own) = (Arc::clone(&self.0), NEXT_HOLDING.take());
-        // Each stream's task holds a clone.
+        let (connection, own) = (Arc::clone(&self.0), NEXT_ACCOUNT.take());
+        // Each stream's task holds a clone, so the reference count is the number of streams.
         let streams = Arc::strong_count(&connection);
         let more = streams.saturating_sub(connection.most_streams.fetch_max(streams, Relaxed));
         if more > 0 {
-            connection.holding.grow(more * weights::STREAM_SLOT);
+            connection.account.grow(more * weights::STREAM_SLOT);
         }
         UNSTARTED.set(UNSTARTED.get() + 1);
-        let unread = Unread { since: None.into(), patience: connection.patience.into() };
+        let unread = ResponseTimer { since: None.into(), max_wait: connection.max_wait.into() };
         tokio::spawn(RESPONSE.scope(unread, async move {
             UNSTARTED.set(UNSTARTED.get() - 1);
-            let deadline = || RESPONSE.with(|it| Some(it.since.get()? + it.patience.get()));
+            let deadline = || RESPONSE.with(|it| Some(it.since.get()? + it.max_wait.get()));
             let evicted = async {
                 match &own {
-                    Some(own) => own.holding.evicted().await,
+                    Some(own) => own.account.evicted().await,
                     None => pending().await,
                 }
             };
@@ -96,22 +98,24 @@ impl<F: Future + Send + 'static> hyper::rt::Executor<F> for Streams {
                 biased;
                 _ = stream => {}
                 () = evicted => {}
-                () = expiry(connection.patience.min(REFUSAL_PATIENCE), deadline) => {}
+                () = expiry(connection.max_wait.min(REFUSAL_TIMEOUT), deadline) => {}
             }
         }));
     }
 }
 
-/// A holding of `client`'s for the stream of `connection` that the service has just been called for.
-pub(super) fn hold_next(connection: &Arc<Holding>, client: IpAddr) -> Arc<Holding> {
-    let holding = connection.stream(client);
-    NEXT_HOLDING
-        .set(Some(OwnHolding { holding: Arc::clone(&holding), _in_use: connection.charge(0) }));
-    holding
+/// Opens an account for `client`, for the stream that the service has just been called for.
+pub(super) fn account_for_next(connection: &Arc<Account>, client: IpAddr) -> Arc<Account> {
+    let account = connection.stream(client);
+    NEXT_ACCOUNT.set(Some(StreamAccount {
+        account: Arc::clone(&account),
+        _in_use: connection.allocate(0),
+    }));
+    account
 }
 
-/// Pending while this worker has many streams to start. Every connection that is ready would
-/// otherwise add hundreds before the first one ran, and other clients would wait behind them all.
+/// Returns `Pending` while this worker has many streams to start. Otherwise every ready connection
+/// could add hundreds before the first one ran, and other clients would wait behind them.
 pub(super) fn poll_room(cx: &Context<'_>) -> Poll<()> {
     if UNSTARTED.get() < MAX_UNSTARTED {
         return Poll::Ready(());
@@ -120,15 +124,15 @@ pub(super) fn poll_room(cx: &Context<'_>) -> Poll<()> {
     Poll::Pending
 }
 
-/// Notes that the current stream has its response.
+/// Starts the current stream's response timer, which is shorter for a refusal.
 pub(super) fn note_answered(is_refusal: bool) {
     note_unread(true);
     if is_refusal {
-        let _ = RESPONSE.try_with(|it| it.patience.update(|it| it.min(REFUSAL_PATIENCE)));
+        let _ = RESPONSE.try_with(|it| it.max_wait.update(|it| it.min(REFUSAL_TIMEOUT)));
     }
 }
 
-/// Notes whether the current stream's response waits for the client, and not for its next piece.
+/// Records whether the current stream is waiting for the client to read, or for its next chunk.
 pub(super) fn note_unread(is_unread: bool) {
     let _ = RESPONSE.try_with(|it| it.since.set(is_unread.then(Instant::now)));
 }

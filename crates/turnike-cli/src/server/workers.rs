@@ -1,5 +1,4 @@
-//! The threads that serve. Each has a runtime to itself, which costs less CPU than one that moves
-//! tasks between threads.
+//! Each worker thread has its own runtime, which costs less CPU than work stealing.
 
 use std::{io, sync::Arc, thread};
 
@@ -14,16 +13,15 @@ pub(crate) struct Workers(Arc<[Worker]>);
 #[derive(Debug)]
 struct Worker {
     runtime: Handle,
-    /// Each of its connections holds a clone.
+    /// Each connection holds a clone, so the reference count is the worker's load.
     load: Arc<()>,
 }
 
-/// Ends the workers.
 #[derive(Debug)]
-pub(crate) struct Stopper(watch::Sender<()>);
+pub(crate) struct ShutdownHandle(watch::Sender<()>);
 
-impl Stopper {
-    /// Returns when their remaining requests have been dropped, and so have released their permits.
+impl ShutdownHandle {
+    /// Stops the workers, and waits until their dropped requests have released their permits.
     pub(crate) async fn stop(self) {
         self.0.send_replace(());
         self.0.closed().await;
@@ -31,28 +29,28 @@ impl Stopper {
 }
 
 impl Workers {
-    pub(crate) fn start(count: usize) -> io::Result<(Self, Stopper)> {
-        let stopper = Stopper(watch::Sender::new(()));
+    pub(crate) fn start(count: usize) -> io::Result<(Self, ShutdownHandle)> {
+        let shutdown = ShutdownHandle(watch::Sender::new(()));
         let start = |number| {
             let runtime = Builder::new_current_thread().enable_all().build()?;
             let worker = Worker { runtime: runtime.handle().clone(), load: Arc::default() };
             let thread = thread::Builder::new().name(format!("worker-{number}"));
-            let mut stop = stopper.0.subscribe();
+            let mut stop = shutdown.0.subscribe();
             thread.spawn(move || {
                 let _ = runtime.block_on(stop.changed());
                 runtime.shutdown_background();
             })?;
             Ok(worker)
         };
-        Ok((Self((0..count).map(start).collect::<io::Result<_>>()?), stopper))
+        Ok((Self((0..count).map(start).collect::<io::Result<_>>()?), shutdown))
     }
 
-    /// The calling thread's runtime as the only worker.
+    /// Uses the calling thread's runtime as the only worker.
     pub(crate) fn here() -> Self {
         Self(Arc::new([Worker { runtime: Handle::current(), load: Arc::default() }]))
     }
 
-    /// The runtime that accepts connections.
+    /// Returns the runtime that accepts connections.
     pub(crate) fn first(&self) -> &Handle {
         &self.0[0].runtime
     }

@@ -1,4 +1,4 @@
-//! The rules and the `[serve]` settings together, and the checks that need both.
+//! A setup holds the rules and the `[serve]` settings, and runs the checks that need both.
 
 use std::path::{Path, PathBuf};
 
@@ -27,14 +27,14 @@ pub(crate) struct ConfigArg {
 
 #[derive(Clone, Debug)]
 pub(crate) struct Setup {
-    /// `None` if the rules came from the command line.
+    /// There is no file if the rules came from the command line.
     pub(crate) file: Option<ConfigFile>,
     pub(crate) config: Config,
     pub(crate) serve: Serve,
 }
 
-/// A key, what is wrong with it, and the fix.
-type Mistake<'a> = (Vec<&'a str>, String, &'static str);
+/// An error holds a key's path, what is wrong with it, and the fix.
+type SettingError<'a> = (Vec<&'a str>, String, &'static str);
 
 impl Setup {
     pub(crate) fn read(path: &Path) -> Result<Self> {
@@ -74,7 +74,7 @@ impl Setup {
         errors.reduce(|all, next| all.and(next)).map_or(Ok(()), |error| Err(error.into()))
     }
 
-    fn serve_mistakes(&self) -> Vec<Mistake<'_>> {
+    fn serve_mistakes(&self) -> Vec<SettingError<'_>> {
         let serve = &self.serve;
         let checks = [
             (
@@ -132,8 +132,8 @@ impl Setup {
         failed.map(|(_, key, what, fix)| (vec!["serve", key], what.to_owned(), fix)).collect()
     }
 
-    /// The other proxy never reports how or when a request ended.
-    fn forward_auth_mistakes(&self) -> Vec<Mistake<'_>> {
+    /// Finds what forward-auth cannot enforce, as it never learns how or when a request ends.
+    fn forward_auth_mistakes(&self) -> Vec<SettingError<'_>> {
         const FIX: &str = "remove it, or let Turnike be the proxy with listen and upstream";
         let mut mistakes = Vec::new();
         if self.config.clients.trusted_proxies.is_empty() {
@@ -166,7 +166,7 @@ impl Setup {
     }
 }
 
-fn jwt_mistakes(jwt: &Jwt) -> Vec<Mistake<'_>> {
+fn jwt_mistakes(jwt: &Jwt) -> Vec<SettingError<'_>> {
     let sources = [jwt.secret_env.is_some(), jwt.public_key_file.is_some(), jwt.jwks_url.is_some()];
     let is_for_secret = jwt.algorithm.map(|it| it.family() == AlgorithmFamily::Hmac);
     let checks = [

@@ -1,17 +1,17 @@
-//! `turnike check`: validates the file, lists its rules and audits them.
+//! `turnike check` validates the file, lists its rules and audits them.
 
 mod audit;
 
 use serde::Serialize;
 use turnike::config::GLOBAL;
 
-use self::audit::Finding;
-use super::{print_json, print_lines, table};
+use self::audit::AuditWarning;
 use crate::{
-    admin::views::{Route, Rules},
     error::{Error, Result},
-    serve::Live,
+    instance::LiveSettings,
+    listeners::admin::views::{RouteView, RulesView},
     settings::{ConfigArg, Setup},
+    terminal::{print_json, print_lines, table},
 };
 
 const EXAMPLES: &str = "\
@@ -21,7 +21,7 @@ Examples:
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLES)]
-pub(crate) struct Args {
+pub(crate) struct CheckArgs {
     #[command(flatten)]
     config: ConfigArg,
     /// Fail on a warning too
@@ -33,18 +33,18 @@ pub(crate) struct Args {
 }
 
 #[derive(Debug, Serialize)]
-struct Report {
+struct CheckReport {
     valid: bool,
     #[serde(flatten)]
-    rules: Option<Rules>,
-    errors: Vec<Mistake>,
-    warnings: Vec<Finding>,
-    /// What could not be checked here.
+    rules: Option<RulesView>,
+    errors: Vec<ErrorReport>,
+    warnings: Vec<AuditWarning>,
+    /// The notes say what could not be checked on this machine.
     notes: Vec<String>,
 }
 
 #[derive(Debug, Default, Serialize)]
-struct Mistake {
+struct ErrorReport {
     setting: Option<String>,
     message: String,
     help: Option<String>,
@@ -52,10 +52,12 @@ struct Mistake {
     line: Option<usize>,
 }
 
-pub(crate) fn run(args: &Args) -> Result {
+pub(crate) fn run(args: &CheckArgs) -> Result {
     let report = match examine(args) {
         Ok(report) => report,
-        Err(error) if args.json => return print_json(&Report::invalid(&error)).and(Err(error)),
+        Err(error) if args.json => {
+            return print_json(&CheckReport::invalid(&error)).and(Err(error));
+        }
         Err(error) => return Err(error),
     };
     if args.json {
@@ -69,37 +71,37 @@ pub(crate) fn run(args: &Args) -> Result {
     Ok(())
 }
 
-fn examine(args: &Args) -> Result<Report> {
+fn examine(args: &CheckArgs) -> Result<CheckReport> {
     let setup = Setup::read(&args.config.path)?;
     let turnike = match (setup.builder().in_memory().build(), setup.validate()) {
         (Err(rules), Err(Error::Rules(settings))) => return Err(rules.and(settings).into()),
         (turnike, settings) => settings.and(Ok(turnike?))?,
     };
-    // A name may resolve only where the server runs.
+    // A host name may resolve only where the server runs, so a failure here is no error.
     if let Ok(own) = setup.serve.address().resolve() {
         setup.serve.refuse_loop(own)?;
     }
     let mut notes = load_files(&setup)?;
-    // Reading the file found the mistakes in its values. What is left depends on the machine.
+    // Invalid values were caught when the file was read. These errors depend on the machine.
     if let Err(error) = setup.config.store.redis.check() {
         notes.extend(
             error.problems().iter().map(|it| format!("{}: {}", it.setting(), it.message())),
         );
     }
     let warnings = audit::audit(&setup, &turnike);
-    Ok(Report {
+    Ok(CheckReport {
         valid: true,
-        rules: Some(Rules::of(&setup.config)),
+        rules: Some(RulesView::of(&setup.config)),
         errors: Vec::new(),
         warnings,
         notes,
     })
 }
 
-/// Reads what `serve` would, and connects to nothing. A secret may well be missing where a file is
-/// checked, so that is only noted.
+/// Reads the files that `serve` would, and connects to nothing. A missing secret is only a note,
+/// because files are often checked where their secrets are absent.
 fn load_files(setup: &Setup) -> Result<Vec<String>> {
-    let (_, errors) = Live::load_each(setup.serve.clone(), &setup.config, None);
+    let (_, errors) = LiveSettings::load_each(setup.serve.clone(), &setup.config, None);
     let note = |error| match error {
         Error::Unset { .. } => Ok(error.to_string()),
         _ => Err(error),
@@ -107,24 +109,26 @@ fn load_files(setup: &Setup) -> Result<Vec<String>> {
     errors.into_iter().map(note).collect()
 }
 
-impl Report {
+impl CheckReport {
     fn invalid(error: &Error) -> Self {
         let errors = match error {
-            Error::Rules(error) => Vec::from_iter(error.problems().iter().map(|problem| Mistake {
-                setting: Some(problem.setting()).filter(|it| !it.is_empty()),
-                message: problem.message().to_owned(),
-                help: problem.help().map(str::to_owned),
-                file: problem.location().map(|it| it.file.to_string()),
-                line: problem.location().map(|it| it.line),
-            })),
-            other => vec![Mistake { message: other.to_string(), ..Mistake::default() }],
+            Error::Rules(error) => {
+                Vec::from_iter(error.problems().iter().map(|problem| ErrorReport {
+                    setting: Some(problem.setting()).filter(|it| !it.is_empty()),
+                    message: problem.message().to_owned(),
+                    help: problem.help().map(str::to_owned),
+                    file: problem.location().map(|it| it.file.to_string()),
+                    line: problem.location().map(|it| it.line),
+                }))
+            }
+            other => vec![ErrorReport { message: other.to_string(), ..ErrorReport::default() }],
         };
         Self { valid: false, rules: None, errors, warnings: Vec::new(), notes: Vec::new() }
     }
 
     fn lines(&self, file: &str) -> Vec<String> {
         let mut lines = self.rules.as_ref().map(listing).unwrap_or_default();
-        for Finding { code, message, help, line } in &self.warnings {
+        for AuditWarning { code, message, help, line } in &self.warnings {
             let line = line.map(|line| format!(":{line}")).unwrap_or_default();
             lines.extend([
                 format!("warning[{code}]: {file}{line}: {message}"),
@@ -142,14 +146,14 @@ impl Report {
     }
 }
 
-/// Each route with its limits, and then the global ones.
-fn listing(rules: &Rules) -> Vec<String> {
+/// Lists the global limits, and then each route with its own.
+fn listing(rules: &RulesView) -> Vec<String> {
     let limits_of = |name: &str| {
         let found = rules.policies.binary_search_by(|policy| policy.name.as_str().cmp(name));
         found.map_or(&[][..], |index| &rules.policies[index].limits)
     };
     let has_global = !limits_of(GLOBAL).is_empty();
-    let rows_of = |route: &Route| {
+    let rows_of = |route: &RouteView| {
         let limits = route.policies.iter().flat_map(|name| {
             limits_of(name).iter().map(move |limit| [name.clone(), limit.clone()])
         });

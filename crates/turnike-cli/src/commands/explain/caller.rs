@@ -1,19 +1,19 @@
-//! Who an explained request comes from. What could not be found out goes in `notes`.
+//! These functions find an explained request's caller, and add to `notes` what they cannot tell.
 
 use http::{HeaderMap, header};
 use turnike::Caller;
 
-use super::Args;
+use super::ExplainArgs;
 use crate::{
     error::Error,
-    identity::{Identity, api_keys::ApiKeys, api_keys::Entry, token},
+    identity::{Authenticator, api_keys::ApiKeyEntry, api_keys::ApiKeyTable, token},
     settings::Serve,
 };
 
-/// The caller that the options describe. An API key has the tier and the attributes of its entry,
-/// except where the options give others.
+/// Returns the caller that the options describe. An API key takes the tier and the attributes of
+/// its entry, unless the options override them.
 pub(super) fn described(
-    args: &Args,
+    args: &ExplainArgs,
     serve: &Serve,
     notes: &mut Vec<String>,
 ) -> Option<Caller<'static>> {
@@ -31,9 +31,10 @@ pub(super) fn described(
     Some(attrs.into_iter().fold(caller, |caller, (name, value)| caller.attr(name, value)))
 }
 
-fn entry(id: &str, serve: &Serve, notes: &mut Vec<String>) -> Option<Entry> {
+fn entry(id: &str, serve: &Serve, notes: &mut Vec<String>) -> Option<ApiKeyEntry> {
     let path = &serve.api_keys.as_ref()?.file;
-    let entries = ApiKeys::entries_of(path, id).map_err(|error| notes.push(unread(&error))).ok()?;
+    let entries =
+        ApiKeyTable::entries_of(path, id).map_err(|error| notes.push(unread(&error))).ok()?;
     let (mut entries, path) = (entries.into_iter(), path.display());
     let Some(first) = entries.next() else {
         notes.push(format!("{path} has no key with the id {id:?}"));
@@ -45,7 +46,7 @@ fn entry(id: &str, serve: &Serve, notes: &mut Vec<String>) -> Option<Entry> {
     Some(first)
 }
 
-/// The caller that `serve` would find in `headers`, and why a credential fails.
+/// Returns the caller that `serve` would find in `headers`, and notes why a credential fails.
 pub(super) async fn verified(
     headers: &HeaderMap,
     serve: &Serve,
@@ -55,7 +56,7 @@ pub(super) async fn verified(
     if !headers.contains_key(key_header) && !headers.contains_key(header::AUTHORIZATION) {
         return None;
     }
-    let mut identity = Identity::default();
+    let mut identity = Authenticator::default();
     let loads = [
         identity.load_keys(serve.api_keys.as_ref(), None),
         identity.load_tokens(serve.jwt.as_ref().filter(|_| token(headers).is_some())),

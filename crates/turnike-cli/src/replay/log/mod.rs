@@ -1,4 +1,4 @@
-//! Reading access logs. Each line says which format it is in, so a file may mix them.
+//! Access logs are read here. The format is detected for each line, so a file may mix formats.
 
 mod common;
 mod json;
@@ -11,34 +11,19 @@ use std::{collections::BTreeSet, fs::File, io, path::Path};
 use indicatif::ProgressBar;
 use serde::Serialize;
 
-use self::{lines::Lines, skipped::Unreadable};
+use self::{lines::Lines, skipped::LineError};
 pub(super) use self::{
-    request::{Reader, Request},
+    request::{Format, LoggedRequest, Nanos, Reader, SECOND},
     skipped::Skipped,
 };
 use crate::{
-    error::{Context, Error, Result},
+    error::{Error, Result, ResultExt},
     terminal,
 };
 
-/// Nanoseconds: a span, or a moment since the Unix epoch.
-pub(super) type Nanos = u64;
-
-pub(super) const SECOND: Nanos = 1_000_000_000;
-
-/// How many unreadable lines are shown.
+/// The report shows this many unreadable lines.
 pub(super) const SHOWN_LINES: usize = 5;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub(super) enum Format {
-    /// The combined format too.
-    Common,
-    Caddy,
-    Traefik,
-}
-
-/// What was found in one log.
 #[derive(Debug, Default, Serialize)]
 pub(super) struct Summary {
     pub(super) name: String,
@@ -49,7 +34,7 @@ pub(super) struct Summary {
     pub(super) first_skipped: Vec<Skipped>,
 }
 
-/// One file, or standard input.
+/// A log is one file, or standard input.
 pub(super) struct Log {
     lines: Lines,
     pub(super) summary: Summary,
@@ -68,12 +53,12 @@ impl Log {
         Ok(Self { lines, summary: Summary { name, ..Summary::default() } })
     }
 
-    /// The next request, in the order of the file.
-    pub(super) fn next(&mut self, reader: &mut Reader) -> Result<Option<Request>> {
+    /// Returns the next request, in the order of the file.
+    pub(super) fn next(&mut self, reader: &mut Reader) -> Result<Option<LoggedRequest>> {
         let Self { lines, summary } = self;
         while let Some(line) = lines.next().context(|| format!("cannot read {}", summary.name))? {
             let result = match line.text {
-                _ if line.is_too_long => Err(Unreadable::TooLong),
+                _ if line.is_too_long => Err(LineError::TooLong),
                 [] => continue,
                 [b'{', ..] => json::parse(line.text, reader),
                 _ => common::parse(line.text, reader).map(|request| (Format::Common, request)),
@@ -92,7 +77,7 @@ impl Log {
                 }
             }
         }
-        // An empty file is what rotation leaves behind, and no mistake among others.
+        // An empty file is no error, because log rotation leaves such files behind.
         if summary.requests == 0 && summary.skipped_lines > 0 {
             return Err(nothing_readable(&summary.name, &summary.first_skipped));
         }

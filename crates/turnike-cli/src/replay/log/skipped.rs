@@ -1,14 +1,14 @@
-//! Lines that could not be read, and how much of one is safe to show.
+//! Unreadable lines are reported with only as much of their text as is safe to show.
 
 use std::fmt;
 
 use serde::Serialize;
 
-use super::lines::Line;
+use super::lines::LogLine;
 use crate::terminal;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub(super) enum Unreadable {
+pub(super) enum LineError {
     #[error("longer than 64 KiB")]
     TooLong,
     #[error("not in a known format")]
@@ -36,7 +36,7 @@ pub(in crate::replay) struct Skipped {
 }
 
 impl Skipped {
-    pub(super) fn new(log: &str, line: &Line<'_>, reason: Unreadable) -> Self {
+    pub(super) fn new(log: &str, line: &LogLine<'_>, reason: LineError) -> Self {
         let start = harmless_start(&String::from_utf8_lossy(line.text));
         Self { log: log.to_owned(), line: line.number, reason: reason.to_string(), start }
     }
@@ -75,7 +75,7 @@ fn harmless_start(line: &str) -> String {
     terminal::safe(&shown).into_owned() + if is_whole { "" } else { "..." }
 }
 
-/// Such as `GET` and `HTTP`.
+/// Returns whether a word is short and in capitals, like `GET` and `HTTP`.
 fn is_capitals(word: &str) -> bool {
     word.len() <= 4 && word.bytes().all(|byte| byte.is_ascii_uppercase())
 }
