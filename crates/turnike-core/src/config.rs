@@ -82,7 +82,7 @@ pub struct LimitConfig {
 }
 
 impl LimitConfig {
-    /// Checks `limit`. An unlimited one has no terms.
+    /// Checks `limit`. An unlimited one has no config.
     pub fn of(limit: &Limit) -> Result<Option<Self>, LimitError> {
         check_placement(limit)?;
         let Some(algorithm) = limit.algorithm else { return Ok(None) };
@@ -90,7 +90,7 @@ impl LimitConfig {
         let capacity = in_range("capacity", limit.capacity.unwrap_or(count), 1..=MAX_COUNT)?;
         let segments = limit.segments.unwrap_or(DEFAULT_SEGMENTS);
         let segments = in_range("segments", segments.into(), 1..=MAX_SEGMENTS.into())?;
-        // Whole microseconds, so that a store with a microsecond clock gives the same answers.
+        // Periods are whole microseconds, so that a store with a microsecond clock gives the same answers.
         let period = match algorithm {
             Algorithm::Concurrency => 0,
             _ => span("period", limit.period)?.next_multiple_of(MICROSECOND),
@@ -111,8 +111,16 @@ impl LimitConfig {
     }
 
     /// The algorithm and its numbers.
-    pub fn rule(&self) -> Rule {
-        self.rule
+    #[inline]
+    pub fn rule(&self) -> &Rule {
+        &self.rule
+    }
+
+    /// Whether a queue in which `queued` permits wait has room for a request for `permits` more.
+    pub(crate) fn has_room_in_queue(&self, permits: u64, queued: u64) -> bool {
+        // A newest-first queue evicts its waiters to make room.
+        let staying = if self.order == Order::OldestFirst { queued } else { 0 };
+        permits > 0 && permits.saturating_add(staying) <= self.queue
     }
 }
 
@@ -126,6 +134,7 @@ fn check_placement(limit: &Limit) -> Result<(), LimitError> {
         ("refund_on", !limit.refund_on.is_empty() && !is_rate, "a window or a bucket"),
         ("queue", limit.queue > 0 && !counts, "a limit that counts"),
         ("weighted", limit.weighted && !counts, "a limit that counts"),
+        ("counter", limit.counter.is_some() && !counts, "a limit that counts"),
     ];
     match misplaced.into_iter().find(|(_, is_misplaced, _)| *is_misplaced) {
         Some((setting, _, applies_to)) => Err(LimitError::Misplaced { setting, applies_to }),

@@ -3,7 +3,7 @@
 use std::{
     borrow::Cow,
     fmt,
-    hash::{BuildHasher, Hash, Hasher, RandomState},
+    hash::{BuildHasher, Hasher, RandomState},
     net::{IpAddr, Ipv4Addr, Ipv6Addr},
     sync::Arc,
 };
@@ -43,41 +43,27 @@ const DIGEST: u8 = 7;
 ///
 /// Up to 31 bytes are held as they are, and anything longer as a 120-bit cryptographic digest, so
 /// that no key can be made to collide with another. Byte 15 holds the kind and the length.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Key(pub(crate) [u64; 4]);
-
-/// A [`Key`] in the form that a call takes in registers, so that it need not be written to memory.
-pub(crate) type Halves = (u128, u128);
+// Two integers are passed in registers, where an array would go through memory.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Key(pub(crate) u128, pub(crate) u128);
 
 impl Key {
     /// The key of a budget that everyone shares.
-    pub const EVERYONE: Self = Self([0, (Kind::Combined as u64) << 61, 0, 0]);
+    pub const EVERYONE: Self = Self((Kind::Combined as u128) << 125, 0);
 
     /// The key's bytes. With a shared store they are the same in every process, and stores derive
     /// their own keys from them, so the layout is part of the stored format.
     pub fn to_bytes(self) -> [u8; 32] {
         let mut bytes = [0; 32];
-        for (chunk, word) in bytes.chunks_exact_mut(8).zip(self.0) {
-            chunk.copy_from_slice(&word.to_le_bytes());
-        }
+        bytes[..16].copy_from_slice(&self.0.to_le_bytes());
+        bytes[16..].copy_from_slice(&self.1.to_le_bytes());
         bytes
     }
 
-    #[inline(always)]
-    pub(crate) fn into_halves(self) -> Halves {
-        let [a, b, c, d] = self.0.map(u128::from);
-        (a | b << 64, c | d << 64)
-    }
-
-    #[inline(always)]
-    pub(crate) fn from_halves((head, tail): Halves) -> Self {
-        Self([head as u64, (head >> 64) as u64, tail as u64, (tail >> 64) as u64])
-    }
-
-    /// Whether the first two words say it all, so that a table need keep only those.
+    /// Whether the second half is zero, so that a table need keep only the first.
     #[inline]
-    pub(crate) fn is_narrow(&self) -> bool {
-        self.0[2] | self.0[3] == 0
+    pub(crate) fn is_narrow(self) -> bool {
+        self.1 == 0
     }
 
     /// Overlapping reads from both ends cover every byte without a copy of variable length; with
@@ -97,21 +83,14 @@ impl Key {
         } else {
             (bytes.iter().fold(0, |word, &byte| word << 8 | u64::from(byte)).into(), 0)
         };
-        let tag = u64::from(kind) << 5 | bytes.len() as u64;
-        Self([head as u64, (head >> 64) as u64 | tag << 56, tail as u64, (tail >> 64) as u64])
+        let tag = u128::from(kind) << 5 | bytes.len() as u128;
+        Self(head | tag << 120, tail)
     }
 }
 
 #[inline]
 fn ends<const N: usize>(bytes: &[u8]) -> Option<([u8; N], [u8; N])> {
     Some((*bytes.first_chunk()?, *bytes.last_chunk()?))
-}
-
-impl Hash for Key {
-    #[inline]
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        self.into_halves().hash(state);
-    }
 }
 
 /// A key may hold a secret, such as a header's value.
@@ -166,7 +145,7 @@ impl KeyMaker {
         if bytes.len() <= INLINE_BYTES {
             Key::inline(kind as u8, bytes)
         } else {
-            Key::from_halves((self.digest(kind, bytes), 0))
+            Key(self.digest(kind, bytes), 0)
         }
     }
 
@@ -203,16 +182,21 @@ impl KeyMaker {
         self.bytes(Kind::Combined, &joined)
     }
 
-    /// The first half of a key, which is all of it, and comes back in registers.
+    /// The first half of the key that stands for a long value. Its second half is zero.
     fn digest(&self, kind: Kind, bytes: &[u8]) -> u128 {
-        let Some((first, second)) = self.secret else {
-            let digest = Sha256::new().chain_update(bytes).chain_update([kind as u8]).finalize();
-            return Key::inline(DIGEST, &digest[..15]).into_halves().0;
+        let key = match self.secret {
+            None => {
+                let digest = Sha256::new().chain_update(bytes).chain_update([kind as u8]);
+                Key::inline(DIGEST, &digest.finalize()[..15])
+            }
+            Some((first, second)) => {
+                // Each kind has a secret of its own, which keeps the kinds apart.
+                let mut hasher = SipHasher13::new_with_keys(first ^ kind as u64, second);
+                hasher.write(bytes);
+                Key::inline(DIGEST, &hasher.finish128().as_bytes()[..15])
+            }
         };
-        // A secret of its own for each kind keeps the kinds apart.
-        let mut hasher = SipHasher13::new_with_keys(first ^ kind as u64, second);
-        hasher.write(bytes);
-        Key::inline(DIGEST, &hasher.finish128().as_bytes()[..15]).into_halves().0
+        key.0
     }
 }
 

@@ -12,23 +12,34 @@
 //! # Ok::<(), turnike_core::LimitError>(())
 //! ```
 
-mod algorithm;
+// The groups are layers, lowest first. A module imports from its own layer and from those before it.
+mod sync;
+
+// Time, keys, and limits as their authors write them.
 pub mod clock;
-mod config;
-pub mod engine;
 pub mod key;
 mod limit;
-mod limiter;
-mod memory;
-mod memory_store;
-mod outcome;
-mod permit;
-mod queue;
-mod scope;
-mod shares;
+mod per;
 mod stats;
-pub mod store;
+
+// The pure algorithms, and the checked numbers that they run on.
+mod algorithm;
+mod config;
+mod outcome;
+
+// Where counts are kept.
+mod memory;
 mod store_api;
+
+// Waiting and deciding.
+#[doc(hidden)]
+pub mod engine;
+mod queue;
+
+// What programs use.
+mod limiter;
+mod memory_store;
+pub mod store;
 
 use std::time::Duration;
 
@@ -36,12 +47,11 @@ pub use clock::ManualClock;
 pub use config::LimitError;
 pub use key::AsKey;
 pub use limit::{Algorithm, Limit, Order};
-pub use limiter::{Limiter, LimiterBuilder, SharedLimiter};
+pub use limiter::{Limiter, LimiterBuilder, Permit, Reservation, SharedLimiter};
 pub use outcome::{Quota, Reason, Refusal, Usage};
-pub use permit::{Permit, Reservation};
-pub use scope::{Per, Statuses};
+pub use per::{Per, Statuses};
 pub use stats::{Stats, WaitTimes};
-pub use store::OnError;
+pub use store_api::OnError;
 
 /// One second, for writing periods: `10 * SECOND`.
 pub const SECOND: Duration = Duration::from_secs(1);

@@ -88,6 +88,8 @@ pub struct Limit {
     pub per: Vec<Per>,
     /// `None` stands for every tier.
     pub tier: Option<String>,
+    /// `None` gives the limit a count of its own.
+    pub counter: Option<String>,
     /// The response statuses that get their permits back.
     pub refund_on: Vec<Statuses>,
 }
@@ -134,6 +136,7 @@ impl Limit {
             local: false,
             per: Vec::new(),
             tier: None,
+            counter: None,
             refund_on: Vec::new(),
         }
     }
@@ -190,6 +193,13 @@ impl Limit {
     /// name for the same `per`, and must be there once any tier is named.
     pub fn tier(self, tier: impl Into<String>) -> Self {
         Self { tier: Some(tier.into()), ..self }
+    }
+
+    /// In a policy: limits for different tiers that name the same counter share one count, so a
+    /// caller who changes tier keeps its usage. They may differ only in their count, capacity,
+    /// segments and `refund_on`.
+    pub fn counter(self, name: impl Into<String>) -> Self {
+        Self { counter: Some(name.into()), ..self }
     }
 
     /// In a policy: responses with these statuses, such as `[302]` or `[500..=599]`, get their

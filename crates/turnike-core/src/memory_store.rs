@@ -2,17 +2,14 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use parking_lot::Mutex;
-
-use crate::store::{
-    Adjustment, LimitStatus, Responder, Store, StoreCharge, StoreError, StoreRequest, StoreResponse,
-};
 use crate::{
     Order,
+    algorithm::{Adjustment, LimitStatus},
     clock::Clock,
     config::LimitConfig,
-    engine::{Claim, Counter, Engine, Options, Place},
-    memory::Change,
+    engine::{Charge, Counter, Engine, Options},
+    store_api::{Responder, Store, StoreCharge, StoreError, StoreRequest, StoreResponse},
+    sync::Mutex,
 };
 
 /// A store that the limiters of one process share, as instances share Redis. It stands in for
@@ -37,9 +34,10 @@ impl MemoryStore {
         Self { engine: Engine::new(options), counters: Arc::default() }
     }
 
+    /// The counter for a charge. Every charge brings its own rule, so the counter keeps its first.
     fn counter(&self, counters: &mut HashMap<Arc<str>, Counter>, charge: &StoreCharge) -> Counter {
-        let StoreCharge { rule, shadow, .. } = *charge;
-        let terms = LimitConfig {
+        let StoreCharge { ref limit, rule, shadow, .. } = *charge;
+        let config = LimitConfig {
             rule,
             shadow,
             queue: 0,
@@ -47,38 +45,40 @@ impl MemoryStore {
             order: Order::default(),
             local: true,
         };
-        let counter = counters.entry(Arc::clone(&charge.limit));
-        let counter =
-            counter.or_insert_with(|| self.engine.counter(Arc::clone(&charge.limit), terms));
-        counter.set_terms(terms);
+        let new = || self.engine.counter(Arc::clone(limit), config);
+        let counter = counters.entry(Arc::clone(limit)).or_insert_with(new);
+        counter.set_config(LimitConfig { shadow, ..counter.config() });
         counter.clone()
     }
 
-    fn readings(&self, question: &StoreRequest) -> Vec<LimitStatus> {
-        let mut counters = self.counters.lock();
-        let claim = |(index, charge): (usize, &StoreCharge)| {
-            Claim::new(self.counter(&mut counters, charge), charge.key, charge.cost).tagged(index)
-        };
-        let mut claims: Vec<_> = question.charges.iter().enumerate().map(claim).collect();
-        crate::engine::sort_for_locking(&mut claims);
-        self.engine.core().decide_in_memory(&mut claims, Place::Newcomer, question.commit);
-        claims.sort_by_key(Claim::tag);
-        claims.iter().map(|claim| claim.reading).collect()
+    fn decide(&self, request: &StoreRequest) -> Vec<LimitStatus> {
+        let mut known = self.counters.lock();
+        let counters =
+            Vec::from_iter(request.charges.iter().map(|it| self.counter(&mut known, it)));
+        let charges = request.charges.iter().enumerate().map(|(tag, it)| {
+            let mut charge = Charge::new(&counters[tag], it.key, it.cost);
+            (charge.rule, charge.tag) = (Some(&it.rule), tag);
+            charge
+        });
+        let mut charges = Vec::from_iter(charges);
+        self.engine.decide_for_store(&mut charges, request.commit);
+        charges.sort_by_key(|charge| charge.tag);
+        charges.iter().map(|charge| charge.status).collect()
     }
 }
 
 impl Store for MemoryStore {
-    fn try_respond(&self, question: &StoreRequest) -> Option<StoreResponse> {
-        Some(Ok(self.readings(question)))
+    fn try_respond(&self, request: &StoreRequest) -> Option<StoreResponse> {
+        Some(Ok(self.decide(request)))
     }
 
-    fn submit(&self, question: StoreRequest, reply: Responder) {
-        reply.send(Ok(self.readings(&question)));
+    fn submit(&self, request: StoreRequest, responder: Responder) {
+        responder.send(Ok(self.decide(&request)));
     }
 
     fn adjust(&self, charge: StoreCharge, adjustment: Adjustment) {
         let counter = self.counter(&mut self.counters.lock(), &charge);
-        counter.change(&charge.key, Change::Amend(adjustment, charge.cost));
+        counter.adjust(charge.key, Some(&charge.rule), adjustment, charge.cost);
     }
 
     fn health(&self) -> Result<(), StoreError> {

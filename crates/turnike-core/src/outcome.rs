@@ -2,7 +2,7 @@
 
 use std::{error::Error, fmt, time::Duration};
 
-use crate::{algorithm::LimitStatus, clock::Nanos};
+use crate::clock::Nanos;
 
 /// How much of a limit is left for one key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -13,14 +13,6 @@ pub struct Quota {
 }
 
 impl Quota {
-    /// Looser than any limit's.
-    pub(crate) const AMPLE: Self = Self { limit: u64::MAX, remaining: u64::MAX, reset_in: 0 };
-
-    #[inline]
-    pub(crate) fn of(limit: u64, reading: &LimitStatus) -> Self {
-        Self { limit, remaining: reading.remaining, reset_in: reading.reset_in }
-    }
-
     /// The most permits that the key can have. For a bucket, its capacity.
     pub fn limit(&self) -> u64 {
         self.limit
@@ -41,23 +33,8 @@ impl Quota {
     #[inline]
     #[must_use]
     pub fn tighter(self, other: Self) -> Self {
-        // Field by field: copying a whole quota that was just written would stall.
-        let is_other = (other.remaining, self.reset_in) < (self.remaining, other.reset_in);
-        let pick = |own, others| if is_other { others } else { own };
-        Self {
-            limit: pick(self.limit, other.limit),
-            remaining: pick(self.remaining, other.remaining),
-            reset_in: pick(self.reset_in, other.reset_in),
-        }
-    }
-
-    /// A copy made field by field. A quota that a call returned is in memory, and without this, that
-    /// of a short cut beside the call would have to pass through memory too.
-    #[doc(hidden)]
-    #[inline(always)]
-    #[must_use]
-    pub fn moved(self) -> Self {
-        self.tighter(self)
+        let is_tighter = (other.remaining, self.reset_in) < (self.remaining, other.reset_in);
+        if is_tighter { other } else { self }
     }
 }
 

@@ -20,7 +20,7 @@ pub struct ConfigError {
 /// One mistake in a configuration.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Problem {
-    pub(crate) at: At,
+    pub(crate) at: SettingPath,
     pub(crate) message: String,
     /// Whether the message is fixed text, in which a URL is an example and no secret.
     pub(crate) is_fixed_text: bool,
@@ -44,7 +44,7 @@ pub struct Location {
 
 /// The way to a setting, by the names that the file uses: `policies.search[1].queue`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct At(pub(crate) Vec<Step>);
+pub(crate) struct SettingPath(pub(crate) Vec<Step>);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Step {
@@ -67,12 +67,12 @@ impl ConfigError {
 }
 
 impl Problem {
-    pub(crate) fn new(at: At, message: impl Into<String>) -> Self {
+    pub(crate) fn new(at: SettingPath, message: impl Into<String>) -> Self {
         Self { at, message: message.into(), is_fixed_text: false, help: None, location: None }
     }
 
     #[cfg(feature = "redis")]
-    pub(crate) fn of_fixed_text(at: At, message: &'static str) -> Self {
+    pub(crate) fn of_fixed_text(at: SettingPath, message: &'static str) -> Self {
         Self { is_fixed_text: true, ..Self::new(at, message) }
     }
 
@@ -105,7 +105,7 @@ impl Problem {
     }
 }
 
-impl At {
+impl SettingPath {
     pub(crate) fn section(name: &str) -> Self {
         Self::default().key(name)
     }
@@ -161,7 +161,7 @@ impl From<Problem> for ConfigError {
     }
 }
 
-impl fmt::Display for At {
+impl fmt::Display for SettingPath {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let is_bare = |key: &str| {
             !key.is_empty() && key.chars().all(|c| c.is_alphanumeric() || "-_".contains(c))

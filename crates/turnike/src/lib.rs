@@ -19,40 +19,41 @@
 //! Start at [`Turnike`] for HTTP, at [`Limiter`] for jobs and outbound calls, and at [`testing`]
 //! to test your limits without sleeping.
 
-#[cfg(feature = "axum")]
-mod axum_support;
-mod builder;
-mod caller;
-mod client;
+// The groups are layers, lowest first. A module imports from its own layer and from those before it.
 pub mod config;
-pub mod decide;
-mod decision;
-mod error;
 #[cfg(feature = "file")]
-pub mod file;
-mod instance;
-pub mod layer;
-pub mod observe;
-mod policy_limiter;
-#[cfg(feature = "redis")]
-pub mod redis;
+mod document;
+mod error;
+
+// What comes in, and what goes back.
 mod request;
 mod response;
 mod routes;
+
+// A config, checked and laid out for deciding.
 mod rules;
-mod spelling;
+
+// Deciding a request, and what is logged and counted of it.
+pub mod decide;
+pub mod observe;
+
+// A running `Turnike`.
+mod instance;
+
+// The ways in which programs use one.
+#[cfg(feature = "file")]
+pub mod file;
+pub mod layer;
+#[cfg(feature = "redis")]
+pub mod redis;
 pub mod testing;
 
-pub use builder::Builder;
-pub use caller::Caller;
 pub use config::{Config, Headers, Route};
-pub use decision::Decision;
+pub use decide::Decision;
 pub use error::{ConfigError, Location, Problem};
-pub use instance::Turnike;
+pub use instance::{Builder, PolicyLimiter, Turnike};
 pub use layer::TurnikeLayer;
-pub use observe::Client;
-pub use policy_limiter::PolicyLimiter;
-pub use request::RequestHead;
+pub use request::{Caller, Client, RequestHead};
 pub use response::Rejection;
 pub use turnike_core::{
     Algorithm, AsKey, DAY, HOUR, Limit, LimitError, Limiter, LimiterBuilder, MINUTE, ManualClock,

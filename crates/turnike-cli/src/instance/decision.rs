@@ -4,7 +4,7 @@ use bytes::Bytes;
 use http::{Response, StatusCode};
 use turnike::{
     Rejection, RequestHead,
-    decide::{Admission, Turn, Verdict, Waiting, no_peer_response},
+    decide::{Admission, Verdict, WaitResult, Waiting, no_peer_response},
 };
 
 use super::Instance;
@@ -32,24 +32,25 @@ impl Instance {
                     guard.note_refused();
                     return FinalVerdict::Refused(rejection);
                 }
-                Verdict::NoPeer => return FinalVerdict::Undecided(no_peer_response().into()),
                 Verdict::Wait(waiting) => waiting,
+                // The only other verdict is `NoPeer`.
+                _ => return FinalVerdict::Undecided(no_peer_response().into()),
             };
             // The wait is boxed, so that the future stays small for requests that do not wait.
-            let Some(turn) = Box::pin(self.wait(waiting, guard)).await else {
+            let Some(waited) = Box::pin(self.wait(waiting, guard)).await else {
                 return FinalVerdict::Undecided(stopping().into());
             };
-            verdict = self.turnike.resume(head, turn);
+            verdict = self.turnike.resume(head, waited);
         }
     }
 
-    /// Waits for the request's turn, or returns `None` if the server stops first.
-    async fn wait(&self, waiting: Waiting, guard: &RequestGuard) -> Option<Turn> {
+    /// Waits for the request's waited, or returns `None` if the server stops first.
+    async fn wait(&self, waiting: Waiting, guard: &RequestGuard) -> Option<WaitResult> {
         let _waiting = guard.begin_wait();
         let mut is_dismissed = self.dismissal.subscribe();
         tokio::select! {
             biased;
-            turn = waiting => Some(turn),
+            waited = waiting => Some(waited),
             _ = is_dismissed.wait_for(|it| *it) => None,
         }
     }

@@ -241,8 +241,8 @@ impl Simulation {
                     }
                 }
             }
-            // Every logged request has a peer.
-            Verdict::NoPeer => {}
+            // The only other verdict is `NoPeer`, and every logged request has a peer.
+            _ => {}
         }
     }
 

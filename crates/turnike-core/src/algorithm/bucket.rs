@@ -8,7 +8,7 @@ use std::hint::cold_path;
 use super::{Availability, MAX_DEBT, MAX_USED, Rule, State};
 use crate::clock::{MICROSECOND, Nanos};
 
-/// The moment at which the bucket is full again, times `count`.
+/// A bucket is stored as the moment at which it is full again, multiplied by the rule's `count`.
 #[derive(Clone, Copy, Debug, Default)]
 // The natural alignment of 16 would pad every table entry.
 #[repr(Rust, packed(8))]
@@ -48,7 +48,7 @@ impl State for Bucket {
     }
 
     #[inline(always)]
-    fn room(&self, rule: &Rule, now: Nanos, allowed: u64) -> Availability {
+    fn availability(&self, rule: &Rule, now: Nanos, allowed: u64) -> Availability {
         let latest = product(now, rule.count) + product(allowed, rule.period);
         match self.full_at.checked_sub(latest) {
             None | Some(0) => Availability::Now,
@@ -61,13 +61,13 @@ impl State for Bucket {
         self.set_debt(rule, now, self.debt(rule, now) + product(cost, rule.period));
     }
 
-    /// Within the capacity, the debt is under its ceilings.
+    /// A debt within the capacity is below its ceilings, so they need no check.
     #[inline(always)]
     fn charge_within_room(&mut self, rule: &Rule, now: Nanos, cost: u64) {
         self.full_at = { self.full_at }.max(product(now, rule.count)) + product(cost, rule.period);
     }
 
-    /// When the refill will have made up for the charge.
+    /// The stamp is the time at which the refill will have made up for the charge.
     #[inline(always)]
     fn stamp(now: Nanos, reset_in: Nanos) -> u64 {
         now + reset_in
@@ -82,7 +82,8 @@ impl State for Bucket {
     }
 
     fn adopt(&mut self, rule: &Rule, now: Nanos, used: u64, reset_in: Nanos) {
-        // Both figures were rounded up, and one that is out of permits may be in debt besides.
+        // The store rounded both figures up, so the smaller is closer. An empty bucket may be in
+        // debt besides, which only the time tells.
         let by_time = product(reset_in, rule.count);
         let by_count = if used < rule.capacity { product(used, rule.period) } else { by_time };
         self.set_debt(rule, now, by_time.min(by_count));
@@ -101,10 +102,10 @@ fn product(a: u64, b: u64) -> u128 {
 /// The ceilings on debt keep every quotient within 64 bits.
 #[inline(always)]
 fn quotient_up(units: u128, divisor: u64) -> u64 {
-    // It is never 0. Knowing that, the compiler drops the divisions that nobody reads.
+    // The divisor is never 0. Saying so lets the compiler drop the divisions that nobody reads.
     let divisor = divisor.max(1);
     match u64::try_from(units) {
-        // One instruction, where the wide division is a call.
+        // A 64-bit division is one instruction, and a 128-bit one is a call.
         Ok(units) => units.div_ceil(divisor),
         Err(_) => {
             cold_path();

@@ -33,7 +33,7 @@ impl State for Held {
     }
 
     #[inline]
-    fn room(&self, _: &Rule, _: Nanos, allowed: u64) -> Availability {
+    fn availability(&self, _: &Rule, _: Nanos, allowed: u64) -> Availability {
         if self.0 <= allowed { Availability::Now } else { Availability::OnRelease }
     }
 

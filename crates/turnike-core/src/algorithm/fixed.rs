@@ -3,7 +3,7 @@
 use super::{Availability, Rule, State, countable};
 use crate::clock::Nanos;
 
-/// A window is open while anything is used.
+/// One key's window, which is open while anything is used.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Fixed {
     used: u64,
@@ -33,7 +33,7 @@ impl State for Fixed {
     }
 
     #[inline]
-    fn room(&self, _: &Rule, now: Nanos, allowed: u64) -> Availability {
+    fn availability(&self, _: &Rule, now: Nanos, allowed: u64) -> Availability {
         if self.used <= allowed {
             Availability::Now
         } else {

@@ -3,12 +3,14 @@
 mod bucket;
 mod concurrency;
 mod fixed;
+mod rated_bucket;
 mod refunds;
 mod sliding;
 
 pub(crate) use bucket::Bucket;
 pub(crate) use concurrency::Held;
 pub(crate) use fixed::Fixed;
+pub(crate) use rated_bucket::RatedBucket;
 pub(crate) use refunds::Refunds;
 pub(crate) use sliding::Sliding;
 
@@ -31,7 +33,7 @@ pub struct Rule {
     pub capacity: u64,
     /// Permits per period.
     pub count: u64,
-    /// Whole microseconds; zero for concurrency.
+    /// The period, which is whole microseconds, or zero for concurrency.
     pub period: Nanos,
     /// The length of a sliding window's segment, in whole microseconds. Segments start at the
     /// multiples of it.
@@ -45,9 +47,10 @@ impl Rule {
     }
 
     /// Whether a whole quota comes back so fast that the lag of a coarse clock would show.
+    #[inline]
     pub(crate) fn needs_fine_clock(&self) -> bool {
-        let turnover = u128::from(self.period) * u128::from(self.capacity) / u128::from(self.count);
-        self.algorithm != Algorithm::Concurrency && turnover < SECOND.as_nanos()
+        let turnover = u128::from(self.period) * u128::from(self.capacity);
+        self.period > 0 && turnover < SECOND.as_nanos() * u128::from(self.count)
     }
 }
 
@@ -55,12 +58,12 @@ impl Rule {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Availability {
-    /// It has.
+    /// The cost fits now.
     #[default]
     Now,
-    /// It will have after this long.
+    /// The cost fits after this long.
     After(Nanos),
-    /// It will have when enough concurrency permits return.
+    /// The cost fits when enough concurrency permits return.
     OnRelease,
     /// The cost is above the limit.
     Never,
@@ -134,15 +137,16 @@ pub(crate) trait State: Clone + Default {
     /// Permits in use, rounded up.
     fn used(&self, rule: &Rule, now: Nanos) -> u64;
 
+    /// The time until no permit is in use.
     fn reset_in(&self, rule: &Rule, now: Nanos) -> Nanos;
 
-    /// When at most `allowed` permits are in use.
-    fn room(&self, rule: &Rule, now: Nanos, allowed: u64) -> Availability;
+    /// Tells when at most `allowed` permits will be in use.
+    fn availability(&self, rule: &Rule, now: Nanos, allowed: u64) -> Availability;
 
     /// Charges `cost`, which is not 0, with or without room for it.
     fn charge(&mut self, rule: &Rule, now: Nanos, cost: u64);
 
-    /// [`charge`](Self::charge) for a cost that has room.
+    /// Charges a cost that has room, for which an algorithm may skip its overflow checks.
     #[inline(always)]
     fn charge_within_room(&mut self, rule: &Rule, now: Nanos, cost: u64) {
         self.charge(rule, now, cost);
@@ -153,6 +157,7 @@ pub(crate) trait State: Clone + Default {
         now
     }
 
+    /// Gives back `cost` permits of the charge whose [`Stamp::time`] is `stamp`.
     fn refund(&mut self, rule: &Rule, now: Nanos, cost: u64, stamp: u64);
 
     /// Takes over the usage that a shared store reported.
@@ -161,50 +166,24 @@ pub(crate) trait State: Clone + Default {
     /// Keeps the usage when the limit's numbers change.
     fn convert(&mut self, _from: &Rule, _to: &Rule, _now: Nanos) {}
 
-    /// Tells `commit` whether `cost` fits, and charges it if it does and `commit` agrees.
-    #[inline(always)]
-    fn decide(
-        &mut self,
-        rule: &Rule,
-        now: Nanos,
-        cost: u64,
-        commit: impl FnOnce(bool) -> bool,
-    ) -> LimitStatus {
-        let room = self.room_for(rule, now, cost);
-        self.decide_with(room, rule, now, cost, commit)
-    }
+    /// Prepares the state to replace `cell`, an overflow cell that other keys count in too.
+    fn share_cell(&mut self, _cell: &Self, _rule: &Rule, _now: Nanos) {}
 
-    /// The first half of [`decide`](Self::decide).
+    /// Checks whether `cost` fits, and charges it if it does and `commit` is set.
     #[inline(always)]
-    fn room_for(&mut self, rule: &Rule, now: Nanos, cost: u64) -> Availability {
+    fn decide(&mut self, rule: &Rule, now: Nanos, cost: u64, commit: bool) -> LimitStatus {
         self.expire(rule, now);
-        match rule.capacity.checked_sub(cost.max(1)) {
-            Some(allowed) => self.room(rule, now, allowed),
-            None => {
-                std::hint::cold_path();
-                Availability::Never
-            }
-        }
-    }
-
-    /// The second half.
-    #[inline(always)]
-    fn decide_with(
-        &mut self,
-        room: Availability,
-        rule: &Rule,
-        now: Nanos,
-        cost: u64,
-        commit: impl FnOnce(bool) -> bool,
-    ) -> LimitStatus {
-        let fits = matches!(room, Availability::Now);
-        if commit(fits) && fits && cost > 0 {
+        let availability = match rule.capacity.checked_sub(cost.max(1)) {
+            Some(allowed) => self.availability(rule, now, allowed),
+            None => Availability::Never,
+        };
+        if commit && matches!(availability, Availability::Now) && cost > 0 {
             self.charge_within_room(rule, now, cost);
         }
         let reset_in = self.reset_in(rule, now);
         let remaining = rule.capacity.saturating_sub(self.used(rule, now));
         let stamp = Stamp { time: Self::stamp(now, reset_in), generation: 0 };
-        LimitStatus { availability: room, remaining, reset_in, stamp }
+        LimitStatus { availability, remaining, reset_in, stamp }
     }
 }
 

@@ -14,7 +14,7 @@ const MAX_GENERATIONS: usize = 64;
 /// One key's refunds that overtook other charges. Most keys never have any.
 #[derive(Debug, Default)]
 pub(crate) struct Refunds {
-    /// Oldest first. Each ends later than the one before.
+    /// The closed generations, oldest first. Each ends later than the one before.
     generations: Vec<Generation>,
     /// When every outdated stamp has passed, and so can claim nothing.
     needed_until: u64,
@@ -22,7 +22,7 @@ pub(crate) struct Refunds {
 
 #[derive(Clone, Copy, Debug)]
 struct Generation {
-    /// It holds the charges whose stamps have a lower number, unless an older generation does.
+    /// The generation holds the charges whose stamps have a lower number, unless an older generation does.
     next_number: u64,
     /// When the refill will have made up for all of its charges.
     ends: u64,

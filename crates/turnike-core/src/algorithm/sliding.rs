@@ -25,7 +25,7 @@ pub(crate) struct Sliding {
     last_return: Nanos,
     /// The oldest segment's permits, unless it is also the newest.
     first_count: u64,
-    /// Oldest first. One word here and one allocation, since each costs a cache miss.
+    /// The other segments, oldest first. A thin vector keeps each key's entry small.
     between: ThinVec<Segment>,
 }
 
@@ -35,7 +35,7 @@ impl Sliding {
         self.first_return < self.last_return
     }
 
-    /// All but the newest, oldest first.
+    /// Every segment but the newest, oldest first.
     #[inline(always)]
     fn older(&self) -> impl Iterator<Item = Segment> {
         let first = Segment { count: self.first_count, returns_at: self.first_return };
@@ -111,7 +111,7 @@ impl Sliding {
 /// Whether the grants that return at `earlier` and at `later` fall in one segment.
 #[inline(always)]
 fn same_segment(rule: &Rule, earlier: Nanos, later: Nanos) -> bool {
-    // On the coarse clock they are often equal, which spares the division.
+    // On the coarse clock the two times are often equal, which spares the division.
     if later == earlier {
         return true;
     }
@@ -151,7 +151,7 @@ impl State for Sliding {
     }
 
     #[inline(always)]
-    fn room(&self, _: &Rule, now: Nanos, allowed: u64) -> Availability {
+    fn availability(&self, _: &Rule, now: Nanos, allowed: u64) -> Availability {
         if self.used <= allowed {
             return Availability::Now;
         }
@@ -190,7 +190,7 @@ impl State for Sliding {
         });
     }
 
-    /// The report has no segments. Permits that are new to us are dated at the store's last grant,
+    /// A store's report has no segments. Permits that are new to us are dated at the store's last grant,
     /// and those that it no longer counts are taken to be our oldest.
     fn adopt(&mut self, rule: &Rule, now: Nanos, used: u64, reset_in: Nanos) {
         if used > self.used {
@@ -223,7 +223,7 @@ mod tests {
             state.expire(&rule, now);
             state.adopt(&rule, now, used, reset_in * SECOND);
         }
-        let return_of = |allowed| match state.room(&rule, now, allowed) {
+        let return_of = |allowed| match state.availability(&rule, now, allowed) {
             Availability::After(wait) => (now + wait) / SECOND,
             other => panic!("{other:?}"),
         };

@@ -10,7 +10,7 @@ pub trait Alarm: Send + Sync {
     fn ring(&self);
 }
 
-/// One entry for each owner, and a clock has few owners.
+/// The alarms are a plain list with one entry for each owner, because a clock has few owners.
 #[derive(Debug, Default)]
 pub(super) struct Alarms(Vec<(Nanos, Weak<dyn Alarm>)>);
 

@@ -16,7 +16,7 @@ const LONGEST_READING: Nanos = 1000;
 #[derive(Clone, Copy)]
 struct Anchor {
     time: Nanos,
-    /// The counter just after.
+    /// The processor's counter just after `time` was read.
     count: u64,
 }
 
@@ -24,19 +24,19 @@ thread_local! {
     static ANCHOR: Cell<Anchor> = const { Cell::new(Anchor { time: 0, count: u64::MAX }) };
 }
 
-/// The process's first one measures the counter's rate.
+/// The processor's counter. Making the first one in a process measures the counter's rate.
 #[derive(Debug, Default)]
 pub(super) struct Cycles(quanta::Clock);
 
 impl Cycles {
-    /// What `precise`, which is always the same clock, would say, less [`FINE_LAG`](super::FINE_LAG)
-    /// at most.
+    /// Estimates the time of `precise`, which must always be the same clock. The estimate is never
+    /// ahead of it, and at most [`FINE_LAG`](super::FINE_LAG) behind.
     #[inline(always)]
     pub(super) fn estimate(&self, precise: impl FnOnce() -> Nanos) -> Nanos {
         let (anchor, count) = (ANCHOR.get(), self.0.raw());
         let elapsed = self.0.delta_as_nanos(anchor.count, count);
         if count > anchor.count && elapsed < REACH {
-            // A little slow, so that it is never ahead.
+            // The estimate runs a little slow, so that it is never ahead of the precise clock.
             return anchor.time + elapsed - elapsed / 128;
         }
         self.anchor(count, precise)

@@ -8,13 +8,12 @@ use std::{
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
-use parking_lot::Mutex;
-
 use super::{
     Alarm, Nanos,
     alarms::{Alarms, ring},
     nanos,
 };
+use crate::sync::Mutex;
 
 /// About 146 years, which leaves every deadline room in 64 bits.
 const END_OF_TIME: Nanos = 1 << 62;
@@ -33,10 +32,10 @@ const END_OF_TIME: Nanos = 1 << 62;
 /// # Ok::<(), turnike_core::LimitError>(())
 /// ```
 #[derive(Clone, Debug)]
-pub struct ManualClock(Arc<State>);
+pub struct ManualClock(Arc<ManualTime>);
 
 #[derive(Debug, Default)]
-struct State {
+struct ManualTime {
     now: AtomicU64,
     wall_minus_now: AtomicU64,
     alarms: Mutex<Alarms>,
@@ -62,7 +61,8 @@ impl ManualClock {
         loop {
             let mut alarms = self.0.alarms.lock();
             let Some((at, alarm)) = alarms.take_due(target) else {
-                // Under the lock, so that `set_alarm` sees either its alarm taken or the new time.
+                // The time moves under the lock, so that `set_alarm` sees either its alarm taken
+                // or the new time.
                 self.0.now.fetch_max(target, SeqCst);
                 return;
             };
@@ -103,7 +103,7 @@ impl ManualClock {
             alarms.set(at, alarm);
             return;
         }
-        // Another thread has just advanced past it.
+        // Another thread has just advanced the clock past the alarm's time.
         drop(alarms);
         ring(&alarm);
     }

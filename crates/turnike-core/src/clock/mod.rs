@@ -4,33 +4,17 @@ mod alarms;
 #[cfg(target_os = "linux")]
 mod cycles;
 mod manual;
+mod os;
 mod system;
+mod units;
 
-use std::{
-    sync::{Arc, Weak},
-    time::Duration,
-};
+use std::sync::{Arc, Weak};
 
 pub use alarms::Alarm;
 pub use manual::ManualClock;
 use system::SystemClock;
-
-/// Nanoseconds: a span, or a moment on a [`Clock`]'s monotonic scale.
-pub type Nanos = u64;
-
-pub(crate) const MICROSECOND: Nanos = 1000;
-
-/// The most that [`Clock::coarse`] is taken to trail [`Clock::precise`]: several kernel ticks,
-/// since a virtual CPU can miss some.
-pub(crate) const COARSE_LAG: Nanos = 50_000_000;
-
-/// The most that [`Clock::fine`] trails [`Clock::precise`].
-pub(crate) const FINE_LAG: Nanos = 5 * MICROSECOND;
-
-/// `duration` in nanoseconds, saturating at about 584 years.
-pub fn nanos(duration: Duration) -> Nanos {
-    u64::try_from(duration.as_nanos()).unwrap_or(u64::MAX)
-}
+pub(crate) use units::{COARSE_LAG, FINE_LAG, MICROSECOND};
+pub use units::{Nanos, nanos};
 
 /// The time source of a limiter. The default is the system's; a [`ManualClock`] converts into one.
 #[derive(Clone, Debug)]
@@ -98,7 +82,7 @@ impl Clock {
     /// Time since the Unix epoch.
     pub fn wall(&self) -> Nanos {
         match &self.0 {
-            Source::System(_) => system::wall(),
+            Source::System(_) => os::wall(),
             Source::Manual(clock) => clock.wall(),
         }
     }

@@ -1,220 +1,348 @@
-//! Driving the queue: running each due request's decision again and acting on the verdict.
+//! The general routine for a request, and the waiting that it may lead to. The scheduler runs each
+//! due waiter's whole decision again, and acts on the result.
 //!
 //! Decisions, wakers and stores are all called with the queue unlocked.
 
-use std::{borrow::Borrow, cell::Cell, ptr, sync::Arc};
+use std::{
+    cell::Cell,
+    fmt,
+    pin::Pin,
+    ptr,
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    task::{Context, Poll},
+};
 
 use super::{
-    Claim, Core, Counter, Decided, Grant, Outcome, Patience, Pending, Place, blocker,
-    in_store::{Attempt, Verdict},
-    pending::Slot,
+    Charge, Counter, Grant, OwnedCharges, blocked,
+    environment::{Environment, Notify, Options},
+    oneshot::{self, ChannelState, Receiver, Sender},
+    remote::{self, Attempt, AttemptResult},
 };
 use crate::{
+    Refusal,
     clock::{Alarm, Nanos},
-    key::{Halves, Key},
-    queue::{LineId, Ticket},
-    store::{Responder, Store, StoreRequest},
+    key::Key,
+    queue::{QueueId, Ticket, WaitQueue, WaitState},
+    store_api::{Responder, Store, StoreRequest},
+    sync::{Mutex, thread_local},
 };
 
-/// A request that outlives the call that made it.
-pub(super) struct Request {
+/// Whether a request may wait in a queue.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WaitPolicy<'a> {
+    /// It is refused instead. It still waits for a shared store.
+    Never,
+    /// It waits if every limit that blocks it has a queue with room.
+    Queue,
+    /// It waits as with [`Queue`](Self::Queue). Among [`Options::max_waiters`] it counts as this
+    /// client's, instead of as its key's.
+    QueueAs(&'a Key),
+}
+
+/// What became of a request.
+#[derive(Debug)]
+#[must_use]
+pub enum Outcome {
+    /// Every charge was made.
+    Admitted(Grant),
+    /// No charge was made.
+    Refused(Refusal),
+    /// The request waits, in a queue or for the store.
+    Pending(Pending),
+}
+
+/// How a request that had to wait ended. The charges hold their last statuses.
+#[derive(Debug)]
+pub enum Decided {
+    /// Every charge was made.
+    Admitted(OwnedCharges, Grant),
+    /// No charge was made.
+    Refused(OwnedCharges, Refusal),
+    /// One of its limits was replaced while it waited, so the caller must start again.
+    Outdated,
+}
+
+/// A decision that is on its way. It needs no particular runtime, and is made whether or not it is
+/// polled.
+///
+/// Dropping it frees the request's place in the queue at once, and gives back whatever was or will
+/// be granted to it.
+#[must_use = "dropping it cancels the request"]
+pub struct Pending {
+    receiver: Receiver<Decided>,
+    scheduler: Arc<Scheduler>,
     ticket: Ticket,
-    claims: Vec<Claim>,
-    patience: Patience,
-    /// When its latest turn began, if it has had one.
-    asked_at: Option<Nanos>,
+}
+
+/// A request that outlives the call that made it.
+struct PendingRequest {
+    ticket: Ticket,
+    charges: OwnedCharges,
+    may_wait: bool,
+    /// Whose waiter it counts as, if not its key's.
+    client: Option<Key>,
+    /// When its latest attempt as a waiter began, if it has had one.
+    attempted_at: Option<Nanos>,
     /// Where it last waited.
-    line: Option<LineId>,
-    slot: Arc<Slot<Decided>>,
+    queue: Option<QueueId>,
+    sender: Sender<Decided>,
 }
 
-impl Request {
-    fn finish(self, decided: impl FnOnce(Vec<Claim>) -> Decided) {
-        if let Some(unwanted) = self.slot.fill(decided(self.claims)) {
-            unwanted.undo();
-        }
-    }
+/// The alignment keeps what waiters write off the cache lines of other data.
+#[repr(align(128))]
+pub(super) struct Scheduler {
+    pub(super) env: Arc<Environment>,
+    /// This lock is taken before a shard's, and never after.
+    queue: Mutex<WaitQueue<PendingRequest>>,
+    next_ticket: AtomicU64,
+    /// The clock holds this, so that an alarm does not keep the engine alive.
+    weak_self: Weak<Self>,
 }
 
-impl Core {
-    #[inline]
-    pub(super) fn refuse_or_enqueue<C: Borrow<Counter>>(
-        &self,
-        claims: &[Claim<C>],
-        patience: Patience,
-    ) -> Outcome {
-        if patience == Patience::None || !blocker::may_wait(claims) {
-            return Outcome::Refused(blocker::refuse(claims, Place::Newcomer));
+impl Scheduler {
+    pub(super) fn new(options: Options) -> Arc<Self> {
+        Arc::new_cyclic(|weak_self: &Weak<Self>| Self {
+            queue: Mutex::new(WaitQueue::new(options.max_waiters)),
+            env: Arc::new(Environment::new(options, weak_self.clone())),
+            next_ticket: 0.into(),
+            weak_self: weak_self.clone(),
+        })
+    }
+
+    /// The general routine of [`Engine::acquire`](super::Engine::acquire).
+    pub(super) fn acquire(
+        self: &Arc<Self>,
+        charges: &mut [Charge<'_>],
+        wait: WaitPolicy<'_>,
+    ) -> Result<Result<Grant, Refusal>, Pending> {
+        let may_wait = wait != WaitPolicy::Never;
+        let attempt = match remote::attempt(&self.env, charges, WaitState::New) {
+            Attempt::Done(AttemptResult::Admitted(deferred)) => {
+                return Ok(Ok(Grant::new(charges, false).with_deferred(deferred)));
+            }
+            Attempt::Done(AttemptResult::Unavailable) => {
+                return Ok(Err(blocked::UNAVAILABLE));
+            }
+            Attempt::Done(AttemptResult::Blocked) if !(may_wait && blocked::may_wait(charges)) => {
+                return Ok(Err(blocked::refuse(charges, WaitState::New)));
+            }
+            unfinished => unfinished,
+        };
+        let (ticket, (sender, receiver)) =
+            (self.next_ticket.fetch_add(1, Relaxed), oneshot::channel());
+        let charges = OwnedCharges::new(charges);
+        let client = if let WaitPolicy::QueueAs(client) = wait { Some(*client) } else { None };
+        let request = PendingRequest {
+            ticket,
+            charges,
+            may_wait,
+            client,
+            attempted_at: None,
+            queue: None,
+            sender,
+        };
+        if self.go_on(request, WaitState::New, attempt) {
+            self.serve();
         }
-        let (request, pending) = self.request(claims, patience);
-        self.conclude(request, Place::Newcomer, Verdict::Blocked);
-        self.serve();
-        Outcome::Pending(pending)
+        Err(Pending { receiver, scheduler: Arc::clone(self), ticket })
     }
 
-    #[cold]
-    pub(super) fn request<C: Borrow<Counter>>(
-        &self,
-        claims: &[Claim<C>],
-        patience: Patience,
-    ) -> (Request, Pending<Decided>) {
-        let ticket = self.next_number();
-        let (pending, slot) = Pending::for_ticket(self.me.clone(), ticket);
-        (
-            Request {
-                ticket,
-                claims: claims.iter().map(Claim::to_owned).collect(),
-                patience,
-                asked_at: None,
-                line: None,
-                slot,
-            },
-            pending,
-        )
+    /// Takes an attempt to its end, now or when the store responds. Returns whether the queue has
+    /// changed and must be served.
+    fn go_on(&self, request: PendingRequest, state: WaitState, attempt: Attempt<'_>) -> bool {
+        match attempt {
+            Attempt::Done(result) => return self.conclude(request, state, result),
+            Attempt::NeedsStore(store, store_request) => {
+                self.submit(store, store_request, request, state)
+            }
+        }
+        false
     }
 
-    pub(super) fn ask(
+    fn submit(
         &self,
         store: &dyn Store,
-        question: StoreRequest,
-        mut request: Request,
-        place: Place,
+        store_request: StoreRequest,
+        mut request: PendingRequest,
+        state: WaitState,
     ) {
-        let (me, commit) = (self.me.clone(), question.commit);
-        let receive = move |answer| {
-            // The request's counters keep the engine alive.
-            let Some(core) = me.upgrade() else { return };
-            let verdict = core.absorb(&mut request.claims, place, commit, answer);
-            if core.conclude(request, place, verdict) {
-                core.serve();
+        // The scheduler must outlive the call, to give back what is granted after the caller left.
+        let Some(scheduler) = self.weak_self.upgrade() else { return };
+        let commit = store_request.commit;
+        let receive = move |response| {
+            let result = request.charges.update(|charges| {
+                remote::complete(&scheduler.env, charges, state, commit, response)
+            });
+            if scheduler.conclude(request, state, result) {
+                scheduler.serve();
             }
         };
-        store.submit(question, Responder::new(receive));
+        store.submit(store_request, Responder::new(receive));
     }
 
-    /// Parks or finishes a request. Returns whether the queue changed and should be served.
-    fn conclude(&self, mut request: Request, mut place: Place, verdict: Verdict) -> bool {
-        let now = self.clock.precise();
-        let may_wait = request.patience != Patience::None && matches!(verdict, Verdict::Blocked);
-        let asked_at = request.asked_at.unwrap_or(now);
-        let seat = if may_wait {
-            blocker::seat(&request.claims, request.line, asked_at, now)
-        } else {
-            None
-        };
-        let touches_queue = seat.is_some() || place != Place::Newcomer;
-        if touches_queue {
-            let (ticket, mut queue) = (request.ticket, self.waiting.queue.lock());
-            // Checked under the lock: a caller that leaves closes its slot, then takes the lock.
-            if let Some(seat) = seat.filter(|_| !request.slot.is_closed()) {
-                request.line = Some((seat.counter.id(), seat.key));
-                let client = match request.patience {
-                    Patience::QueueAs(client) => client,
-                    Patience::Queue | Patience::None => seat.key,
-                };
-                match queue.park(ticket, request, client, &seat, now) {
+    /// Parks or finishes a request. Returns whether the queue has changed and must be served.
+    fn conclude(
+        &self,
+        mut request: PendingRequest,
+        mut state: WaitState,
+        result: AttemptResult,
+    ) -> bool {
+        let (now, is_blocked) =
+            (self.env.clock.precise(), matches!(result, AttemptResult::Blocked));
+        let started_at = request.attempted_at.unwrap_or(now);
+        let entry = (is_blocked && request.may_wait)
+            .then(|| blocked::queue_entry(&request.charges.get(), request.queue, started_at, now))
+            .flatten();
+        let changes_queue = entry.is_some() || state != WaitState::New;
+        if changes_queue {
+            let (ticket, mut queue) = (request.ticket, self.queue.lock());
+            // A caller that leaves closes its channel and then takes this lock. So either the check
+            // sees that it has left, or it finds the parked request and removes it.
+            if let Some(entry) = entry.filter(|_| !request.sender.is_closed()) {
+                request.queue = Some((entry.table.id, entry.key));
+                let client = request.client.unwrap_or(entry.key);
+                match queue.park(ticket, request, client, &entry, now) {
                     Ok(()) => return true,
-                    Err(unseated) => request = unseated,
+                    Err(turned_away) => request = turned_away,
                 }
             }
-            place = queue.lost_place(ticket).unwrap_or(place);
+            state = queue.final_state(ticket).unwrap_or(state);
             queue.remove(ticket, now);
         }
-        // A caller that left was not refused, and must not be counted as such.
-        if matches!(verdict, Verdict::Blocked) && request.slot.is_closed() {
-            return touches_queue;
-        }
-        request.finish(|claims| match verdict {
-            Verdict::Admitted(trailing) => {
+        let PendingRequest { charges, sender, .. } = request;
+        let decided = match result {
+            AttemptResult::Admitted(deferred) => {
                 // Every receipt is kept, in case the caller has left.
-                let grant = Grant::keeping(&claims, |_| true).trailed_by(trailing);
-                Decided::Admitted(claims, grant)
+                let grant = Grant::new(&charges.get(), true).with_deferred(deferred);
+                Decided::Admitted(charges, grant)
             }
-            Verdict::Blocked => {
-                let refusal = blocker::refuse(&claims, place);
-                Decided::Refused(claims, refusal)
+            // A caller that left was not refused, and must not be counted as such.
+            AttemptResult::Blocked if sender.is_closed() => return changes_queue,
+            AttemptResult::Blocked => {
+                let refusal = blocked::refuse(&charges.get(), state);
+                Decided::Refused(charges, refusal)
             }
-            Verdict::Unavailable => Decided::Refused(claims, blocker::UNAVAILABLE),
-        });
-        touches_queue
+            AttemptResult::Unavailable => Decided::Refused(charges, blocked::UNAVAILABLE),
+        };
+        if let Err(Decided::Admitted(_, unwanted)) = sender.send(decided) {
+            unwanted.cancel();
+        }
+        changes_queue
     }
 
-    /// Gives every request that is due its turn, and sets the alarm for the next one.
+    /// Makes an attempt for every waiter that is due, and sets the alarm for the next one.
     fn serve(&self) {
-        // A turn can give permits back, which pokes a line. The loop that is already running here
-        // will come to that; a loop inside it for each waiter would overflow the stack.
+        // An attempt can give permits back, which notifies a queue. The loop that is already running
+        // on this thread will come to that. A nested loop for each waiter would overflow the stack.
         let Some(serving) = Serving::begin(self) else { return };
         loop {
-            let mut queue = self.waiting.queue.lock();
-            let now = self.clock.precise();
-            let Some((mut request, place)) = queue.next_turn(now) else {
+            let mut queue = self.queue.lock();
+            let now = self.env.clock.precise();
+            let Some((mut request, state)) = queue.next_attempt(now) else {
                 let next = queue.next_event();
                 drop((queue, serving));
-                return next.into_iter().for_each(|at| self.clock.set_alarm(at, self.me.clone()));
+                return next
+                    .into_iter()
+                    .for_each(|at| self.env.clock.set_alarm(at, self.weak_self.clone()));
             };
             drop(queue);
-            request.asked_at = Some(now);
-            match self.attempt(&mut request.claims, place) {
-                Attempt::Done(verdict) => drop(self.conclude(request, place, verdict)),
-                Attempt::Ask(store, question) => self.ask(store, question, request, place),
-            }
+            request.attempted_at = Some(now);
+            let attempt =
+                request.charges.update(|charges| remote::attempt(&self.env, charges, state));
+            self.go_on(request, state, attempt);
         }
     }
 
-    #[cold]
-    pub(super) fn poke(&self, counter: &Counter, key: Halves) {
-        self.waiting.queue.lock().poke(counter, Key::from_halves(key), self.clock.precise());
-        self.serve();
-    }
-
-    pub(super) fn leave(&self, ticket: Ticket) {
-        let request = self.waiting.queue.lock().remove(ticket, self.clock.precise());
-        drop(request);
-        self.serve();
-    }
-
-    pub(super) fn review(&self, retired: &[Counter]) {
-        let now = self.clock.precise();
-        let is_outdated = |request: &Request| {
-            request.claims.iter().any(|claim| retired.contains(claim.counter()))
+    pub(super) fn review(&self, outdated: &[Counter]) {
+        let now = self.env.clock.precise();
+        let is_outdated = |request: &PendingRequest| {
+            request.charges.get().iter().any(|charge| outdated.contains(charge.counter))
         };
-        let mut queue = self.waiting.queue.lock();
-        let outdated = queue.remove_where(now, is_outdated);
+        let mut queue = self.queue.lock();
+        let requests = queue.remove_where(now, is_outdated);
         queue.review(now);
         drop(queue);
-        outdated.into_iter().for_each(|request| request.finish(|_| Decided::Outdated));
-        // Whoever the new terms have room for goes before a shorter queue evicts anyone.
+        requests.into_iter().for_each(|request| drop(request.sender.send(Decided::Outdated)));
+        // The waiters that the new config has room for go before a shorter queue evicts anyone.
         self.serve();
-        self.waiting.queue.lock().trim(self.clock.precise());
+        self.queue.lock().trim(self.env.clock.precise());
         self.serve();
+    }
+}
+
+impl Notify for Scheduler {
+    fn notify(&self, queue: QueueId) {
+        self.queue.lock().notify(queue, self.env.clock.precise());
+        self.serve();
+    }
+}
+
+impl Alarm for Scheduler {
+    fn ring(&self) {
+        self.serve();
+    }
+}
+
+impl Future for Pending {
+    type Output = Decided;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Decided> {
+        Pin::new(&mut self.receiver).poll(cx)
+    }
+}
+
+impl Drop for Pending {
+    fn drop(&mut self) {
+        match self.receiver.close() {
+            ChannelState::Filled(Decided::Admitted(_, grant)) => grant.cancel(),
+            ChannelState::Empty(_) => {
+                let Scheduler { queue, env, .. } = &*self.scheduler;
+                // The request is dropped after the queue has been unlocked.
+                let request = queue.lock().remove(self.ticket, env.clock.precise());
+                drop(request);
+                self.scheduler.serve();
+            }
+            _ => {}
+        }
     }
 }
 
 thread_local! {
-    /// The address of the engine whose queue this thread is serving.
-    static SERVING: Cell<usize> = const { Cell::new(0) };
+    /// The address of the scheduler whose queue this thread is serving.
+    static SERVING: Cell<usize> = Cell::default();
 }
 
+/// Marks this thread as serving a scheduler's queue until it is dropped.
 struct Serving {
     outer: usize,
 }
 
 impl Serving {
-    fn begin(core: &Core) -> Option<Self> {
-        let address = ptr::from_ref(core).addr();
-        let outer = SERVING.replace(address);
+    /// Returns `None` if the thread is serving that queue already.
+    fn begin(scheduler: &Scheduler) -> Option<Self> {
+        let address = ptr::from_ref(scheduler).addr();
+        let outer = SERVING.with(|serving| serving.replace(address));
         (outer != address).then(|| Self { outer })
     }
 }
 
 impl Drop for Serving {
     fn drop(&mut self) {
-        SERVING.set(self.outer);
+        SERVING.with(|serving| serving.set(self.outer));
     }
 }
 
-impl Alarm for Core {
-    fn ring(&self) {
-        self.serve();
+impl fmt::Debug for Scheduler {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Scheduler").finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for Pending {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Pending").finish_non_exhaustive()
     }
 }

@@ -2,13 +2,8 @@
 
 use std::sync::Arc;
 
-use super::{Chain, Limiter, SharedLimiter, chain::validate};
-use crate::{
-    Limit, LimitError, OnError,
-    clock::Clock,
-    engine::{Engine, Options, check_max_keys, identities},
-    store::Store,
-};
+use super::{Limiter, SharedLimiter, chain::Chain};
+use crate::{Limit, LimitError, OnError, clock::Clock, engine::Options, store_api::Store};
 
 /// Builds a [`Limiter`] or a [`SharedLimiter`] with other settings than the defaults.
 #[derive(Debug)]
@@ -18,11 +13,30 @@ pub struct LimiterBuilder {
     options: Options,
 }
 
-impl LimiterBuilder {
-    pub(super) fn new(limits: impl IntoIterator<Item = Limit>) -> Self {
-        Self { limits: limits.into_iter().collect(), options: Options::default() }
+impl Limiter {
+    /// A limiter with the default settings.
+    pub fn new(limits: impl IntoIterator<Item = Limit>) -> Result<Self, LimitError> {
+        Self::builder(limits).build()
     }
 
+    /// Starts a limiter with a clock or bounds of your choice.
+    pub fn builder(limits: impl IntoIterator<Item = Limit>) -> LimiterBuilder {
+        LimiterBuilder { limits: limits.into_iter().collect(), options: Options::default() }
+    }
+}
+
+impl SharedLimiter {
+    /// A limiter that shares its counts with all others of the same `name` in `store`.
+    pub fn new(
+        name: &str,
+        limits: impl IntoIterator<Item = Limit>,
+        store: impl Store,
+    ) -> Result<Self, LimitError> {
+        Limiter::builder(limits).build_shared(name, store)
+    }
+}
+
+impl LimiterBuilder {
     /// Runs on this clock, such as a [`ManualClock`](crate::ManualClock).
     pub fn clock(mut self, clock: impl Into<Clock>) -> Self {
         self.options.clock = clock.into();
@@ -51,7 +65,7 @@ impl LimiterBuilder {
 
     /// A limiter that counts in memory.
     pub fn build(self) -> Result<Limiter, LimitError> {
-        self.chain("").map(Limiter)
+        Ok(Limiter(Arc::new(Chain::new("", &self.limits, self.options)?)))
     }
 
     /// A limiter that counts in `store`, together with all others of the same `name`.
@@ -61,18 +75,6 @@ impl LimiterBuilder {
         store: impl Store,
     ) -> Result<SharedLimiter, LimitError> {
         self.options.store = Some(Arc::new(store));
-        self.chain(name).map(SharedLimiter)
-    }
-
-    fn chain(self, name: &str) -> Result<Arc<Chain>, LimitError> {
-        check_max_keys(self.options.max_keys)?;
-        let limits = validate(&self.limits)?;
-        let engine = Engine::new(self.options);
-        let identities = identities(name, limits.iter().map(|(limit, _)| *limit));
-        let links = limits.into_iter().zip(identities);
-        let links: Vec<_> = links
-            .map(|((limit, terms), identity)| (engine.counter(identity, terms), limit))
-            .collect();
-        Ok(Arc::new(Chain::new(engine, links)))
+        Ok(SharedLimiter(Arc::new(Chain::new(name, &self.limits, self.options)?)))
     }
 }

@@ -1,13 +1,12 @@
 //! The limiter that counts in memory.
 
-use std::{
-    pin::pin,
-    sync::Arc,
-    task::{Context, Poll, Waker},
-};
+use std::sync::Arc;
 
-use super::{Ask, Chain, LimiterBuilder};
-use crate::{AsKey, Limit, LimitError, Permit, Refusal, Reservation, Stats, Usage, key::Key};
+use super::{
+    Permit, Reservation,
+    chain::{AcquireOptions, Chain},
+};
+use crate::{AsKey, Limit, LimitError, Refusal, Stats, Usage};
 
 /// Limits by key, in memory, from any thread and under any async runtime or none. A request is
 /// charged to all of its limits or to none. Clones share their counts.
@@ -32,16 +31,6 @@ use crate::{AsKey, Limit, LimitError, Permit, Refusal, Reservation, Stats, Usage
 pub struct Limiter(pub(super) Arc<Chain>);
 
 impl Limiter {
-    /// A limiter with the default settings.
-    pub fn new(limits: impl IntoIterator<Item = Limit>) -> Result<Self, LimitError> {
-        Self::builder(limits).build()
-    }
-
-    /// Starts a limiter with a clock or bounds of your choice.
-    pub fn builder(limits: impl IntoIterator<Item = Limit>) -> LimiterBuilder {
-        LimiterBuilder::new(limits)
-    }
-
     /// Takes a permit, and never waits.
     #[inline(always)]
     pub fn try_acquire(&self, key: impl AsKey) -> Result<Permit, Refusal> {
@@ -51,7 +40,7 @@ impl Limiter {
     /// Takes `cost` permits, and never waits.
     #[inline(always)]
     pub fn try_acquire_n(&self, key: impl AsKey, cost: u64) -> Result<Permit, Refusal> {
-        self.0.try_now(self.key(key), cost)
+        self.0.acquire_blocking(self.0.key(key), cost, AcquireOptions::TRY).map(Permit::from)
     }
 
     /// Takes a permit, waiting for it if the limit has a [`queue`](Limit::queue).
@@ -64,7 +53,7 @@ impl Limiter {
 
     /// Takes `cost` permits, waiting as [`acquire`](Self::acquire) does.
     pub async fn acquire_n(&self, key: impl AsKey, cost: u64) -> Result<Permit, Refusal> {
-        self.0.acquire_to_the_end(Ask::new(self.key(key), cost).patient()).await
+        self.0.acquire(self.0.key(key), cost, AcquireOptions::WAIT).await.map(Permit::from)
     }
 
     /// [`acquire`](Self::acquire) for a plain thread, which it blocks while it waits.
@@ -74,37 +63,31 @@ impl Limiter {
 
     /// [`acquire_n`](Self::acquire_n) for a plain thread, which it blocks while it waits.
     pub fn acquire_n_blocking(&self, key: impl AsKey, cost: u64) -> Result<Permit, Refusal> {
-        // Preparing to block allocates, and most requests never wait.
-        let mut request = pin!(self.acquire_n(key, cost));
-        match request.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
-            Poll::Ready(decided) => decided,
-            Poll::Pending => pollster::block_on(request),
-        }
+        self.0.acquire_blocking(self.0.key(key), cost, AcquireOptions::WAIT).map(Permit::from)
     }
 
     /// Takes an estimated cost that can be settled or refunded afterwards, and never waits.
     pub fn try_reserve(&self, key: impl AsKey, cost: u64) -> Result<Reservation, Refusal> {
-        self.0.acquire_now(&Ask::new(self.key(key), cost).refundable()).map(Reservation)
+        self.0
+            .acquire_blocking(self.0.key(key), cost, AcquireOptions::TRY_RESERVE)
+            .map(Reservation::from)
     }
 
     /// Takes an estimated cost that can be settled or refunded afterwards, waiting as
     /// [`acquire`](Self::acquire) does.
     pub async fn reserve(&self, key: impl AsKey, cost: u64) -> Result<Reservation, Refusal> {
-        self.0
-            .acquire_to_the_end(Ask::new(self.key(key), cost).patient().refundable())
-            .await
-            .map(Reservation)
+        self.0.acquire(self.0.key(key), cost, AcquireOptions::RESERVE).await.map(Reservation::from)
     }
 
     /// The key's standing under each limit that counts, in the order given.
     pub fn usage(&self, key: impl AsKey) -> Vec<Usage> {
         // Without a store, the answer is ready at once and is never an error.
-        pollster::block_on(self.0.usage(self.key(key))).unwrap_or_default()
+        pollster::block_on(self.0.usage(self.0.key(key))).unwrap_or_default()
     }
 
     /// Forgets what the key has used. Concurrency permits stay with their holders.
     pub fn reset(&self, key: impl AsKey) {
-        self.0.reset(self.key(key));
+        self.0.reset(self.0.key(key));
     }
 
     /// The statistics of each limit that counts, in the order given.
@@ -116,10 +99,5 @@ impl Limiter {
     /// decided again. Each limit must keep its place, algorithm, period and weighting.
     pub fn update(&self, limits: impl IntoIterator<Item = Limit>) -> Result<(), LimitError> {
         self.0.update(&Vec::from_iter(limits))
-    }
-
-    #[inline(always)]
-    fn key(&self, key: impl AsKey) -> Key {
-        key.as_key(self.0.engine().keys())
     }
 }

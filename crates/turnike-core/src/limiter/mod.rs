@@ -1,11 +1,12 @@
-//! Limiters for use without HTTP: thin faces of the engine.
+//! Limiters for use without HTTP. Each is a thin wrapper of the engine.
 
 mod builder;
 mod chain;
 mod local;
+mod permit;
 mod shared;
 
 pub use builder::LimiterBuilder;
-pub use chain::{Ask, Chain};
 pub use local::Limiter;
+pub use permit::{Permit, Reservation};
 pub use shared::SharedLimiter;

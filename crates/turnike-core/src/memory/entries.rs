@@ -1,10 +1,10 @@
 //! The states of one shard's keys, and the overflow cells for the keys that do not fit.
 
-use std::mem;
+use std::{array, mem};
 
 use hashbrown::HashTable;
 
-use super::{Home, Layout, Spot};
+use super::{HashedKey, layout::Layout};
 use crate::{
     algorithm::{Rule, State},
     clock::Nanos,
@@ -18,48 +18,60 @@ const SPARSE: usize = 8;
 /// requests, and dropping and making its entry would cost more than its decisions.
 const SHORTEST_STAY: Nanos = 1_000_000_000;
 
+/// Where a key's state is kept.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum EntryKind {
+    /// The key has an entry to itself, or needs none.
+    Own,
+    /// The table is full, so the key shares an overflow cell with others.
+    Overflow,
+}
+
 /// Short keys, addresses among them, have a table of their own with smaller entries.
 #[derive(Default)]
 #[repr(C)]
 pub(super) struct Entries<S> {
-    narrow: Keyed<2, S>,
-    wide: Keyed<4, S>,
-    /// Empty until the table first overflows.
+    narrow: KeyMap<2, S>,
+    wide: KeyMap<4, S>,
+    /// The overflow cells, of which there are none until the table is full.
     cells: Box<[S]>,
 }
 
+/// Holds each key as its first `WORDS` words, since its 128-bit halves would pad every entry.
 #[derive(Default)]
-struct Keyed<const WORDS: usize, S>(HashTable<([u64; WORDS], S)>);
+struct KeyMap<const WORDS: usize, S>(HashTable<([u64; WORDS], S)>);
 
-impl<const WORDS: usize, S: State> Keyed<WORDS, S> {
+impl<const WORDS: usize, S: State> KeyMap<WORDS, S> {
     #[inline(always)]
-    fn words(spot: Spot<'_>) -> [u64; WORDS] {
-        std::array::from_fn(|index| spot.key.0[index])
-    }
-
-    /// Compares word by word: a wider load of a key that was just written would stall.
-    #[inline(always)]
-    fn is(spot: Spot<'_>) -> impl Fn(&([u64; WORDS], S)) -> bool {
-        let words = Self::words(spot);
-        move |(other, _)| (0..WORDS).all(|index| other[index] == words[index])
+    fn key(words: &[u64; WORDS]) -> Key {
+        let word = |index: usize| u128::from(words.get(index).copied().unwrap_or(0));
+        Key(word(0) | word(1) << 64, word(2) | word(3) << 64)
     }
 
     #[inline(always)]
-    fn get(&mut self, spot: Spot<'_>) -> Option<&mut S> {
-        self.0.find_mut(spot.hash, Self::is(spot)).map(|(_, state)| state)
+    fn get(&mut self, key: HashedKey<'_>) -> Option<&mut S> {
+        self.0
+            .find_mut(key.hash, move |(words, _)| Self::key(words) == key.key)
+            .map(|(_, state)| state)
     }
 
     fn rehash(layout: &Layout) -> impl Fn(&([u64; WORDS], S)) -> u64 + Copy {
-        |(words, _)| layout.placer.hash(words)
+        |(words, _)| layout.hash(Self::key(words)).hash
     }
 
-    fn insert(&mut self, spot: Spot<'_>, state: S) {
-        self.0.insert_unique(spot.hash, (Self::words(spot), state), Self::rehash(spot.layout));
+    fn insert(&mut self, key: HashedKey<'_>, state: S) {
+        let Key(head, tail) = key.key;
+        let words = array::from_fn(|index| [head, head >> 64, tail, tail >> 64][index] as u64);
+        self.0.insert_unique(key.hash, (words, state), Self::rehash(key.layout));
+    }
+
+    fn iter_mut(&mut self) -> impl Iterator<Item = (Key, &mut S)> {
+        self.0.iter_mut().map(|(words, state)| (Self::key(words), state))
     }
 
     fn sweep(&mut self, layout: &Layout, mut is_idle: impl FnMut(&mut S) -> bool) {
         let rehash = Self::rehash(layout);
-        // Judged before the sweep, so that keys which come back every window keep their room.
+        // The size is judged before the sweep, so that keys which come back every window keep their room.
         let needed = self.0.len().max(SPARSE);
         if self.0.capacity() > needed * SPARSE {
             self.0.shrink_to(needed * 2, rehash);
@@ -77,35 +89,43 @@ impl<const WORDS: usize, S: State> Keyed<WORDS, S> {
 
 impl<S: State> Entries<S> {
     #[inline(always)]
-    pub(super) fn get(&mut self, spot: Spot<'_>) -> Option<&mut S> {
-        if spot.key.is_narrow() { self.narrow.get(spot) } else { self.wide.get(spot) }
+    pub(super) fn get(&mut self, key: HashedKey<'_>) -> Option<&mut S> {
+        if key.key.is_narrow() { self.narrow.get(key) } else { self.wide.get(key) }
     }
 
     /// The state of a key without an entry. It may have been counted in a cell, so it has the
     /// cell's.
-    pub(super) fn inherited(&self, spot: Spot<'_>) -> S {
-        if self.cells.is_empty() {
-            S::default()
-        } else {
-            self.cells[spot.layout.cell(&spot.key)].clone()
-        }
+    pub(super) fn inherited(&self, key: HashedKey<'_>) -> S {
+        if self.cells.is_empty() { S::default() } else { self.cells[key.cell()].clone() }
     }
 
     /// Keeps the state of a key without an entry, in a new entry if there is room for one.
-    pub(super) fn insert(&mut self, spot: Spot<'_>, state: S) -> Home {
-        if spot.layout.reserve_entry() {
-            if spot.key.is_narrow() {
-                self.narrow.insert(spot, state)
-            } else {
-                self.wide.insert(spot, state)
-            }
-            return Home::Entry;
+    pub(super) fn insert(
+        &mut self,
+        key: HashedKey<'_>,
+        mut state: S,
+        rule: &Rule,
+        now: Nanos,
+    ) -> EntryKind {
+        if key.layout.reserve_entry() {
+            self.add_entry(key, state);
+            return EntryKind::Own;
         }
         if self.cells.is_empty() {
-            self.cells = vec![S::default(); spot.layout.cells_per_shard].into();
+            self.cells = vec![S::default(); key.layout.cells_per_shard].into();
         }
-        self.cells[spot.layout.cell(&spot.key)] = state;
-        Home::Cell
+        let cell = &mut self.cells[key.cell()];
+        state.share_cell(cell, rule, now);
+        *cell = state;
+        EntryKind::Overflow
+    }
+
+    fn add_entry(&mut self, key: HashedKey<'_>, state: S) {
+        if key.key.is_narrow() {
+            self.narrow.insert(key, state)
+        } else {
+            self.wide.insert(key, state)
+        }
     }
 
     /// Drops what equals a new key's state, and returns the number of states looked at.
@@ -125,17 +145,25 @@ impl<S: State> Entries<S> {
     }
 
     pub(super) fn convert(&mut self, from: &Rule, to: &Rule, now: Nanos) {
-        self.states().for_each(|state| state.convert(from, to, now));
+        self.iter_mut().for_each(|(_, state)| state.convert(from, to, now));
+        self.cells.iter_mut().for_each(|cell| cell.convert(from, to, now));
     }
 
-    fn states(&mut self) -> impl Iterator<Item = &mut S> {
-        let narrow = self.narrow.0.iter_mut().map(|(_, state)| state);
-        narrow.chain(self.wide.0.iter_mut().map(|(_, state)| state)).chain(&mut self.cells)
+    /// The same keys and cells, with each state replaced by `change` of it.
+    pub(super) fn map<T: State>(
+        &mut self,
+        layout: &Layout,
+        change: impl Fn(&S) -> T,
+    ) -> Entries<T> {
+        let mut changed =
+            Entries { cells: self.cells.iter().map(&change).collect(), ..Entries::default() };
+        self.iter_mut().for_each(|(key, state)| changed.add_entry(layout.hash(key), change(state)));
+        changed
     }
 
-    pub(super) fn for_each(&mut self, mut visit: impl FnMut(Key, &mut S)) {
-        self.narrow.0.iter_mut().for_each(|([a, b], state)| visit(Key([*a, *b, 0, 0]), state));
-        self.wide.0.iter_mut().for_each(|(words, state)| visit(Key(*words), state));
+    /// The keys that have an entry, and their states.
+    pub(super) fn iter_mut(&mut self) -> impl Iterator<Item = (Key, &mut S)> {
+        self.narrow.iter_mut().chain(self.wide.iter_mut())
     }
 
     pub(super) fn len(&self) -> usize {
@@ -149,35 +177,32 @@ mod tests {
 
     use super::*;
     use crate::{
-        Limit, MINUTE,
-        algorithm::Fixed,
-        config::LimitConfig,
-        key::KeyMaker,
-        memory::{KEYS_PER_SHARD, Placer, Table},
+        Limit, MINUTE, algorithm::Fixed, config::LimitConfig, key::KeyMaker,
+        memory::layout::KEYS_PER_SHARD,
     };
 
     #[test]
     fn a_full_shard_whose_keys_turn_over_keeps_its_size_and_its_keys() {
         const STEP: Nanos = 15_000_000_000;
-        let terms = LimitConfig::of(&Limit::fixed(1, MINUTE)).unwrap().unwrap();
-        let (table, keys) = (Table::new(terms, usize::MAX, Placer::new()), KeyMaker::new(false));
+        let rule = LimitConfig::of(&Limit::fixed(1, MINUTE)).unwrap().unwrap().rule;
+        let (layout, keys) = (Layout::new(usize::MAX), KeyMaker::new(false));
         let batch = |step: u64| {
             let each = KEYS_PER_SHARD as u32 / 4;
             let address = move |index| Ipv4Addr::from_bits(step as u32 * each + index).into();
-            (0..each).map(address).map(|address| table.spot(&keys.address(address)))
+            (0..each).map(address).map(|address| layout.hash(keys.address(address)))
         };
         let (mut entries, mut sizes) = (Entries::<Fixed>::default(), Vec::new());
         for step in 0..40 {
-            entries.sweep(&table.layout, &terms.rule, step * STEP);
-            for spot in batch(step) {
+            entries.sweep(&layout, &rule, step * STEP);
+            for key in batch(step) {
                 let mut state = Fixed::default();
-                state.decide(&terms.rule, step * STEP, 1, |_| true);
-                entries.insert(spot, state);
+                state.decide(&rule, step * STEP, 1, true);
+                entries.insert(key, state, &rule, step * STEP);
             }
             sizes.push(entries.narrow.0.allocation_size());
         }
         assert_eq!(entries.len(), KEYS_PER_SHARD);
-        assert!((36..40).flat_map(batch).all(|spot| entries.get(spot).is_some()));
+        assert!((36..40).flat_map(batch).all(|key| entries.get(key).is_some()));
         assert_eq!(sizes[39], sizes[3]);
     }
 }

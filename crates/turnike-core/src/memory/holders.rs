@@ -3,7 +3,7 @@
 
 use hashbrown::HashTable;
 
-use super::Spot;
+use super::{HashedKey, layout::Layout};
 use crate::{algorithm::Held, key::Key};
 
 /// An empty table with room for more keys than this is freed.
@@ -11,7 +11,8 @@ const KEPT_CAPACITY: usize = 64;
 
 #[repr(C)]
 pub(super) struct Holders {
-    /// Few requests run at once, so most shards need only this. It is free while it holds nothing.
+    /// Few requests run at once, so most shards need only this slot. It is free while it holds no
+    /// permits.
     first: (Key, Held),
     others: HashTable<(Key, Held)>,
 }
@@ -21,44 +22,56 @@ impl Holders {
         Self { first: (Key::EVERYONE, Held::default()), others: HashTable::new() }
     }
 
+    /// Runs `change` on the key's permits, and forgets the key if it is left with none.
     #[inline(always)]
-    pub(super) fn update<T>(&mut self, spot: Spot<'_>, change: impl FnOnce(&mut Held) -> T) -> T {
-        let (key, held) = &mut self.first;
-        if held.is_empty() && self.others.is_empty() {
-            // Word by word: a wider load of a key that was just written would stall.
-            (0..4).for_each(|word| key.0[word] = spot.key.0[word]);
-        } else if held.is_empty() || (0..4).any(|word| key.0[word] != spot.key.0[word]) {
-            return self.update_other(spot, change);
+    pub(super) fn update<T>(
+        &mut self,
+        key: HashedKey<'_>,
+        change: impl FnOnce(&mut Held) -> T,
+    ) -> T {
+        if self.first.1.is_empty() && self.others.is_empty() {
+            self.first.0 = key.key;
         }
-        change(held)
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn update_other<T>(&mut self, spot: Spot<'_>, change: impl FnOnce(&mut Held) -> T) -> T {
-        let rehash = |(key, _): &(Key, Held)| spot.layout.spot(key).hash;
-        let mut entry = match self.others.find_entry(spot.hash, |(key, _)| *key == spot.key) {
-            Ok(entry) => entry,
-            Err(_) if self.first.1.is_empty() => {
-                self.first.0 = spot.key;
-                return change(&mut self.first.1);
-            }
-            Err(absent) => {
-                absent.into_table().insert_unique(spot.hash, (spot.key, Held::default()), rehash)
-            }
-        };
-        let result = change(&mut entry.get_mut().1);
-        if entry.get().1.is_empty() {
-            entry.remove();
-            if self.others.is_empty() && self.others.capacity() > KEPT_CAPACITY {
-                self.others = HashTable::new();
-            }
+        let is_first = !self.first.1.is_empty() || self.others.is_empty();
+        let is_first = is_first && self.first.0 == key.key;
+        let held = if is_first { &mut self.first.1 } else { self.other(key.key, key.layout) };
+        let result = change(held);
+        if !is_first && held.is_empty() {
+            self.forget_other(key.key, key.hash);
         }
         result
     }
 
-    pub(super) fn contains(&mut self, spot: Spot<'_>) -> bool {
-        self.update(spot, |held| !held.is_empty())
+    /// The permits of a key that is not in the first slot. A new key gets that slot if it is free.
+    #[cold]
+    fn other(&mut self, key: Key, layout: &Layout) -> &mut Held {
+        let key = layout.hash(key);
+        let rehash = |(other, _): &(Key, Held)| layout.hash(*other).hash;
+        match self.others.find_entry(key.hash, |(other, _)| *other == key.key) {
+            Ok(entry) => &mut entry.into_mut().1,
+            Err(_) if self.first.1.is_empty() => {
+                self.first.0 = key.key;
+                &mut self.first.1
+            }
+            Err(absent) => {
+                let new = (key.key, Held::default());
+                &mut absent.into_table().insert_unique(key.hash, new, rehash).into_mut().1
+            }
+        }
+    }
+
+    #[cold]
+    fn forget_other(&mut self, key: Key, hash: u64) {
+        if let Ok(entry) = self.others.find_entry(hash, |(other, _)| *other == key) {
+            entry.remove();
+        }
+        if self.others.is_empty() && self.others.capacity() > KEPT_CAPACITY {
+            self.others = HashTable::new();
+        }
+    }
+
+    pub(super) fn contains(&mut self, key: HashedKey<'_>) -> bool {
+        self.update(key, |held| !held.is_empty())
     }
 
     pub(super) fn iter(&self) -> impl Iterator<Item = &(Key, Held)> {

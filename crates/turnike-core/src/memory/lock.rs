@@ -5,14 +5,15 @@
 
 use std::{hint, thread, time::Duration};
 
-use spin::mutex::SpinMutex;
-pub(crate) use spin::mutex::SpinMutexGuard as Guard;
+use spin::mutex::{SpinMutex, SpinMutexGuard};
 
 /// Each spin is twice as long as the one before; together they take a few microseconds.
 const SPINS: u32 = 7;
 const YIELDS: u32 = 8;
 const NAP: Duration = Duration::from_micros(50);
 
+/// The lock is aligned so that no two shards share a cache line.
+#[repr(align(64))]
 pub(super) struct Lock<T>(SpinMutex<T>);
 
 impl<T> Lock<T> {
@@ -21,13 +22,14 @@ impl<T> Lock<T> {
     }
 
     #[inline(always)]
-    pub(super) fn lock(&self) -> Guard<'_, T> {
+    pub(super) fn lock(&self) -> SpinMutexGuard<'_, T> {
         self.0.try_lock().unwrap_or_else(|| self.wait())
     }
 
-    /// Ends up sleeping, so that a holder that lost its core gets it back, whatever its priority.
+    /// Spins, yields and then sleeps. Sleeping lets a holder that lost its core get it back,
+    /// whatever its priority.
     #[cold]
-    fn wait(&self) -> Guard<'_, T> {
+    fn wait(&self) -> SpinMutexGuard<'_, T> {
         let mut attempt = 0_u32;
         loop {
             match attempt.checked_sub(SPINS) {

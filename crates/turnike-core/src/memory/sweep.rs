@@ -6,10 +6,8 @@ use std::sync::{
     atomic::{AtomicU64, Ordering::Relaxed},
 };
 
-use parking_lot::Mutex;
-
-use super::{KEYS_PER_SHARD, Table};
-use crate::{algorithm::Rule, clock::Nanos};
+use super::{Table, layout::KEYS_PER_SHARD};
+use crate::{algorithm::Rule, clock::Nanos, sync::Mutex};
 
 /// The rest between two passes over all tables.
 const INTERVAL: Nanos = 1_000_000_000;
@@ -30,36 +28,36 @@ pub(crate) struct Sweeper {
 
 #[derive(Debug, Default)]
 struct Cursor {
-    tables: Vec<Watched>,
+    tables: Vec<SweptTable>,
     table: usize,
     shard: usize,
 }
 
 #[derive(Debug)]
-struct Watched {
+struct SweptTable {
     table: Weak<Table>,
     rest: Nanos,
-    /// For a sparse table: as long as the keys that come meanwhile must stay anyway.
+    /// A sparse table rests this long, since the keys that come meanwhile must stay that long anyway.
     long_rest: Nanos,
     due_at: Nanos,
 }
 
 impl Sweeper {
-    pub(crate) fn watch(&self, table: &Arc<Table>, rule: &Rule) {
+    pub(crate) fn add(&self, table: &Arc<Table>, rule: &Rule) {
         let tables = &mut self.cursor.lock().tables;
         if tables.len() == tables.capacity() {
             tables.retain(|it| it.table.strong_count() > 0);
         }
         let rest = (rule.period / PASSES_PER_PERIOD).min(LONGEST_REST);
         let long_rest = rule.life_of_a_permit().clamp(rest, LONGEST_REST);
-        tables.push(Watched { table: Arc::downgrade(table), rest, long_rest, due_at: 0 });
+        tables.push(SweptTable { table: Arc::downgrade(table), rest, long_rest, due_at: 0 });
     }
 
     pub(crate) fn tables(&self) -> Vec<Arc<Table>> {
         self.cursor.lock().tables.iter().filter_map(|it| it.table.upgrade()).collect()
     }
 
-    /// Call it with no shard locked.
+    /// Sweeps one slice if a pass is due. The caller must have no shard locked.
     #[inline]
     pub(crate) fn sweep_if_due(&self, now: Nanos) {
         if now >= self.due_at.load(Relaxed) {
@@ -71,21 +69,21 @@ impl Sweeper {
     fn sweep_slice(&self, now: Nanos) {
         let Some(mut cursor) = self.cursor.try_lock() else { return };
         let (cursor, mut work) = (&mut *cursor, 0);
-        while let Some(watched) = cursor.tables.get_mut(cursor.table) {
-            if now >= watched.due_at
-                && let Some(table) = watched.table.upgrade()
+        while let Some(swept) = cursor.tables.get_mut(cursor.table) {
+            if now >= swept.due_at
+                && let Some(table) = swept.table.upgrade()
             {
                 while let Some(slot) = table.slots().get(cursor.shard) {
                     if work >= KEYS_PER_SHARD {
                         return;
                     }
-                    work += slot.get().map_or(1, |stripe| {
-                        SHARD_WORK + stripe.shard.lock().sweep(&table.layout, now)
-                    });
+                    work += slot
+                        .get()
+                        .map_or(1, |shard| SHARD_WORK + shard.lock().sweep(&table.layout, now));
                     cursor.shard += 1;
                 }
-                watched.due_at =
-                    now + if table.is_sparse() { watched.long_rest } else { watched.rest };
+                swept.due_at =
+                    now + if table.layout.is_sparse() { swept.long_rest } else { swept.rest };
             }
             (cursor.table, cursor.shard) = (cursor.table + 1, 0);
         }

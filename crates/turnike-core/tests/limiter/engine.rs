@@ -1,20 +1,31 @@
 //! The engine's own interface, which the HTTP layer is built on.
 
+use std::sync::Arc;
+
 use turnike_core::{
-    AsKey, Limit, MINUTE, ManualClock, Reason,
-    engine::{Claim, Counter, Decided, Engine, LimitConfig, Options, Outcome, Patience, Want},
+    AsKey, HOUR, Limit, MINUTE, ManualClock, Per, Reason, Refusal, SECOND,
+    engine::{
+        Charge, Counter, Decided, Engine, Grant, LimitConfig, Options, Outcome, WaitPolicy,
+        identities,
+    },
     key::Key,
+    store::MemoryStore,
 };
+
+use crate::{RATES, every_algorithm};
+
+fn config(limit: &Limit) -> LimitConfig {
+    LimitConfig::of(limit).unwrap().unwrap()
+}
 
 fn engine_with<const N: usize>(limits: [Limit; N]) -> (Engine, [Counter; N]) {
     let engine = Engine::new(Options { clock: ManualClock::new().into(), ..Options::default() });
-    let counters =
-        limits.map(|limit| engine.counter("limit", LimitConfig::of(&limit).unwrap().unwrap()));
+    let counters = limits.map(|limit| engine.counter("limit", config(&limit)));
     (engine, counters)
 }
 
 fn decide(engine: &Engine, counter: &Counter) -> Outcome {
-    engine.decide(&mut [Claim::new(counter, Key::EVERYONE, 1)], Patience::Queue)
+    engine.acquire(&mut [Charge::new(counter, Key::EVERYONE, 1)], WaitPolicy::Queue)
 }
 
 #[test]
@@ -27,37 +38,155 @@ fn retiring_a_counter_ends_only_its_own_waiters() {
         });
     engine.review(&counters[..1]);
     assert_eq!(counters.map(|counter| counter.stats().waiting), [0, 1]);
-    assert!(matches!(retired.wait(), Decided::Outdated));
-}
-
-#[test]
-fn the_short_cut_charges_all_or_nothing_and_declines_what_it_cannot_do() {
-    let (engine, counters) =
-        engine_with([Limit::fixed(5, MINUTE), Limit::bucket(2, MINUTE), Limit::concurrency(9)]);
-    let [loose, tight, held] =
-        counters.each_ref().map(|counter| Want { counter, key: Key::EVERYONE, cost: 1 });
-    let left = |wants: &[Want<'_>]| engine.admit_directly(wants).map(|quota| quota.remaining());
-    assert_eq!([left(&[tight, loose]), left(&[loose, loose]), left(&[loose, held])], [None; 3]);
-    assert_eq!([(); 3].map(|()| left(&[loose, tight])), [Some(1), Some(0), None]);
-    assert_eq!(left(&[loose]), Some(2));
+    assert!(matches!(pollster::block_on(retired), Decided::Outdated));
 }
 
 #[test]
 fn a_client_that_waits_under_many_keys_gives_way_as_one() {
     let clock = ManualClock::new().into();
     let engine = Engine::new(Options { clock, max_waiters: 3, ..Options::default() });
-    let terms = LimitConfig::of(&Limit::fixed(1, MINUTE).queue(1)).unwrap().unwrap();
-    let counter = engine.counter("limit", terms);
+    let counter = engine.counter("limit", config(&Limit::fixed(1, MINUTE).queue(1)));
     let wait = |(client, key): (&str, u8)| {
-        let claims = &mut [Claim::new(&counter, key.as_key(engine.keys()), 1)];
-        let patience = Patience::QueueAs(client.as_key(engine.keys()));
-        match [(); 2].map(|()| engine.decide(claims, patience)) {
+        let charges = &mut [Charge::new(&counter, key.as_key(engine.keys()), 1)];
+        let client = client.as_key(engine.keys());
+        match [(); 2].map(|()| engine.acquire(charges, WaitPolicy::QueueAs(&client))) {
             [Outcome::Admitted(_), Outcome::Pending(waiter)] => waiter,
             other => unreachable!("{other:?}"),
         }
     };
     let [_first, _second, third, _late] = [("a", 1), ("a", 2), ("a", 3), ("b", 4)].map(wait);
     assert_eq!(counter.stats().waits.count(), 1);
-    assert!(matches!(third.wait(), Decided::Refused(_, it) if it.reason() == Reason::Evicted));
+    let third = pollster::block_on(third);
+    assert!(matches!(third, Decided::Refused(_, it) if it.reason() == Reason::Evicted));
     assert_eq!(counter.stats().waiting, 3);
+}
+
+/// Shared stores derive their keys from these names, so a change here loses users' counts.
+#[test]
+fn identities_are_part_of_the_stored_format() {
+    let per = [Per::attr("org"), Per::Route];
+    let limits = [
+        Limit::fixed(1, MINUTE).shadow(),
+        Limit::fixed(2, MINUTE),
+        Limit::bucket(3, HOUR).tier("pro").per(per.clone()),
+        Limit::bucket(4, HOUR).tier("pro").per(per.clone()).counter("plan"),
+        Limit::bucket(5, HOUR).tier("*").per(per.clone()).counter("plan"),
+        Limit::bucket(6, HOUR).tier("plan").per(per),
+    ];
+    let expected = [
+        "fixed/60000000/3:api/0:#2",
+        "fixed/60000000/3:api/0:#1",
+        "bucket/3600000000/3:api/3:pro/8:attr:org/5:route#1",
+        "bucket/3600000000/3:api/4:plan/8:attr:org/5:route",
+        "bucket/3600000000/3:api/4:plan/8:attr:org/5:route",
+        "bucket/3600000000/3:api/4:plan/8:attr:org/5:route#1",
+    ];
+    assert_eq!(identities("api", &limits), expected);
+}
+
+/// One counter whose charges may bring their own numbers.
+struct Plans {
+    engine: Engine,
+    counter: Counter,
+    clock: ManualClock,
+}
+
+impl Plans {
+    fn new(limit: &Limit, options: Options) -> Self {
+        let clock = ManualClock::new();
+        let store = options.store.map(|_| Arc::new(MemoryStore::with_clock(clock.clone())) as _);
+        let engine = Engine::new(Options { clock: clock.clone().into(), store, ..options });
+        Self { counter: engine.counter("limit", config(limit)), engine, clock }
+    }
+
+    fn in_memory_and_in_a_store(limit: &Limit) -> [Self; 2] {
+        let stores = [None, Some(Arc::new(MemoryStore::default()) as _)];
+        stores.map(|store| Self::new(limit, Options { store, ..Options::default() }))
+    }
+
+    fn charge(&self, key: u32, cost: u64, own: Option<&Limit>) -> Result<Grant, Refusal> {
+        let mut charge = Charge::new(&self.counter, key.as_key(self.engine.keys()), cost);
+        let rule = own.map(|limit| *config(limit).rule());
+        (charge.rule, charge.is_refundable) = (rule.as_ref(), true);
+        match self.engine.acquire(&mut [charge], WaitPolicy::Never) {
+            Outcome::Admitted(grant) => Ok(grant),
+            Outcome::Refused(refusal) => Err(refusal),
+            Outcome::Pending(_) => unreachable!(),
+        }
+    }
+
+    fn admitted(&self, key: u32, own: Option<&Limit>) -> Vec<Grant> {
+        (0..100).filter_map(|_| self.charge(key, 1, own).ok()).collect()
+    }
+}
+
+#[test]
+fn a_key_keeps_its_usage_when_its_charges_bring_other_numbers() {
+    for (small, large) in every_algorithm(3, HOUR).zip(every_algorithm(10, HOUR)) {
+        for plans in Plans::in_memory_and_in_a_store(&small) {
+            let held = [None, Some(&large), None].map(|own| plans.admitted(1, own));
+            assert_eq!(held.each_ref().map(Vec::len), [3, 7, 0], "{small:?}");
+            assert_eq!(plans.admitted(2, None).len(), 3, "{small:?}");
+        }
+    }
+}
+
+#[test]
+fn a_refund_and_a_quota_follow_the_charges_own_numbers() {
+    for rate in RATES {
+        let large = rate(10, HOUR);
+        for plans in Plans::in_memory_and_in_a_store(&rate(3, HOUR)) {
+            plans.charge(1, 2, Some(&large)).unwrap();
+            let mut grant = plans.charge(1, 6, Some(&large)).unwrap();
+            assert_eq!(grant.quota().map(|it| (it.limit(), it.remaining())), Some((10, 2)));
+            grant.refund(|_| true);
+            assert_eq!(plans.admitted(1, Some(&large)).len(), 8, "{large:?}");
+        }
+    }
+}
+
+#[test]
+fn each_key_of_a_bucket_refills_at_its_own_rate_and_a_look_does_not_change_it() {
+    let (slow, fast) = (Limit::bucket(6, MINUTE), Limit::bucket(60, MINUTE));
+    for plans in Plans::in_memory_and_in_a_store(&slow) {
+        assert_eq!([plans.admitted(1, None).len(), plans.admitted(2, Some(&fast)).len()], [6, 60]);
+        assert!(plans.charge(1, 0, Some(&fast)).is_ok() && plans.charge(2, 0, None).is_err());
+        plans.clock.advance(20 * SECOND);
+        assert_eq!([plans.admitted(1, None).len(), plans.admitted(2, Some(&fast)).len()], [2, 20]);
+    }
+}
+
+#[test]
+fn a_refused_charge_passes_at_the_time_that_its_own_rate_gave() {
+    let (slow, fast) = (Limit::bucket(6, MINUTE), Limit::bucket(60, MINUTE).capacity(6));
+    for plans in Plans::in_memory_and_in_a_store(&slow) {
+        plans.admitted(1, None);
+        assert_eq!(plans.charge(1, 1, Some(&fast)).unwrap_err().retry_after(), Some(SECOND));
+        plans.clock.advance(SECOND);
+        assert_eq!(plans.admitted(1, Some(&fast)).len(), 1);
+    }
+}
+
+#[test]
+fn a_sweep_drops_a_bucket_only_when_its_own_rate_has_refilled_it() {
+    let slow = Limit::bucket(6, HOUR);
+    let plans = Plans::new(&Limit::bucket(6000, HOUR), Options::default());
+    plans.admitted(1, Some(&slow));
+    let tracked_after = |minutes| {
+        plans.clock.advance(minutes * MINUTE);
+        plans.charge(2, 0, None).unwrap();
+        plans.counter.stats().tracked_keys
+    };
+    assert_eq!([tracked_after(59), tracked_after(2)], [1, 0]);
+}
+
+#[test]
+fn an_overflow_cell_refills_at_the_rate_of_its_slowest_key() {
+    let (slow, fast) = (Limit::bucket(1, HOUR), Limit::bucket(3_600_000, HOUR));
+    let plans = Plans::new(&slow, Options { max_keys: 1, ..Options::default() });
+    // The first key takes the only entry, and the others fill every cell.
+    (0..2000).for_each(|key| drop(plans.charge(key, 1, None)));
+    (2000..4000).for_each(|key| drop(plans.charge(key, 1, Some(&fast)).unwrap()));
+    plans.clock.advance(MINUTE);
+    assert!((0..2000).all(|key| plans.charge(key, 1, None).is_err()));
 }

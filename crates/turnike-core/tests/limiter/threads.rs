@@ -50,11 +50,15 @@ fn eight_threads_on_one_key_get_exactly_the_limit() {
 
 #[test]
 fn no_thread_sees_a_part_of_a_refused_chain_charged() {
-    let limiter = Limiter::new([Limit::fixed(5, HOUR), Limit::fixed(1, HOUR)]).unwrap();
-    limiter.try_acquire(()).unwrap();
-    in_threads(4, |_| (0..3000).for_each(|_| assert!(limiter.try_acquire(()).is_err())));
-    assert_eq!(limiter.stats()[0].refused, 0);
-    assert_eq!(remaining(&limiter, ()), [4, 0]);
+    // The first limit has one permit to spare. If a request held it even for a moment before the
+    // second limit refused, the first would refuse another thread's.
+    for spare in every_algorithm(2, HOUR) {
+        let limiter = Limiter::new([spare, Limit::fixed(1, HOUR)]).unwrap();
+        let _held = limiter.try_acquire(()).unwrap();
+        in_threads(4, |_| (0..10_000).for_each(|_| assert!(limiter.try_acquire(()).is_err())));
+        assert_eq!(limiter.stats()[0].refused, 0);
+        assert_eq!(remaining(&limiter, ()), [1, 0]);
+    }
 }
 
 #[test]

@@ -150,7 +150,9 @@ for at = first_step, #input, 14 do
           if debt > ceiling or (debt == ceiling and part > ceiling_part) then
             debt, part = ceiling, ceiling_part
           end
-          used, ends, extra, is_changed = part, now + debt, span, true
+          used, ends, extra = part, now + debt, span
+          -- A look may come with another tier's rate, and must not change how the key refills.
+          is_changed = is_changed or kind > DECIDE or cost + cost_part > 0
         end
         if size > 0 and algorithm == BUCKET then
           local newest, needed = read('<dd', value, HEAD + 1)

@@ -6,7 +6,7 @@ use futures_util::future::join_all;
 use tokio::time::sleep;
 use turnike_core::{
     AsKey, HOUR, Limit, OnError, SECOND,
-    engine::{Claim, Counter, Decided, Engine, LimitConfig, Options, Outcome, Patience},
+    engine::{Charge, Counter, Decided, Engine, LimitConfig, Options, Outcome, WaitPolicy},
     store::Store,
 };
 use turnike_redis::RedisSettings;
@@ -49,25 +49,26 @@ impl Instance {
         Self(engine, counters)
     }
 
-    fn claims(&self, client: u32, cost: u64) -> Vec<Claim> {
+    fn charges(&self, client: u32, cost: u64) -> Vec<Charge<'_>> {
         let keys = [client.as_key(self.0.keys()), ().as_key(self.0.keys())];
-        self.1
-            .iter()
-            .zip(keys)
-            .map(|(counter, key)| Claim::new(counter.clone(), key, cost))
-            .collect()
+        self.1.iter().zip(keys).map(|(counter, key)| Charge::new(counter, key, cost)).collect()
     }
 
     async fn admits(&self, client: u32) -> bool {
-        match self.0.decide(&mut self.claims(client, 1), Patience::None) {
+        match self.0.acquire(&mut self.charges(client, 1), WaitPolicy::Never) {
             Outcome::Pending(pending) => matches!(pending.await, Decided::Admitted(..)),
             outcome => matches!(outcome, Outcome::Admitted(_)),
         }
     }
 
     async fn used(&self, client: u32) -> Vec<u64> {
-        let claims = self.0.look(self.claims(client, 0)).await.unwrap();
-        claims.iter().filter_map(Claim::usage).map(|usage| usage.limit - usage.remaining).collect()
+        let mut charges = self.charges(client, 0);
+        self.0.inspect(&mut charges).await.unwrap();
+        charges
+            .iter()
+            .filter_map(Charge::usage)
+            .map(|usage| usage.limit - usage.remaining)
+            .collect()
     }
 }
 
@@ -124,13 +125,13 @@ async fn a_look_may_be_longer_than_one_call() {
     let server = Server::start();
     let instance = Instance::new(server.settings());
     assert!(instance.admits(1999).await);
-    let claims =
-        (0..2000).map(|client| instance.claims(client, 0).swap_remove(0).tagged(client as usize));
-    let claims = instance.0.look(claims.collect()).await.unwrap();
-    let used: Vec<_> = claims
+    let mut charges = Vec::from_iter((0..2000).map(|client| instance.charges(client, 0)[0]));
+    charges.iter_mut().enumerate().for_each(|(tag, charge)| charge.tag = tag);
+    instance.0.inspect(&mut charges).await.unwrap();
+    let used: Vec<_> = charges
         .iter()
-        .filter(|claim| claim.usage().unwrap().remaining < 10)
-        .map(Claim::tag)
+        .filter(|charge| charge.usage().unwrap().remaining < 10)
+        .map(|charge| charge.tag)
         .collect();
     assert_eq!(used, [1999]);
 }

@@ -41,7 +41,7 @@ fn rule(rng: &mut Rng, algorithm: Algorithm, period: Duration) -> Rule {
             other => unimplemented!("{other}"),
         };
         if let Ok(Some(terms)) = LimitConfig::of(&limit) {
-            return terms.rule();
+            return *terms.rule();
         }
     }
 }
@@ -259,7 +259,7 @@ fn buckets_agree_on_many_overlapping_refunds() {
     for (seed, overlap) in [2, 5, 30, 300, 300].into_iter().enumerate() {
         let mut run = Run::new(&server, seed as u64, &[Algorithm::Bucket]);
         let limit = Limit::bucket(7, MINUTE).capacity(5000);
-        run.charges[0].rule = LimitConfig::of(&limit).unwrap().unwrap().rule();
+        run.charges[0].rule = *LimitConfig::of(&limit).unwrap().unwrap().rule();
         for _ in 0..700 {
             let charge = StoreCharge::new(
                 "0".into(),

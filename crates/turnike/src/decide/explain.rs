@@ -3,10 +3,10 @@
 use std::net::IpAddr;
 
 use http::Method;
-use turnike_core::Limit;
+use turnike_core::{Limit, engine::Charge};
 
-use super::{Scope, Selection, Subject};
-use crate::{Client, RequestHead, Turnike};
+use super::{Input, Ledger, Pipeline, Scope, select::Selection};
+use crate::{Client, RequestHead, rules::ClientInfo};
 
 /// The rules that a request falls under.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -55,38 +55,37 @@ pub struct AppliedLimit {
     pub cost: u64,
 }
 
-impl Turnike {
-    /// Selects the limits for a request as [`decide`](Self::decide) does, and charges nothing.
-    pub fn explain(&self, head: &RequestHead<'_>) -> Explanation {
-        let rules = self.0.rules.load();
-        let subject = Subject::of(&rules, &self.0.hooks, head);
-        let mut selection = Selection::new(&rules, &self.0.hooks, head, &subject, Scope::default());
-        let mut readings = Vec::new();
-        selection.gather(|reading| {
+impl Pipeline {
+    pub(crate) fn explain(&self, head: &RequestHead<'_>) -> Explanation {
+        let (rules, input) = (&self.rules.load(), Input::Request(head, Scope::default()));
+        let (slot, mut client, mut selection) = (&mut None, None, Selection::new(rules));
+        let request = self.request(rules, &input, slot, &mut client);
+        self.select(&mut selection, &input, request.as_ref(), &Ledger::default());
+        selection.charges.sort_by_key(|charge| charge.tag);
+        let limits = selection.charges.iter().map(|&Charge { tag, cost, .. }| {
+            let bound = &rules.limits[tag];
+            let policy = rules.policies[bound.policy].name.to_string();
+            AppliedLimit { policy, limit: bound.limit.clone(), cost }
+        });
+        let (slot, mut readings) = (&mut None, Vec::new());
+        let client = ClientInfo::of(head, &rules.clients, &rules.tiers, &self.hooks, slot);
+        rules.table.each_match(head, |matched| {
             let reading = PathReading {
-                method: reading.method.clone(),
-                path: reading.path(),
-                route: reading.route(),
-                is_supplementary: reading.is_supplementary,
+                method: matched.method.clone(),
+                path: matched.path(),
+                route: matched.route(),
+                is_supplementary: matched.is_supplementary,
             };
-            if !readings.contains(&reading) {
+            if !client.is_allowed && !readings.contains(&reading) {
                 readings.push(reading);
             }
         });
-        let limits = selection.wants.iter().zip(&selection.tags).map(|(want, &tag)| {
-            let bound = &rules.limits[tag];
-            AppliedLimit {
-                policy: rules.policies[bound.policy].name.to_string(),
-                limit: bound.limit.clone(),
-                cost: want.cost,
-            }
-        });
         Explanation {
-            address: subject.address(),
-            caller: subject.identity(),
-            tier: rules.tiers.name(subject.placement.tier).to_owned(),
-            is_allowed: subject.is_allowed,
-            is_preflight: selection.is_preflight,
+            address: client.address(),
+            caller: client.caller.map(|caller| caller.to_client()),
+            tier: rules.tiers.name(client.tiers.tier).to_owned(),
+            is_allowed: client.is_allowed,
+            is_preflight: head.is_preflight(),
             readings,
             limits: limits.collect(),
         }

@@ -4,45 +4,44 @@ use std::cell::OnceCell;
 
 use smallvec::SmallVec;
 use turnike_core::{
-    Limit,
-    engine::{Claim, Counter, Want},
-    key::{Key, Kind},
+    engine::{Charges, takes_cost},
+    key::Key,
 };
 
-use super::{Scope, Subject};
+use super::{DirectCall, Ledger, Scope};
 use crate::{
-    RequestHead,
-    builder::Hooks,
-    request::Line,
-    routes::Match,
-    rules::{BoundLimit, BoundRoute, Part, Placement, Rules, Who},
-    spelling,
+    request::spelling::Buffer,
+    routes::RouteMatch,
+    rules::{BoundLimit, Hooks, KeyContext, KeySource, Rules, Tier, TierChoice},
 };
 
 /// A policy that applies, and the route that the request matched when it was found to.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Applied {
-    pub(crate) policy: usize,
-    pub(crate) route: Option<usize>,
+pub(super) struct Applied {
+    pub(super) policy: usize,
+    pub(super) route: Option<usize>,
 }
 
 pub(super) type AppliedList = SmallVec<[Applied; 4]>;
 
-pub(super) struct Selection<'r, 'q, 'a> {
-    pub(super) wants: SmallVec<[Want<'r>; 4]>,
-    /// Each want's place in [`Rules::limits`].
-    pub(super) tags: SmallVec<[usize; 4]>,
-    /// Whether a charge may have to be undone or corrected.
-    pub(super) needs_receipts: bool,
-    pub(super) applied: AppliedList,
-    pub(super) lacks_peer: bool,
-    pub(super) is_preflight: bool,
+/// What a request has to pay.
+pub(super) struct Selection<'r> {
     rules: &'r Rules,
-    hooks: &'q Hooks,
-    head: &'q RequestHead<'a>,
-    subject: &'q Subject<'a>,
-    scope: Scope<'q>,
-    /// What the cost closure says.
+    pub(super) charges: Charges<'r>,
+    pub(super) applied: AppliedList,
+    /// Whether an enforced limit counts by address, and the request has none.
+    pub(super) lacks_peer: bool,
+}
+
+/// Adds one request's charges to a [`Selection`].
+pub(super) struct Selector<'s, 'r> {
+    selection: &'s mut Selection<'r>,
+    hooks: &'s Hooks,
+    request: &'s KeyContext<'s>,
+    ledger: &'s Ledger,
+    gives_back: bool,
+    is_preflight: bool,
+    /// What the cost closure says, once it has been asked.
     cost: OnceCell<Option<u64>>,
 }
 
@@ -53,245 +52,216 @@ enum Kinds {
     Concurrency,
 }
 
-impl<'r, 'q, 'a> Selection<'r, 'q, 'a> {
-    #[inline]
-    pub(super) fn new(
-        rules: &'r Rules,
-        hooks: &'q Hooks,
-        head: &'q RequestHead<'a>,
-        subject: &'q Subject<'a>,
-        scope: Scope<'q>,
-    ) -> Self {
-        Self {
-            wants: SmallVec::new(),
-            tags: SmallVec::new(),
-            needs_receipts: false,
-            applied: SmallVec::new(),
-            lacks_peer: false,
-            is_preflight: head.is_preflight(),
-            rules,
-            hooks,
-            head,
-            subject,
-            scope,
-            cost: OnceCell::new(),
+impl<'r> Selection<'r> {
+    #[inline(always)]
+    pub(super) fn new(rules: &'r Rules) -> Self {
+        Self { rules, charges: SmallVec::new(), applied: SmallVec::new(), lacks_peer: false }
+    }
+
+    pub(super) fn add_direct(&mut self, call: &DirectCall<'_>) {
+        let rules = self.rules;
+        // No reload removes a policy that has a limiter, so this finds one.
+        let Some(policy) = rules.policy(call.policy) else { return };
+        let tier = call.tier.map_or(Tier::USER, |name| rules.tiers.named(name));
+        let tags = &rules.policies[policy].plan(tier).limits;
+        for (&tag, takes_cost) in
+            tags.iter().zip(takes_cost(tags.iter().map(|&tag| &rules.limits[tag].limit)))
+        {
+            // A cost of 0 only looks, also at the limits that count 1.
+            let mut charge =
+                rules.charge(tag, call.key, if takes_cost { call.cost } else { call.cost.min(1) });
+            (charge.is_weighted, charge.is_refundable) = (takes_cost, call.is_refundable);
+            self.charges.push(charge);
         }
+        self.applied.push(Applied { policy, route: None });
     }
 
-    pub(super) fn claims(&self) -> SmallVec<[Claim<&'r Counter>; 4]> {
-        let claim = |(want, &tag): (&Want<'r>, &usize)| {
-            let is_refundable = self.is_refundable(&self.rules.limits[tag].limit);
-            Claim::new(want.counter, want.key, want.cost).tagged(tag).refundable(is_refundable)
-        };
-        self.wants.iter().zip(&self.tags).map(claim).collect()
-    }
-
-    #[inline]
-    fn is_refundable(&self, limit: &Limit) -> bool {
-        !limit.refund_on.is_empty()
-            || (limit.weighted && self.hooks.exposes_decision)
-            || self.scope.gives_back()
-    }
-
-    /// Collects what is wanted under every reading of the request, showing each reading to `see`.
-    pub(super) fn gather(&mut self, mut see: impl FnMut(&Match<'_>)) {
-        if self.subject.is_allowed {
+    /// Adds what the request pays under every variant of its method and path.
+    #[inline(always)]
+    pub(super) fn add_request(
+        &mut self,
+        hooks: &Hooks,
+        request: &KeyContext<'_>,
+        scope: Scope<'_>,
+        ledger: &Ledger,
+    ) {
+        if request.client.is_allowed {
             return;
         }
-        let (rules, head) = (self.rules, self.head);
-        rules.table.each_match(head, |reading| {
-            see(&reading);
-            self.add_reading(&reading);
+        let (rules, head, gives_back) = (self.rules, request.head, scope.gives_back);
+        let (is_preflight, cost) = (head.is_preflight(), OnceCell::new());
+        let mut selector =
+            Selector { selection: self, hooks, request, ledger, gives_back, is_preflight, cost };
+        let Some(own) = scope.routes else { return selector.add_scope(rules, scope.policy) };
+        // A spelling that only some servers read as one of the layer's own routes pays both ways.
+        let mut seen = SmallVec::<[_; 4]>::new();
+        own.table.each_match(head, |matched| {
+            seen.extend(Some(matched.route()).filter(|it| !seen.contains(it)))
         });
+        for route in seen {
+            match route.map(|index| own.routes[index].1.as_deref()) {
+                None => selector.add_scope(rules, scope.policy),
+                Some(None) => {}
+                Some(policy) => selector.add_scope(rules, policy),
+            }
+        }
+    }
+}
+
+impl<'r> Selector<'_, 'r> {
+    /// Adds the `only` policy, or else the global one and those of the route table.
+    fn add_scope(&mut self, rules: &'r Rules, only: Option<&str>) {
+        let only = only.map(|name| rules.policy(name));
+        rules
+            .table
+            .each_match(self.request.head, |matched| self.add_variant(rules, only, &matched));
     }
 
-    pub(super) fn add_reading(&mut self, reading: &Match<'_>) {
-        let rules = self.rules;
-        let route_of = |reading: &Match<'_>| reading.route().map(|route| &rules.routes[route]);
-        let (mut reading, mut route, mut pays_global) = (reading, route_of(reading), true);
-        let wider;
-        if let Some(trial) = route.filter(|route| route.is_trial) {
-            // Enforced limits are chosen as if it were absent.
-            for &policy in if self.scope.policy.is_none() { &trial.policies[..] } else { &[] } {
-                self.add_policy(policy, Kinds::All, route, reading);
+    #[inline]
+    fn add_variant(
+        &mut self,
+        rules: &'r Rules,
+        only: Option<Option<usize>>,
+        matched: &RouteMatch<'_>,
+    ) {
+        let route_of = |matched: &RouteMatch<'_>| matched.route().map(|index| &rules.routes[index]);
+        let mut wider = None;
+        let (mut matched, mut route, mut pays_global) = (matched, route_of(matched), true);
+        // A route with only shadow limits adds those, and enforced limits are chosen without it.
+        if let Some(shadow_only) = route.filter(|route| route.is_shadow_only) {
+            for &policy in shadow_only.policies.iter().filter(|_| only.is_none()) {
+                self.add_policy(policy, Kinds::All, matched);
             }
-            if reading.is_supplementary {
+            if matched.is_supplementary {
                 return;
             }
-            wider = rules.table.without_trials(reading);
-            (reading, route, pays_global) = (&wider, route_of(&wider), trial.pays_global);
+            matched = wider.insert(rules.table.without_shadow_only(matched));
+            (route, pays_global) = (route_of(matched), shadow_only.pays_global);
         }
         if route.is_some_and(|route| route.is_exempt) {
             return;
         }
-        if let Some(name) = self.scope.policy {
-            return self.add_general(rules.policy(name), Kinds::All, route, reading);
+        if let Some(policy) = only {
+            return self.add_general(policy, Kinds::All, matched);
         }
         if pays_global && route.is_none_or(|route| route.pays_global) {
             if self.is_preflight {
-                self.add_general(rules.preflight, Kinds::All, route, reading);
-                // A preflight occupies the server as any request does.
-                self.add_general(rules.global, Kinds::Concurrency, route, reading);
-            } else {
-                self.add_general(rules.global, Kinds::All, route, reading);
+                self.add_general(rules.preflight, Kinds::All, matched);
             }
+            // A preflight has a rate of its own, but occupies the server as any request does.
+            self.add_general(
+                rules.global,
+                if self.is_preflight { Kinds::Concurrency } else { Kinds::All },
+                matched,
+            );
         }
         for &policy in route.iter().flat_map(|route| &route.policies) {
-            self.add_policy(policy, Kinds::All, route, reading);
+            self.add_policy(policy, Kinds::All, matched);
         }
     }
 
-    /// Adds a policy that is not the route's own. A supplementary reading only holds one that
-    /// applies already to the route's cost and keys.
+    /// Adds a policy that is not the route's own. A supplementary variant never brings one in, but
+    /// holds one that applies already to its route's cost and keys.
     #[inline]
-    fn add_general(
-        &mut self,
-        policy: Option<usize>,
-        kinds: Kinds,
-        route: Option<&BoundRoute>,
-        reading: &Match<'_>,
-    ) {
+    fn add_general(&mut self, policy: Option<usize>, kinds: Kinds, matched: &RouteMatch<'_>) {
         if let Some(policy) = policy
-            && (!reading.is_supplementary || self.applied.iter().any(|it| it.policy == policy))
+            && (!matched.is_supplementary
+                || self.selection.applied.iter().any(|it| it.policy == policy))
         {
-            self.add_policy(policy, kinds, route, reading);
+            self.add_policy(policy, kinds, matched);
         }
     }
 
-    #[inline]
-    fn add_policy(
-        &mut self,
-        index: usize,
-        kinds: Kinds,
-        route: Option<&BoundRoute>,
-        reading: &Match<'_>,
-    ) {
-        let rules = self.rules;
+    fn add_policy(&mut self, index: usize, kinds: Kinds, matched: &RouteMatch<'_>) {
+        let (rules, client) = (self.selection.rules, self.request.client);
         let policy = &rules.policies[index];
-        if self.scope.charged.is_some_and(|charged| charged.contains(&policy.name)) {
+        if self.ledger.0.contains(&policy.counters.id) {
             return;
         }
-        let Placement { tier, has_choice, besides } = self.subject.placement;
-        let choice = match self.subject.caller.as_ref().filter(|_| has_choice) {
-            Some(caller) => policy.choice_among(caller.tiers().map(|name| rules.tiers.named(name))),
-            None => policy.choice(tier),
+        let TierChoice { tier, has_several, besides } = client.tiers;
+        let plan = match client.caller.filter(|_| has_several) {
+            Some(caller) => policy.plan_among(caller.tiers().map(|name| rules.tiers.named(name))),
+            None => policy.plan(tier),
         };
-        let besides = besides.map_or(&[][..], |tier| &policy.choice(tier).limits);
-        let is_chosen =
-            |tag: &&usize| kinds == Kinds::All || rules.limits[**tag].counter.is_concurrency();
-        let tags = choice.limits.iter().chain(besides).filter(is_chosen);
-        if kinds == Kinds::Concurrency && tags.clone().next().is_none() {
-            return;
-        }
-        match self.applied.iter_mut().find(|applied| applied.policy == index) {
-            Some(applied) => applied.route = applied.route.or(reading.route()),
-            None => self.applied.push(Applied { policy: index, route: reading.route() }),
-        }
-        for &tag in tags {
-            let limit = &rules.limits[tag];
-            // A preflight has ended when its request starts, so they can share concurrency permits.
-            let is_apart = self.is_preflight
-                && Some(index) != rules.preflight
-                && !limit.counter.is_concurrency();
-            let cost = if limit.limit.weighted { self.cost(limit, route) } else { 1 };
-            match &*limit.parts {
-                [Part::Who(who)] if !is_apart => {
-                    self.add_want(tag, self.subject.key(*who, &rules.keys), cost);
+        let besides = besides.map_or(&[][..], |tier| &policy.plan(tier).limits);
+        let mut applies = kinds == Kinds::All;
+        for tags in [&plan.limits[..], besides] {
+            for &tag in tags {
+                if kinds == Kinds::All || rules.limits[tag].counter.is_concurrency() {
+                    self.add_limit(tag, matched);
+                    applies = true;
                 }
-                parts => self.add_by_parts(tag, parts, is_apart, cost, route, reading),
             }
         }
-    }
-
-    #[inline(never)]
-    fn add_by_parts(
-        &mut self,
-        tag: usize,
-        parts: &[Part],
-        is_apart: bool,
-        cost: u64,
-        route: Option<&BoundRoute>,
-        reading: &Match<'_>,
-    ) {
-        let has_header = parts.iter().any(|part| matches!(part, Part::Header(_)));
-        // Servers differ on which value of a repeated header they read, so each is charged.
-        for &line in if has_header { self.head.lines() } else { &[Line::First] } {
-            let keys = parts.iter().map(|part| self.part(part, route, reading, line));
-            let keys: Option<SmallVec<[Key; 4]>> = keys.collect();
-            self.add_want(tag, keys.map(|keys| self.rules.key_of(keys, is_apart)), cost);
+        match self.selection.applied.iter_mut().find(|applied| applied.policy == index) {
+            Some(applied) => applied.route = applied.route.or(matched.route()),
+            None if applies => {
+                self.selection.applied.push(Applied { policy: index, route: matched.route() })
+            }
+            None => {}
         }
     }
 
     #[inline(always)]
-    fn add_want(&mut self, tag: usize, key: Option<Key>, cost: u64) {
-        let BoundLimit { limit, counter, .. } = &self.rules.limits[tag];
-        let Some(key) = key else {
-            self.lacks_peer |= !limit.shadow;
-            return;
-        };
-        if let Some(want) =
-            self.wants.iter_mut().find(|want| want.counter == counter && want.key == key)
+    fn add_limit(&mut self, tag: usize, matched: &RouteMatch<'_>) {
+        let rules = self.selection.rules;
+        let (limit, context) = (&rules.limits[tag], rules.key_context(self.request, matched));
+        let cost = if limit.limit.weighted { self.cost(limit, matched) } else { 1 };
+        // A preflight has ended when its request starts, so the two can share concurrency permits.
+        let is_apart = self.is_preflight
+            && Some(limit.policy) != rules.preflight
+            && !limit.counter.is_concurrency();
+        if context.route.is_none()
+            && let Some(pattern) = context.router_pattern()
         {
-            want.cost = want.cost.max(cost);
-            return;
+            rules.policies[limit.policy].counters.note_router_pattern(pattern);
         }
-        self.needs_receipts |= self.is_refundable(limit);
-        self.wants.push(Want { counter, key, cost });
-        self.tags.push(tag);
-        // Into the engine's locking order, which its short cut needs.
-        for last in (1..self.wants.len()).rev() {
-            if self.wants[last - 1].counter > self.wants[last].counter {
-                self.wants.swap(last - 1, last);
-                self.tags.swap(last - 1, last);
+        for context in limit.ways_to_read(context) {
+            let read = |source: &KeySource| {
+                Some(source.read(&context, &mut Buffer::new())?.key(&rules.keys))
+            };
+            let key = match &*limit.sources {
+                [only] if !is_apart => read(only),
+                sources => sources
+                    .iter()
+                    .map(read)
+                    .collect::<Option<_>>()
+                    .map(|parts| rules.key_of(parts, is_apart)),
+            };
+            match key {
+                Some(key) => self.add_charge(tag, key, cost),
+                None => self.selection.lacks_peer |= !limit.limit.shadow,
             }
         }
     }
 
-    /// Whether a cost may be this request's own.
-    pub(super) fn has_asked_for_cost(&self) -> bool {
-        self.hooks.cost.is_some() && self.cost.get().is_some()
+    #[inline(always)]
+    fn add_charge(&mut self, tag: usize, key: Key, cost: u64) {
+        let Selection { rules, charges, .. } = self.selection;
+        let mut charge = rules.charge(tag, key, cost);
+        charge.is_refundable = self.gives_back
+            || !rules.limits[tag].limit.refund_on.is_empty()
+            || (charge.is_weighted && self.hooks.exposes_decision);
+        match charges.iter_mut().find(|other| other.counter == charge.counter && other.key == key) {
+            None => charges.push(charge),
+            Some(other) => {
+                charge.cost = cost.max(other.cost);
+                // Of two tiers that share a counter, a request that pays both has the smaller.
+                if charge.rule.map(|it| (it.capacity, it.count))
+                    <= other.rule.map(|it| (it.capacity, it.count))
+                {
+                    *other = charge;
+                }
+                other.cost = charge.cost;
+            }
+        }
     }
 
-    fn cost(&self, limit: &BoundLimit, route: Option<&BoundRoute>) -> u64 {
-        let from_closure =
-            self.cost.get_or_init(|| self.hooks.cost.as_ref().and_then(|cost| cost(self.head)));
-        let cost = from_closure.or(route.map(|route| route.cost)).unwrap_or(1);
+    fn cost(&self, limit: &BoundLimit, matched: &RouteMatch<'_>) -> u64 {
+        let from_closure = self.cost.get_or_init(|| self.hooks.cost.as_ref()?(self.request.head));
+        let of_route = matched.route().map(|index| self.selection.rules.routes[index].cost);
+        let cost = from_closure.or(of_route).unwrap_or(1);
         // A preflight is anonymous, and must not lock out a tier that can afford the route.
-        if self.is_preflight { cost.min(limit.terms.rule().capacity) } else { cost }
-    }
-
-    /// `None` if it takes the client's address and there is none.
-    fn part(
-        &self,
-        part: &Part,
-        route: Option<&BoundRoute>,
-        reading: &Match<'_>,
-        line: Line,
-    ) -> Option<Key> {
-        let own = self.value(part, route, reading, line);
-        own.or_else(|| self.subject.key(Who::Ip, &self.rules.keys))
-    }
-
-    fn value(
-        &self,
-        part: &Part,
-        route: Option<&BoundRoute>,
-        reading: &Match<'_>,
-        line: Line,
-    ) -> Option<Key> {
-        let text =
-            |bytes: &[u8]| (!bytes.is_empty()).then(|| self.rules.keys.bytes(Kind::Text, bytes));
-        match part {
-            Part::Who(who) => self.subject.key(*who, &self.rules.keys),
-            Part::Route => text(route?.name.as_bytes()),
-            Part::Attr(name) => text(self.subject.caller.as_ref()?.attr_value(name)?.as_bytes()),
-            Part::Header(name) => {
-                text(self.head.header(name, line, &mut spelling::Buffer::new())?)
-            }
-            Part::Param(name) => {
-                text(&reading.param(route?.params.iter().position(|param| param == name)?)?)
-            }
-            Part::Key(hook) => text(hook.0(self.head)?.as_bytes()),
-        }
+        if self.is_preflight { cost.min(limit.config.rule().capacity) } else { cost }
     }
 }

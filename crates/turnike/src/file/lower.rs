@@ -2,10 +2,11 @@
 
 use turnike_core::{Limit, Order, Per};
 
-use super::{Document, de, spec, store, text::about, tree::Node};
+use super::{spec, store};
 use crate::{
     Builder, Config, ConfigError, Headers, Route, config,
-    error::{At, Problem, Step},
+    document::{Document, de, text::about, tree::Node},
+    error::{Problem, SettingPath, Step},
 };
 
 pub(super) fn config(document: &Document) -> Result<Config, ConfigError> {
@@ -15,7 +16,7 @@ pub(super) fn config(document: &Document) -> Result<Config, ConfigError> {
         return Err(about(document.path(), "is empty").with_help(help).into());
     }
     let mut problems = Vec::new();
-    let Some(file) = de::read(root, &At::default(), &mut problems) else {
+    let Some(file) = de::read(root, &SettingPath::default(), &mut problems) else {
         return Err(document.error(problems));
     };
     let config = lower(file, document, &mut problems);
@@ -60,7 +61,7 @@ fn lower(mut file: spec::File, document: &Document, problems: &mut Vec<Problem>)
         let is_list = limits.len() > 1;
         let limits = limits.into_iter().enumerate().map(|(index, spec)| {
             limit(spec).unwrap_or_else(|(message, help)| {
-                let at = At::section("policies").key(name);
+                let at = SettingPath::section("policies").key(name);
                 let at = if is_list { at.index(index) } else { at };
                 if !unread.iter().any(|it| it.0.starts_with(&at.0)) {
                     problems.push(Problem::new(at, message).with_help(help.to_owned()));
@@ -104,6 +105,7 @@ fn limit(spec: spec::Limit) -> Result<Limit, (&'static str, &'static str)> {
     limit.segments = spec.segments;
     limit.capacity = spec.capacity;
     limit.tier = spec.tier;
+    limit.counter = spec.counter;
     limit.queue = spec.queue;
     limit.order = match spec.order {
         None => limit.order,

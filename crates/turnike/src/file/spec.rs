@@ -125,6 +125,8 @@ pub(super) struct Limit {
     pub(super) per: List<Part>,
     /// The one tier that the limit applies to. "*" is every tier that the policy does not name for the same `per`.
     pub(super) tier: Option<String>,
+    /// Limits for different tiers that name the same counter share one count, so a caller who changes tier keeps its usage.
+    pub(super) counter: Option<String>,
     /// How many permits may wait, per key, instead of being refused.
     pub(super) queue: u64,
     /// The order in which the queue is served (default "oldest-first").

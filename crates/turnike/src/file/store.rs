@@ -2,10 +2,11 @@
 
 use turnike_core::OnError;
 
-use super::{Document, spec};
+use super::spec;
 use crate::{
     config,
-    error::{At, Problem},
+    document::Document,
+    error::{Problem, SettingPath},
 };
 
 #[cfg_attr(not(feature = "redis"), expect(clippy::needless_pass_by_value))]
@@ -35,7 +36,7 @@ fn needs_feature(document: &Document, problems: &[Problem]) -> Option<Problem> {
     let keys = document.root().get("store")?.entries().into_iter().map(|(key, _)| key);
     let at = keys
         .filter(|key| !["max_keys", "on_error"].contains(key))
-        .map(|key| At::section("store").key(key))
+        .map(|key| SettingPath::section("store").key(key))
         .find(|at| problems.iter().all(|problem| problem.at != *at))?;
     let help = r#"turn on turnike's feature in Cargo.toml: features = ["redis"]"#;
     Some(Problem::new(at, "this program was built without Redis").with_help(help.to_owned()))
@@ -46,7 +47,7 @@ fn redis(
     spec: spec::Store,
     document: &Document,
     problems: &mut Vec<Problem>,
-) -> crate::redis::Redis {
+) -> config::redis::Redis {
     #[rustfmt::skip]
     let mistakes = [
         (spec.redis.as_ref().is_some_and(|urls| urls.0.is_empty()), "redis", "a URL is needed"),
@@ -56,13 +57,15 @@ fn redis(
         (spec.key_file.is_some() && spec.cert_file.is_none(), "key_file", "a private key needs its `cert_file`"),
     ];
     let made = mistakes.into_iter().filter(|(is_made, ..)| *is_made);
-    problems.extend(made.map(|(_, key, text)| Problem::new(At::section("store").key(key), text)));
+    problems.extend(
+        made.map(|(_, key, text)| Problem::new(SettingPath::section("store").key(key), text)),
+    );
     // Absolute, so that the same file under another name is no change of settings.
     let beside = |file| {
         let path = document.directory().join(file);
         std::path::absolute(&path).unwrap_or(path)
     };
-    let mut settings = crate::redis::RedisSettings::from_urls(spec.redis.unwrap_or_default().0);
+    let mut settings = turnike_redis::RedisSettings::from_urls(spec.redis.unwrap_or_default().0);
     settings.prefix = spec.prefix.unwrap_or(settings.prefix);
     settings.timeout = spec.timeout.map_or(settings.timeout, Into::into);
     settings.lease = spec.lease.map_or(settings.lease, Into::into);
@@ -73,7 +76,7 @@ fn redis(
     settings.sentinel_password = spec.sentinel_password;
     settings.ca_file = spec.ca_file.map(beside);
     settings.client_certificate = spec.cert_file.map(beside).zip(spec.key_file.map(beside));
-    let redis = crate::redis::Redis {
+    let redis = config::redis::Redis {
         settings,
         url_env: spec.redis_env,
         sentinel_password_env: spec.sentinel_password_env,

@@ -21,11 +21,12 @@ use futures_util::{FutureExt, StreamExt};
 use http::{Extensions, HeaderMap, HeaderName, HeaderValue, Request, Response, StatusCode};
 use pin_project_lite::pin_project;
 
-use super::{Step, TurnikeLayer, stack};
+use super::{
+    TurnikeLayer,
+    gate::{NextStep, Pass, Refused, handler_response},
+};
 use crate::{
-    Caller, ConfigError, Decision, Rejection, Turnike,
-    decide::{Admission, Hold},
-    response::Refused,
+    Caller, ConfigError, Decision, Rejection, Turnike, decide::Hold, request::RouterPattern,
 };
 
 type Forward = fn(&dev::Extensions, &mut Extensions);
@@ -76,7 +77,6 @@ impl Turnike {
 
 impl ActixMiddleware {
     fn new(layer: TurnikeLayer) -> Self {
-        stack::keep_ledger(&layer.turnike.0);
         Self { layer, forwards: Vec::new() }.reading::<Caller<'static>>()
     }
 
@@ -90,13 +90,25 @@ impl ActixMiddleware {
         self
     }
 
+    /// Applies `policy` to the requests that match `pattern`, as [`TurnikeLayer::route`] does.
+    pub fn route(self, pattern: &str, policy: &str) -> Result<Self, ConfigError> {
+        Ok(Self { layer: self.layer.route(pattern, policy)?, ..self })
+    }
+
+    /// Passes the requests that match `pattern`, as [`TurnikeLayer::exempt`] does.
+    pub fn exempt(self, pattern: &str) -> Result<Self, ConfigError> {
+        Ok(Self { layer: self.layer.exempt(pattern)?, ..self })
+    }
+
     fn head_of(&self, request: &ServiceRequest) -> Result<Request<()>, http::Error> {
         let target = request.uri().to_string();
         let mut head = Request::builder().method(request.method().as_str()).uri(target).body(())?;
         *head.headers_mut() = headers_of(request.headers().iter());
+        let pattern = self.layer.0.policy.as_ref().and_then(|_| request.match_pattern());
         let (mut theirs, ours) = (request.extensions_mut(), head.extensions_mut());
         theirs.remove().into_iter().for_each(|Carried(carried)| *ours = carried);
         request.peer_addr().map(|peer| ours.insert(peer));
+        pattern.map(|pattern| ours.insert(RouterPattern(pattern)));
         self.forwards.iter().for_each(|forward| forward(&theirs, ours));
         Ok(head)
     }
@@ -114,6 +126,7 @@ where
     type Future = Ready<Result<ActixService<S>, ()>>;
 
     fn new_transform(&self, inner: S) -> Self::Future {
+        self.layer.0.note_use();
         ready(Ok(ActixService(Rc::new((self.clone(), inner)))))
     }
 }
@@ -136,19 +149,19 @@ where
         Box::pin(async move {
             let (middleware, inner) = &*service;
             let mut head = middleware.head_of(&request).map_err(ErrorBadRequest)?;
-            let (has_body, mut turn) = (has_body(&mut request), None);
-            let admission = loop {
-                match middleware.layer.step(&mut head, has_body, turn.take()) {
-                    Step::Call(admission, _) => break admission,
-                    Step::Respond(response) => {
+            let (has_body, mut waited) = (has_body(&mut request), None);
+            let mut pass = loop {
+                match middleware.layer.0.step(&mut head, has_body, waited.take()) {
+                    NextStep::Call(pass) => break pass,
+                    NextStep::Respond(response) => {
                         return Ok(request
                             .into_response(response_of(*response))
                             .map_into_right_body());
                     }
-                    Step::Wait(waiting) => turn = Some(waiting.await),
+                    NextStep::Wait(waiting) => waited = Some(waiting.await),
                 }
             };
-            admission.decision().map(|decision| request.extensions_mut().insert(decision.clone()));
+            pass.decision().map(|decision| request.extensions_mut().insert(decision.clone()));
             request.extensions_mut().insert(Carried(head.into_parts().0.extensions));
             let mut response = match inner.call(request).await {
                 Ok(response) => response,
@@ -156,7 +169,7 @@ where
                     // actix-web makes the response further out, with this status.
                     finish(
                         &mut HttpResponse::new(error.as_response_error().status_code()),
-                        admission,
+                        &mut pass,
                     );
                     return Err(error);
                 }
@@ -164,7 +177,14 @@ where
             // actix-web keeps the request until the body has ended, and a decision may hold permits.
             response.request().extensions_mut().remove::<Carried>();
             response.request().extensions_mut().remove::<Decision>();
-            let hold = finish(response.response_mut(), admission);
+            let hold = finish(response.response_mut(), &mut pass);
+            let refused = response.response().extensions().get::<Refused>().cloned();
+            let headers = || headers_of(response.headers().iter());
+            if let Some(reshaped) =
+                refused.and_then(|it| pass.reshape(&it, status_of(response.response()), headers))
+            {
+                return Ok(response.into_response(response_of(reshaped)).map_into_right_body());
+            }
             Ok(response.map_body(|_, body| EitherBody::left(ActixBody { body, hold })))
         })
     }
@@ -184,12 +204,14 @@ fn has_body(request: &mut ServiceRequest) -> bool {
     !has_ended
 }
 
-fn finish<B>(response: &mut HttpResponse<B>, mut admission: Admission) -> Option<Hold> {
-    let status = StatusCode::from_u16(response.status().as_u16()).unwrap_or_default();
-    let refused = response.extensions().get().copied();
+fn status_of<B>(response: &HttpResponse<B>) -> StatusCode {
+    StatusCode::from_u16(response.status().as_u16()).unwrap_or_default()
+}
+
+fn finish<B>(response: &mut HttpResponse<B>, pass: &mut Pass) -> Option<Hold> {
     let quota = response.headers().iter().filter(|(name, _)| name.as_str().contains("ratelimit"));
     let mut headers = headers_of(quota);
-    let hold = admission.finish_inside_layer(refused, status, &mut headers);
+    let hold = pass.finish(response.extensions().get(), status_of(response), &mut headers);
     replace_headers(response, &headers);
     hold
 }
@@ -223,7 +245,10 @@ fn response_of(response: Response<Bytes>) -> HttpResponse {
         .unwrap_or(actix_http::StatusCode::TOO_MANY_REQUESTS);
     let mut response = HttpResponse::with_body(status, BoxBody::new(body));
     replace_headers(&mut response, &parts.headers);
-    parts.extensions.get::<Refused>().map(|refused| response.extensions_mut().insert(*refused));
+    parts
+        .extensions
+        .get::<Refused>()
+        .map(|refused| response.extensions_mut().insert(refused.clone()));
     response
 }
 
@@ -278,7 +303,7 @@ impl ResponseError for Rejection {
     }
 
     fn error_response(&self) -> HttpResponse {
-        response_of(self.handler_response())
+        response_of(handler_response(self.clone()))
     }
 }
 

@@ -17,14 +17,14 @@ pin_project! {
     #[derive(Debug)]
     pub struct ResponseBody<B> {
         #[pin]
-        source: Source<B>,
+        source: BodySource<B>,
     }
 }
 
 pin_project! {
     #[project = SourceProjection]
     #[derive(Debug)]
-    enum Source<B> {
+    enum BodySource<B> {
         Inner { #[pin] body: B, hold: Option<Hold> },
         Own { bytes: Bytes },
     }
@@ -33,11 +33,11 @@ pin_project! {
 impl<B> ResponseBody<B> {
     #[inline]
     pub(super) fn inner(body: B, hold: Option<Hold>) -> Self {
-        Self { source: Source::Inner { body, hold } }
+        Self { source: BodySource::Inner { body, hold } }
     }
 
     pub(super) fn own(bytes: Bytes) -> Self {
-        Self { source: Source::Own { bytes } }
+        Self { source: BodySource::Own { bytes } }
     }
 }
 
@@ -60,7 +60,7 @@ impl<B: Body<Data = Bytes>> Body for ResponseBody<B> {
         match self.project().source.project() {
             SourceProjection::Inner { mut body, hold } => {
                 let frame = ready!(body.as_mut().poll_frame(cx));
-                // Before the last frame is sent, so that a client which has seen the end finds the
+                // The permits return before the last frame is sent, so that a client which has seen the end finds the
                 // permit free.
                 let goes_on = || {
                     matches!(&frame, Some(Ok(frame)) if frame.is_data()) && !body.is_end_stream()
@@ -79,16 +79,16 @@ impl<B: Body<Data = Bytes>> Body for ResponseBody<B> {
     #[inline]
     fn is_end_stream(&self) -> bool {
         match &self.source {
-            Source::Inner { body, .. } => body.is_end_stream(),
-            Source::Own { bytes } => bytes.is_empty(),
+            BodySource::Inner { body, .. } => body.is_end_stream(),
+            BodySource::Own { bytes } => bytes.is_empty(),
         }
     }
 
     #[inline]
     fn size_hint(&self) -> SizeHint {
         match &self.source {
-            Source::Inner { body, .. } => body.size_hint(),
-            Source::Own { bytes } => SizeHint::with_exact(bytes.len() as u64),
+            BodySource::Inner { body, .. } => body.size_hint(),
+            BodySource::Own { bytes } => SizeHint::with_exact(bytes.len() as u64),
         }
     }
 }

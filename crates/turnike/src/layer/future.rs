@@ -12,10 +12,9 @@ use pin_project_lite::pin_project;
 use tower_service::Service;
 
 use super::{
-    ResponseBody, Step, TurnikeLayer,
-    stack::{Mark, enter},
+    ResponseBody,
+    gate::{Gate, NextStep, Pass, Refused},
 };
-use crate::decide::{Admission, Hold, Waiting};
 
 pin_project! {
     /// The response of a [`TurnikeService`](super::TurnikeService). Dropping it frees the request's
@@ -25,14 +24,14 @@ pin_project! {
         S: Service<Request<B>>,
     {
         #[pin]
-        state: State<S, B, S::Future>,
+        state: FutureState<S, B, S::Future>,
     }
 }
 
 pin_project! {
     #[project = StateProjection]
-    enum State<S, B, F> {
-        Called { #[pin] future: F, admission: Admission, mark: Option<Mark> },
+    enum FutureState<S, B, F> {
+        Called { #[pin] future: F, pass: Pass },
         Answered { response: Option<Box<Response<Bytes>>> },
         Delayed { delayed: Option<Box<Delayed<S, B>>> },
     }
@@ -40,79 +39,56 @@ pin_project! {
 
 /// A request that has not reached the inner service yet.
 struct Delayed<S, B> {
-    layer: TurnikeLayer,
+    gate: Gate,
     inner: S,
     request: Request<B>,
     has_body: bool,
-    step: Step,
+    step: NextStep,
 }
 
 impl<S: Service<Request<B>>, B> ResponseFuture<S, B> {
     #[inline]
-    pub(super) fn call(
-        inner: &mut S,
-        request: Request<B>,
-        admission: Admission,
-        mark: Option<Mark>,
-    ) -> Self {
-        let _running = enter(mark);
-        Self { state: State::Called { future: inner.call(request), admission, mark } }
-    }
-
-    /// [`call`](Self::call) for an admission that [is plain](Admission::is_plain).
-    #[inline(always)]
-    pub(super) fn call_plain(
-        inner: &mut S,
-        request: Request<B>,
-        admission: &Admission,
-        mark: Mark,
-    ) -> Self {
-        let _running = enter(Some(mark));
-        let (future, admission, mark) = (inner.call(request), admission.plain_copy(), Some(mark));
-        Self { state: State::Called { future, admission, mark } }
+    pub(super) fn called(future: S::Future, pass: Pass) -> Self {
+        Self { state: FutureState::Called { future, pass } }
     }
 
     pub(super) fn answered(response: Box<Response<Bytes>>) -> Self {
-        Self { state: State::Answered { response: Some(response) } }
+        Self { state: FutureState::Answered { response: Some(response) } }
     }
 
-    pub(super) fn waiting(
-        layer: TurnikeLayer,
+    pub(super) fn delayed(
+        gate: Gate,
         inner: S,
         request: Request<B>,
         has_body: bool,
-        waiting: Waiting,
+        step: NextStep,
     ) -> Self {
-        let delayed = Delayed { layer, inner, request, has_body, step: Step::Wait(waiting) };
-        Self { state: State::Delayed { delayed: Some(Box::new(delayed)) } }
+        let delayed = Delayed { gate, inner, request, has_body, step };
+        Self { state: FutureState::Delayed { delayed: Some(Box::new(delayed)) } }
     }
 }
 
 impl<S: Service<Request<B>>, B> Delayed<S, B> {
-    /// Ready when the request is refused, or is admitted and the inner service can take it.
+    /// This is ready when the request is refused, or is admitted and the inner service can take it.
     fn poll_decided(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
         loop {
             match &mut self.step {
-                Step::Wait(waiting) => {
-                    let turn = ready!(Pin::new(waiting).poll(cx));
-                    self.step = self.layer.step(&mut self.request, self.has_body, Some(turn));
+                NextStep::Wait(waiting) => {
+                    let waited = ready!(Pin::new(waiting).poll(cx));
+                    self.step = self.gate.step(&mut self.request, self.has_body, Some(waited));
                 }
-                Step::Call(..) => return self.inner.poll_ready(cx),
-                Step::Respond(_) => return Poll::Ready(Ok(())),
+                NextStep::Call(..) => return self.inner.poll_ready(cx),
+                NextStep::Respond(_) => return Poll::Ready(Ok(())),
             }
         }
     }
 
     fn proceed(self) -> ResponseFuture<S, B> {
-        let Self { layer, mut inner, request, has_body, step } = self;
+        let Self { gate, mut inner, request, has_body, step } = self;
         match step {
-            Step::Call(admission, mark) => {
-                ResponseFuture::call(&mut inner, request, admission, mark)
-            }
-            Step::Respond(response) => ResponseFuture::answered(response),
-            Step::Wait(waiting) => {
-                ResponseFuture::waiting(layer, inner, request, has_body, waiting)
-            }
+            NextStep::Call(pass) => ResponseFuture::called(inner.call(request), pass),
+            NextStep::Respond(response) => ResponseFuture::answered(response),
+            NextStep::Wait(_) => ResponseFuture::delayed(gate, inner, request, has_body, step),
         }
     }
 }
@@ -127,20 +103,17 @@ where
         loop {
             // An `Option` is empty only after the future has completed.
             match self.as_mut().project().state.project() {
-                StateProjection::Called { future, admission, mark } => {
-                    let running = enter(*mark);
-                    let result = ready!(future.poll(cx));
-                    drop(running);
-                    return Poll::Ready(match result {
-                        Ok(mut response) => {
-                            let hold = finish(&mut response, admission);
-                            Ok(response.map(|body| ResponseBody::inner(body, hold)))
-                        }
-                        Err(error) => {
-                            *admission = Admission::FREE;
-                            Err(error)
-                        }
-                    });
+                StateProjection::Called { future, pass } => {
+                    let mut response = ready!(future.poll(cx)).inspect_err(|_| pass.fail())?;
+                    let (refused, status) =
+                        (response.extensions().get::<Refused>().cloned(), response.status());
+                    let hold = pass.finish(refused.as_ref(), status, response.headers_mut());
+                    let reshaped = refused
+                        .and_then(|it| pass.reshape(&it, status, || response.headers().clone()));
+                    return Poll::Ready(Ok(match reshaped {
+                        Some(reshaped) => reshaped.map(ResponseBody::own),
+                        None => response.map(|body| ResponseBody::inner(body, hold)),
+                    }));
                 }
                 StateProjection::Answered { response } => {
                     return response.take().map_or(Poll::Pending, |response| {
@@ -157,12 +130,6 @@ where
             }
         }
     }
-}
-
-#[inline(always)]
-fn finish<B>(response: &mut Response<B>, admission: &mut Admission) -> Option<Hold> {
-    let (refused, status) = (response.extensions().get().copied(), response.status());
-    admission.finish_inside_layer(refused, status, response.headers_mut())
 }
 
 impl<S: Service<Request<B>>, B> fmt::Debug for ResponseFuture<S, B> {

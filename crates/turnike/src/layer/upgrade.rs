@@ -2,7 +2,7 @@
 //!
 //! Only the connection's I/O object outlives an upgrade, so the permits must travel in it. hyper
 //! offers no way to wrap that object, and makes an `OnUpgrade` only for a connection of its own. So
-//! it is shown one: a [`Tunnel`] acts out a handshake in memory, and then passes everything through
+//! it is shown one: a [`HoldingIo`] acts out a handshake in memory, and then passes everything through
 //! to the real upgraded connection.
 
 use std::{
@@ -46,10 +46,10 @@ pub(super) fn attach(extensions: &mut Extensions, hold: Hold) {
 
 fn with_hold(real: OnUpgrade, hold: Hold) -> Option<OnUpgrade> {
     let is_open = Arc::new(AtomicBool::new(false));
-    let tunnel = Tunnel {
+    let io = HoldingIo {
         script: HANDSHAKE,
         is_open: Arc::clone(&is_open),
-        link: Link::Awaited(real),
+        state: UpgradeState::Awaited(real),
         _hold: hold,
     };
     let upgrade = Mutex::new(None);
@@ -59,8 +59,7 @@ fn with_hold(real: OnUpgrade, hold: Hold) -> Option<OnUpgrade> {
         *response.status_mut() = StatusCode::SWITCHING_PROTOCOLS;
         ready(Ok::<_, Infallible>(response))
     });
-    let mut connection =
-        pin!(http1::Builder::new().serve_connection(tunnel, switch).with_upgrades());
+    let mut connection = pin!(http1::Builder::new().serve_connection(io, switch).with_upgrades());
     let mut cx = Context::from_waker(Waker::noop());
     let done = (0..POLLS).find_map(|_| match connection.as_mut().poll(&mut cx) {
         Poll::Ready(result) => Some(result),
@@ -71,33 +70,34 @@ fn with_hold(real: OnUpgrade, hold: Hold) -> Option<OnUpgrade> {
     upgrade.lock().take()
 }
 
-struct Tunnel {
+struct HoldingIo {
     /// What hyper has yet to read of the handshake.
     script: &'static [u8],
     /// Set when the handshake is over.
     is_open: Arc<AtomicBool>,
-    link: Link,
+    state: UpgradeState,
     _hold: Hold,
 }
 
-enum Link {
+enum UpgradeState {
     Awaited(OnUpgrade),
     Up(Upgraded),
     Failed,
 }
 
-impl Tunnel {
+impl HoldingIo {
     fn is_acting(&self) -> bool {
         !self.is_open.load(Relaxed)
     }
 
     /// The real connection, once its own upgrade is complete.
-    fn poll_link(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<Pin<&mut Upgraded>>> {
-        if let Link::Awaited(upgrade) = &mut self.link {
-            self.link = ready!(Pin::new(upgrade).poll(cx)).map_or(Link::Failed, Link::Up);
+    fn poll_upgraded(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<Pin<&mut Upgraded>>> {
+        if let UpgradeState::Awaited(upgrade) = &mut self.state {
+            self.state =
+                ready!(Pin::new(upgrade).poll(cx)).map_or(UpgradeState::Failed, UpgradeState::Up);
         }
-        Poll::Ready(match &mut self.link {
-            Link::Up(connection) => Ok(Pin::new(connection)),
+        Poll::Ready(match &mut self.state {
+            UpgradeState::Up(connection) => Ok(Pin::new(connection)),
             _ => {
                 Err(io::Error::new(io::ErrorKind::NotConnected, "the connection was not upgraded"))
             }
@@ -105,14 +105,14 @@ impl Tunnel {
     }
 }
 
-impl Read for Tunnel {
+impl Read for HoldingIo {
     fn poll_read(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         mut buffer: ReadBufCursor<'_>,
     ) -> Poll<io::Result<()>> {
         if !self.is_acting() {
-            return ready!(self.poll_link(cx))?.poll_read(cx, buffer);
+            return ready!(self.poll_upgraded(cx))?.poll_read(cx, buffer);
         }
         let (next, rest) = self.script.split_at(self.script.len().min(buffer.remaining()));
         self.script = rest;
@@ -121,7 +121,7 @@ impl Read for Tunnel {
     }
 }
 
-impl Write for Tunnel {
+impl Write for HoldingIo {
     fn poll_write(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -130,7 +130,7 @@ impl Write for Tunnel {
         if self.is_acting() {
             Poll::Ready(Ok(bytes.len()))
         } else {
-            ready!(self.poll_link(cx))?.poll_write(cx, bytes)
+            ready!(self.poll_upgraded(cx))?.poll_write(cx, bytes)
         }
     }
 
@@ -138,7 +138,7 @@ impl Write for Tunnel {
         if self.is_acting() {
             Poll::Ready(Ok(()))
         } else {
-            ready!(self.poll_link(cx))?.poll_flush(cx)
+            ready!(self.poll_upgraded(cx))?.poll_flush(cx)
         }
     }
 
@@ -146,7 +146,7 @@ impl Write for Tunnel {
         if self.is_acting() {
             Poll::Ready(Ok(()))
         } else {
-            ready!(self.poll_link(cx))?.poll_shutdown(cx)
+            ready!(self.poll_upgraded(cx))?.poll_shutdown(cx)
         }
     }
 }

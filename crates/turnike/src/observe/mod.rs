@@ -1,21 +1,26 @@
 //! What an operator can see: statistics, the most refused clients, and one client's usage.
 
-mod client;
-mod hidden_proxy;
-mod inspect;
-mod log;
+mod event_log;
 mod most_refused;
-mod naming;
 #[cfg(feature = "prometheus")]
 pub mod prometheus;
 mod statistics;
-mod tally;
-mod watch;
+mod throttle;
+mod usage;
+mod warnings;
 
-pub use self::{
-    client::{Client, ParseClientError},
-    inspect::{ClientUsage, UsageError},
-    most_refused::RefusedClient,
-    statistics::{LimitStatistics, PolicyStatistics, Refusals, Reloads, Statistics, WaitingReload},
+pub(crate) use self::{
+    event_log::EventLog,
+    statistics::ReloadLog,
+    usage::{inspect, reset},
+    warnings::SetupWarnings,
 };
-pub(crate) use self::{statistics::ReloadLog, tally::Tally, watch::Watch};
+pub use self::{
+    most_refused::RefusedClient,
+    statistics::{LimitStatistics, PolicyStatistics, Reloads, Statistics, WaitingReload},
+    usage::{ClientUsage, UsageError},
+};
+pub use crate::{
+    request::{Client, ParseClientError},
+    rules::Refusals,
+};

@@ -8,9 +8,9 @@ use std::{
 
 use hashbrown::HashMap;
 use parking_lot::Mutex;
-use turnike_core::{clock::Nanos, key::Key};
+use turnike_core::clock::Nanos;
 
-use super::Client;
+use crate::Client;
 
 const CAPACITY: usize = 1024;
 
@@ -41,17 +41,16 @@ pub struct RefusedClient {
 #[derive(Clone, Copy)]
 pub(super) struct Cause<'a> {
     pub(super) policy: &'a Arc<str>,
-    /// Not shared with any other policy.
+    /// The limit's label, whose allocation no other limit shares.
     pub(super) limit: &'a Arc<str>,
     pub(super) is_resettable: bool,
 }
 
 #[derive(Debug, Default)]
-pub(super) struct MostRefused(Mutex<HashMap<Key, Entry>>);
+pub(super) struct MostRefused(Mutex<HashMap<Client, ClientRecord>>);
 
 #[derive(Debug)]
-struct Entry {
-    client: Client,
+struct ClientRecord {
     refusals: u64,
     /// Its refusals, less what it lost each time that room was made. Without that loss, old entries
     /// would keep a heavier newcomer out for ever.
@@ -63,20 +62,13 @@ struct Entry {
 }
 
 impl MostRefused {
-    pub(super) fn count(
-        &self,
-        key: Key,
-        client: impl FnOnce() -> Client,
-        cause: Cause<'_>,
-        wall: Nanos,
-    ) {
+    pub(super) fn count(&self, client: Client, cause: Cause<'_>, wall: Nanos) {
         let Cause { policy, limit, is_resettable } = cause;
         let mut entries = self.0.lock();
-        if entries.len() >= CAPACITY && !entries.contains_key(&key) {
+        if entries.len() >= CAPACITY && !entries.contains_key(&client) {
             make_room(&mut entries, wall);
         }
-        let new = || Entry {
-            client: client(),
+        let new = || ClientRecord {
             refusals: 0,
             weight: 0,
             policy: Arc::clone(policy),
@@ -84,7 +76,7 @@ impl MostRefused {
             is_resettable,
             wall,
         };
-        let entry = entries.entry(key).or_insert_with(new);
+        let entry = entries.entry(client).or_insert_with(new);
         if entry.is_stale(wall) {
             (entry.refusals, entry.weight) = (0, 0);
         }
@@ -97,10 +89,11 @@ impl MostRefused {
 
     pub(super) fn top(&self, count: usize, wall: Nanos) -> Vec<RefusedClient> {
         let entries = self.0.lock();
-        let mut recent: Vec<_> = entries.values().filter(|entry| !entry.is_stale(wall)).collect();
-        recent.sort_by_key(|entry| (Reverse(entry.refusals), &entry.client));
-        let listed = |entry: &Entry| RefusedClient {
-            client: entry.client.clone(),
+        let mut recent: Vec<_> =
+            entries.iter().filter(|(_, entry)| !entry.is_stale(wall)).collect();
+        recent.sort_by_key(|&(client, entry)| (Reverse(entry.refusals), client));
+        let listed = |(client, entry): (&Client, &ClientRecord)| RefusedClient {
+            client: client.clone(),
             is_resettable: entry.is_resettable,
             refusals: entry.refusals,
             policy: entry.policy.to_string(),
@@ -111,7 +104,7 @@ impl MostRefused {
     }
 }
 
-impl Entry {
+impl ClientRecord {
     fn is_stale(&self, wall: Nanos) -> bool {
         wall.saturating_sub(self.wall) > MEMORY
     }
@@ -119,8 +112,8 @@ impl Entry {
 
 /// Takes the median weight from all, which frees at least half of the list. A client with over one
 /// in 512 of all refusals always stays.
-fn make_room(entries: &mut HashMap<Key, Entry>, wall: Nanos) {
-    let weight = |entry: &Entry| if entry.is_stale(wall) { 0 } else { entry.weight };
+fn make_room(entries: &mut HashMap<Client, ClientRecord>, wall: Nanos) {
+    let weight = |entry: &ClientRecord| if entry.is_stale(wall) { 0 } else { entry.weight };
     let mut weights: Vec<_> = entries.values().map(weight).collect();
     let median = *weights.select_nth_unstable(CAPACITY / 2).1;
     entries.retain(|_, entry| {

@@ -1,4 +1,4 @@
-//! The [statistics](Turnike::statistics) as Prometheus metrics. They are worked out at each scrape,
+//! The [statistics](crate::Turnike::statistics) as Prometheus metrics. They are worked out at each scrape,
 //! so requests pay nothing for them.
 //!
 //! ```
@@ -11,65 +11,21 @@
 
 use std::fmt;
 
-use http::{HeaderValue, Response, header};
 pub use prometheus_client::{self, encoding::prometheus_text::CONTENT_TYPE};
 use prometheus_client::{
-    collector::Collector,
-    encoding::{DescriptorEncoder, MetricEncoder, NoLabelSet, prometheus_text},
+    encoding::{DescriptorEncoder, MetricEncoder, NoLabelSet},
     metrics::MetricType,
-    registry::Registry,
 };
 use turnike_core::{Algorithm, WaitTimes};
 
 use super::{LimitStatistics, Statistics};
-use crate::Turnike;
 
-impl Turnike {
-    /// The metrics in Prometheus' text format, to be served as [`CONTENT_TYPE`].
-    pub fn metrics(&self) -> String {
-        let mut registry = Registry::default();
-        registry.register_collector(self.collector());
-        let mut text = String::new();
-        // Writing to a string cannot fail.
-        let _ = prometheus_text::encode(&mut text, &registry);
-        text
-    }
-
-    /// The [metrics](Self::metrics) with their content type, for an axum or hyper handler to return.
-    pub fn metrics_response(&self) -> Response<String> {
-        let mut response = Response::new(self.metrics());
-        response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(CONTENT_TYPE));
-        response
-    }
-
-    /// The metrics for your own registry of the `prometheus-client` crate.
-    ///
-    /// ```
-    /// # let turnike = turnike::Turnike::builder().build()?;
-    /// let mut registry = prometheus_client::registry::Registry::default();
-    /// registry.register_collector(turnike.collector());
-    /// # Ok::<(), turnike::ConfigError>(())
-    /// ```
-    pub fn collector(&self) -> Box<dyn Collector> {
-        Box::new(Metrics(self.clone()))
-    }
-}
-
-struct Metrics(Turnike);
-
-impl fmt::Debug for Metrics {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Metrics").finish_non_exhaustive()
-    }
-}
-
-impl Collector for Metrics {
-    fn encode(&self, encoder: DescriptorEncoder<'_>) -> fmt::Result {
-        let (statistics, mut families) = (self.0.statistics(), Families(encoder));
-        families.of_policies(&statistics)?;
-        families.of_limits(&statistics.limits)?;
-        families.of_instance(&statistics)
-    }
+/// Writes `statistics` as metrics.
+pub(crate) fn encode(statistics: &Statistics, encoder: DescriptorEncoder<'_>) -> fmt::Result {
+    let mut families = Families(encoder);
+    families.of_policies(statistics)?;
+    families.of_limits(&statistics.limits)?;
+    families.of_instance(statistics)
 }
 
 type Labels<'a, const N: usize> = [(&'static str, &'a str); N];

@@ -2,9 +2,9 @@
 
 use std::{collections::BTreeMap, path::PathBuf};
 
-use turnike_core::{Limit, Stats, store::StoreError};
+use turnike_core::{Limit, Stats, engine::Engine, store::StoreError};
 
-use crate::Turnike;
+use crate::rules::{Refusals, Rules};
 
 /// This instance's counts since it started. They carry over a reload for as long as their policy
 /// or limit does.
@@ -35,18 +35,6 @@ pub struct PolicyStatistics {
     pub refused: Vec<Refusals>,
 }
 
-/// A policy's refusals on one route with one method. No client chooses either value.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Refusals {
-    /// The route's pattern, or `*` without one.
-    pub path: String,
-    /// A standard method, `OTHER`, or `*` where a handler used the policy.
-    pub method: &'static str,
-    /// How many.
-    pub count: u64,
-}
-
 /// One limit's totals and present load.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -57,7 +45,7 @@ pub struct LimitStatistics {
     pub label: String,
     /// The limit.
     pub limit: Limit,
-    /// Its figures.
+    /// Its figures. Those of a [counter](Limit::counter) that tiers share stand under its first limit.
     pub stats: Stats,
 }
 
@@ -136,40 +124,32 @@ impl ReloadLog {
         self.waiting.extend(next);
     }
 
-    fn snapshot(&self) -> Reloads {
+    pub(crate) fn snapshot(&self) -> Reloads {
         let last_error = self.errors.values().cloned().reduce(|all, next| all + "\n" + &next);
         let Self { succeeded, failed, .. } = *self;
         Reloads { succeeded, failed, last_error, waiting: self.waiting.clone() }
     }
 }
 
-impl Turnike {
-    /// The counts so far. It visits every limit's table, so keep it off the request path.
-    pub fn statistics(&self) -> Statistics {
-        let rules = self.0.rules.load_full();
+impl Statistics {
+    pub(crate) fn collect(rules: &Rules, engine: &Engine, reloads: Reloads) -> Self {
         let policies = rules.policies.iter().map(|policy| PolicyStatistics {
             name: policy.name.to_string(),
-            admitted: policy.tally.admitted(),
-            refused: policy.tally.refused(),
+            admitted: policy.counters.admitted(),
+            refused: policy.counters.refused(),
         });
         let limits = rules.limits.iter().map(|bound| LimitStatistics {
             policy: rules.policies[bound.policy].name.to_string(),
             label: bound.label.to_string(),
             limit: bound.limit.clone(),
-            stats: bound.counter.stats(),
+            stats: if bound.owns_counter { bound.counter.stats() } else { Stats::default() },
         });
-        let reloads = self.0.reloads.lock().snapshot();
-        Statistics {
+        Self {
             policies: policies.collect(),
             limits: limits.collect(),
             reloads,
-            store: self.store_health(),
-            store_errors: self.0.engine.store_errors(),
+            store: engine.store().map(|store| store.health()),
+            store_errors: engine.store_errors(),
         }
-    }
-
-    /// Whether the shared store is answering, as far as is known; `None` if there is none.
-    pub fn store_health(&self) -> Option<Result<(), StoreError>> {
-        self.0.engine.store().map(|store| store.health())
     }
 }

@@ -1,18 +1,13 @@
 //! The `RateLimit` and `RateLimit-Policy` fields of draft-ietf-httpapi-ratelimit-headers.
 
-use std::{borrow::Borrow, cmp::Reverse, fmt::Write};
+use std::{cmp::Reverse, fmt::Write, ptr};
 
 use http::{HeaderMap, HeaderName, HeaderValue};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use smallvec::SmallVec;
-use turnike_core::{
-    Algorithm, Quota,
-    engine::{Claim, Counter},
-    store::Rule,
-};
+use turnike_core::{Algorithm, Quota, Usage, store::Rule};
 
-use super::seconds_up;
-use crate::rules::Rules;
+use super::format::seconds_up;
 
 const RATE_LIMIT: HeaderName = HeaderName::from_static("ratelimit");
 const POLICY: HeaderName = HeaderName::from_static("ratelimit-policy");
@@ -24,11 +19,12 @@ const ENCODED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
 const MAX_INTEGER: u128 = 999_999_999_999_999;
 
 /// One limit, as the fields name and describe it.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct IetfItem {
-    /// With its quotes.
+    /// The name, with its quotes.
     name: String,
     policy: String,
+    is_concurrency: bool,
 }
 
 impl IetfItem {
@@ -47,7 +43,7 @@ impl IetfItem {
             }
             _ => format!("{name};q={capacity};w={}", (capacity * period).div_ceil(count * SECOND)),
         };
-        Self { name, policy }
+        Self { name, policy, is_concurrency: rule.algorithm == Algorithm::Concurrency }
     }
 
     /// Draft 12 calls the numbers `a` and `w`, and earlier drafts `r` and `t`. Parsers ignore the
@@ -70,37 +66,35 @@ pub(crate) struct IetfFields {
 }
 
 impl IetfFields {
-    /// Every enforced limit, the tightest rate limit first: simple clients read only that one.
-    pub(crate) fn admitted<C: Borrow<Counter>>(rules: &Rules, claims: &[Claim<C>]) -> Option<Self> {
-        let enforced = claims.iter().filter(|claim| !rules.limits[claim.tag()].limit.shadow);
-        let mut items: SmallVec<[_; 4]> = enforced
-            .filter_map(|it| Some((it.counter().is_concurrency(), it.usage()?, it.tag())))
-            .collect();
-        items.sort_by_key(|(is_concurrency, usage, _)| {
-            (*is_concurrency, usage.remaining, Reverse(usage.reset_after))
+    /// Lists the enforced limits, the tightest rate limit first, since simple clients read only that.
+    pub(crate) fn admitted<'a>(
+        limits: impl Iterator<Item = (&'a IetfItem, Usage)>,
+    ) -> Option<Self> {
+        let mut items = SmallVec::<[_; 4]>::from_iter(limits);
+        items.sort_by_key(|(item, usage)| {
+            (item.is_concurrency, usage.remaining, Reverse(usage.reset_after))
         });
         let (mut status, mut policy) = (String::with_capacity(64), String::with_capacity(64));
-        for (position, (is_concurrency, usage, tag)) in items.iter().enumerate() {
+        for (position, &(item, usage)) in items.iter().enumerate() {
             // One limit can be charged under two keys.
-            if items[..position].iter().any(|(_, _, earlier)| earlier == tag) {
+            if items[..position].iter().any(|&(earlier, _)| ptr::eq(earlier, item)) {
                 continue;
             }
             if position > 0 {
                 status += ", ";
                 policy += ", ";
             }
-            let item = &rules.limits[*tag].ietf;
             item.write_status(
                 &mut status,
                 usage.remaining,
-                (!is_concurrency).then(|| seconds_up(usage.reset_after)),
+                (!item.is_concurrency).then(|| seconds_up(usage.reset_after)),
             );
             policy += &item.policy;
         }
         Self::new(status, policy).filter(|_| !items.is_empty())
     }
 
-    /// Only the limit that blocks longest, so that no window ends after `Retry-After`.
+    /// Lists only the limit that blocks longest, so that no window ends after `Retry-After`.
     pub(super) fn refused(item: &IetfItem, quota: Quota, retry_after: u64) -> Option<Self> {
         let mut status = String::with_capacity(64);
         item.write_status(&mut status, quota.remaining(), Some(retry_after));

@@ -1,22 +1,17 @@
 //! A refused request, and the responses that say so.
 
-use std::{borrow::Borrow, fmt, io::Write, sync::Arc};
+use std::{fmt, io::Write, sync::Arc};
 
 use bytes::Bytes;
 use http::{HeaderMap, HeaderValue, Response, StatusCode, header};
 use smallvec::SmallVec;
-use turnike_core::{
-    Reason, Refusal,
-    clock::{Clock, Nanos},
-    engine::{Claim, Counter},
-};
+use turnike_core::{Reason, Refusal, clock::Nanos};
 
 use super::{
-    IetfFields, PROBLEM_JSON, QuotaHeaders,
+    IetfFields, IetfItem, QuotaHeaders, ResponseFormat,
+    format::{PROBLEM_JSON, seconds_up},
     number::{self, Reuse},
-    seconds_up,
 };
-use crate::rules::{BoundLimit, Rules};
 
 const PROBLEM_TYPES: &str = "https://iana.org/assignments/http-problem-types";
 
@@ -26,68 +21,24 @@ pub struct Rejection(Box<Details>);
 
 #[derive(Clone)]
 struct Details {
-    rules: Arc<Rules>,
+    format: Arc<ResponseFormat>,
     refusal: Refusal,
-    policies: SmallVec<[usize; 2]>,
-    /// The limit that blocks longest, where it is known.
-    limit: Option<usize>,
+    policies: SmallVec<[Arc<str>; 2]>,
+    /// The limit that blocks longest, if the IETF fields are sent.
+    ietf: Option<IetfItem>,
     wall: Nanos,
 }
 
-/// Marks a response whose quota headers are final, for the layers outside.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Refused {
-    /// The request never ran, so they give their charges back.
-    ByLayer,
-    #[cfg_attr(not(any(feature = "axum", feature = "actix")), expect(dead_code))]
-    ByHandler,
-}
-
 impl Rejection {
-    pub(crate) fn new<C: Borrow<Counter>>(
-        rules: &Arc<Rules>,
-        claims: &[Claim<C>],
+    pub(crate) fn new(
+        format: &Arc<ResponseFormat>,
         refusal: Refusal,
-        clock: &Clock,
+        policies: impl Iterator<Item = Arc<str>>,
+        ietf: Option<&IetfItem>,
+        wall: Nanos,
     ) -> Self {
-        let is_outage = refusal.reason() == Reason::StoreUnavailable;
-        let is_at_fault = |claim: &&Claim<C>| {
-            if is_outage {
-                claim.usage().is_none() && !rules.limits[claim.tag()].limit.shadow
-            } else {
-                claim.is_blocking()
-            }
-        };
-        let blockers = claims.iter().filter(is_at_fault);
-        let mut policies: SmallVec<[_; 2]> =
-            blockers.clone().map(|claim| rules.limits[claim.tag()].policy).collect();
-        policies.sort_unstable();
-        policies.dedup();
-        let limit =
-            Claim::longest_blocker(claims).or_else(|| blockers.clone().next()).map(Claim::tag);
-        Self(Box::new(Details {
-            rules: Arc::clone(rules),
-            refusal,
-            policies,
-            limit,
-            wall: clock.wall(),
-        }))
-    }
-
-    pub(crate) fn of_policy(
-        rules: &Arc<Rules>,
-        policy: usize,
-        refusal: Refusal,
-        clock: &Clock,
-    ) -> Self {
-        let policies = SmallVec::from_slice(&[policy]);
-        Self(Box::new(Details {
-            rules: Arc::clone(rules),
-            refusal,
-            policies,
-            limit: None,
-            wall: clock.wall(),
-        }))
+        let (format, ietf) = (Arc::clone(format), ietf.filter(|_| format.sends_ietf).cloned());
+        Self(Box::new(Details { format, refusal, policies: policies.collect(), ietf, wall }))
     }
 
     /// The reason, the retry time and the quota.
@@ -97,15 +48,7 @@ impl Rejection {
 
     /// The names of the policies that stood in the request's way.
     pub fn policies(&self) -> impl Iterator<Item = &str> {
-        self.0.policies.iter().map(|&policy| &*self.0.rules.policies[policy].name)
-    }
-
-    pub(crate) fn policy_indexes(&self) -> &[usize] {
-        &self.0.policies
-    }
-
-    pub(crate) fn limit(&self) -> Option<&BoundLimit> {
-        self.0.limit.map(|limit| &self.0.rules.limits[limit])
+        self.0.policies.iter().map(|name| &**name)
     }
 
     /// The HTTP refusal: its status, `Retry-After`, the quota headers and a problem body.
@@ -117,7 +60,7 @@ impl Rejection {
         // Writing to a vector cannot fail.
         let write_start = |body: &mut Vec<u8>| drop(self.write_start(body, status, problem_type));
         if self.0.refusal.reason() == Reason::Rate {
-            body.extend_from_slice(self.0.rules.wording.usual_start.get_or_init(|| {
+            body.extend_from_slice(self.0.format.usual_start.get_or_init(|| {
                 let mut start = Vec::new();
                 write_start(&mut start);
                 start
@@ -131,36 +74,26 @@ impl Rejection {
         response
     }
 
-    /// The response, marked so that the layers outside leave its quota headers alone.
-    #[cfg(any(feature = "axum", feature = "actix"))]
-    pub(crate) fn handler_response(&self) -> Response<Bytes> {
-        let mut response = self.response();
-        response.extensions_mut().insert(Refused::ByHandler);
-        response
-    }
-
     pub(super) fn with_headers(&self, body: Bytes, content_type: HeaderValue) -> Response<Bytes> {
-        let Details { rules, refusal, wall, .. } = &*self.0;
+        let Details { format, refusal, ietf, wall, .. } = &*self.0;
         let mut headers = HeaderMap::with_capacity(6);
         headers.insert(header::CONTENT_TYPE, content_type);
         if let Some(seconds) = self.retry_seconds() {
             number::append(&mut headers, header::RETRY_AFTER, seconds, Reuse::Likely);
         }
         if let Some(quota) = refusal.quota() {
-            if rules.wording.sends_x_ratelimit {
+            if format.sends_x_ratelimit {
                 QuotaHeaders::new(quota, *wall).merge_into(&mut headers);
             }
             let seconds = self.retry_seconds().unwrap_or_else(|| seconds_up(quota.reset_after()));
-            let limit = self.limit().filter(|_| rules.wording.sends_ietf);
             if let Some(fields) =
-                limit.and_then(|limit| IetfFields::refused(&limit.ietf, quota, seconds))
+                ietf.as_ref().and_then(|item| IetfFields::refused(item, quota, seconds))
             {
                 fields.append_to(&mut headers);
             }
         }
         let mut response = Response::new(body);
         *response.headers_mut() = headers;
-
         response
     }
 
@@ -170,8 +103,7 @@ impl Rejection {
         status: StatusCode,
         problem_type: &str,
     ) -> std::io::Result<()> {
-        let title =
-            if self.is_outage() { "Service Unavailable" } else { &self.0.rules.wording.title };
+        let title = if self.is_outage() { "Service Unavailable" } else { &self.0.format.title };
         write!(body, r#"{{"type":"{PROBLEM_TYPES}#{problem_type}","title":"#)?;
         serde_json::to_writer(&mut *body, title)?;
         write!(body, r#","status":{},"detail":"#, status.as_str())?;
@@ -189,11 +121,11 @@ impl Rejection {
     }
 
     pub(super) fn status(&self) -> StatusCode {
-        if self.is_outage() { StatusCode::SERVICE_UNAVAILABLE } else { self.0.rules.wording.status }
+        if self.is_outage() { StatusCode::SERVICE_UNAVAILABLE } else { self.0.format.status }
     }
 
     pub(super) fn detail(&self) -> &str {
-        match (self.0.refusal.reason(), &self.0.rules.wording.detail) {
+        match (self.0.refusal.reason(), &self.0.format.detail) {
             (Reason::StoreUnavailable, _) => "The rate limiter is unavailable. Try again shortly.",
             (_, Some(detail)) => detail,
             (Reason::TooLarge, _) => {

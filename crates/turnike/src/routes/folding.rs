@@ -6,7 +6,7 @@
 use memchr::memrchr;
 use smallvec::SmallVec;
 
-use super::readings::{ENCODED_SLASH, Reading};
+use super::variants::{ENCODED_SLASH, PathVariant};
 
 /// A set of the things in a path that servers disagree on.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -92,9 +92,9 @@ impl<'a> Pieces<'a> {
 
     /// The path, as a server that honours `quirks` reads it. Empty segments go in any case; the
     /// quirk says whether they go before `..` is resolved.
-    pub(super) fn fold(&self, quirks: Quirks) -> Reading {
+    pub(super) fn fold(&self, quirks: Quirks) -> PathVariant {
         let mut folded = Folded {
-            bytes: Reading::from_elem(b'/', self.path.len() + 1),
+            bytes: PathVariant::from_elem(b'/', self.path.len() + 1),
             length: 0,
             empties: SmallVec::new(),
         };
@@ -118,7 +118,7 @@ impl<'a> Pieces<'a> {
 /// The segments of a path so far.
 struct Folded {
     /// Long enough for all of them.
-    bytes: Reading,
+    bytes: PathVariant,
     length: usize,
     /// Where the empty segments stand that a `..` may yet remove in place of a real one.
     empties: SmallVec<[usize; 8]>,
@@ -149,7 +149,7 @@ impl Folded {
         }
     }
 
-    fn finish(mut self) -> Reading {
+    fn finish(mut self) -> PathVariant {
         // The first byte is always a slash.
         self.bytes.truncate(self.length.max(1));
         self.bytes

@@ -1,16 +1,16 @@
 //! The methods and paths that a request asks to be served as, in place of its own.
 
-use http::{HeaderMap, HeaderName, Method};
+use http::{HeaderName, Method};
 use memchr::{memchr, memchr_iter, memchr2_iter};
 use percent_encoding::percent_decode;
 use smallvec::SmallVec;
 
 use super::pattern::METHODS;
-use crate::RequestHead;
+use crate::request::{RequestHead, is_among};
 
 pub(super) type Methods = SmallVec<[Method; 2]>;
 
-type Name = SmallVec<[u8; 16]>;
+type MethodName = SmallVec<[u8; 16]>;
 
 /// IIS names the path in these, and so older PHP frameworks route by them.
 const PATH_OVERRIDES: [&str; 2] = ["x-original-url", "x-rewrite-url"];
@@ -21,11 +21,6 @@ pub(super) fn any(head: &RequestHead<'_>, method_matters: bool) -> bool {
     let overrides = |name| is_among(name, &PATH_OVERRIDES) || (method_matters && is_override(name));
     head.headers().keys().any(overrides)
         || (method_matters && head.query().is_some_and(|it| in_query(it).next().is_some()))
-}
-
-#[inline]
-pub(crate) fn has_header(headers: &HeaderMap) -> bool {
-    headers.keys().any(is_override)
 }
 
 /// The paths that the request names in headers. Each may become a key, so only those count that a
@@ -68,22 +63,13 @@ pub(super) fn add_to(methods: &mut Methods, head: &RequestHead<'_>) {
 
 /// The method of this name, in any case.
 pub(super) fn method(name: impl Iterator<Item = u8>) -> Option<Method> {
-    let name: Name = name.map(|byte| byte.to_ascii_uppercase()).collect();
+    let name: MethodName = name.map(|byte| byte.to_ascii_uppercase()).collect();
     Method::from_bytes(name.trim_ascii()).ok()
 }
 
 #[inline]
 fn is_override(name: &HeaderName) -> bool {
     is_among(name, &RequestHead::METHOD_OVERRIDES)
-}
-
-/// CGI, PHP, Rack and WSGI read `x_http_method` as `x-http-method`.
-#[inline]
-fn is_among(name: &HeaderName, known: &[&str]) -> bool {
-    let name = name.as_str();
-    let folded = || name.bytes().map(|it| if it.is_ascii_alphanumeric() { it } else { b'-' });
-    let is_alike = |known: &&str| known.len() == name.len() && folded().eq(known.bytes());
-    name.starts_with('x') && known.iter().any(is_alike)
 }
 
 /// The values of `_method`, still encoded. Older parsers also split a query at `;`.

@@ -1,4 +1,4 @@
-//! Reading a route's pattern: `GET /orders/{id}/{*rest}`.
+//! PathVariant a route's pattern: `GET /orders/{id}/{*rest}`.
 
 use http::Method;
 use percent_encoding::{CONTROLS, utf8_percent_encode};
@@ -6,9 +6,9 @@ use percent_encoding::{CONTROLS, utf8_percent_encode};
 use super::{
     folding::{Pieces, Quirks},
     mistakes::{self, Mistake, mistake},
-    readings::{self, Reading},
+    variants::{self, PathVariant},
 };
-use crate::error::{At, Problem, did_you_mean};
+use crate::error::{Problem, SettingPath, did_you_mean};
 
 /// Stands for `{name}` in a pattern's forms. Like the next, it is no part of any UTF-8 text.
 pub(super) const PARAM: u8 = 0xFE;
@@ -56,7 +56,7 @@ pub(crate) struct Pattern {
 }
 
 /// A segment of a pattern.
-struct Segment<'a> {
+struct PatternSegment<'a> {
     /// All of it, if it has no parameter.
     before: &'a str,
     /// What is between the braces.
@@ -65,7 +65,7 @@ struct Segment<'a> {
 }
 
 impl Pattern {
-    pub(crate) fn parse(text: &str, at: impl Fn() -> At) -> Result<Self, Problem> {
+    pub(crate) fn parse(text: &str, at: impl Fn() -> SettingPath) -> Result<Self, Problem> {
         Self::read(text).map_err(|(message, help)| Problem::new(at(), message).with_help(help))
     }
 
@@ -98,13 +98,13 @@ impl Pattern {
     }
 
     /// The path as a client sends it, then decoded and lower-cased, then fully folded.
-    pub(super) fn forms(&self) -> [Reading; 3] {
+    pub(super) fn forms(&self) -> [PathVariant; 3] {
         let as_sent =
             self.form(|text| utf8_percent_encode(text, CONTROLS).flat_map(str::bytes).collect());
-        let decoded = self.form(|text| readings::decode(text.as_bytes()));
+        let decoded = self.form(|text| variants::decode(text.as_bytes()));
         [
             as_sent,
-            readings::without_trailing_slash(&decoded).into(),
+            variants::without_trailing_slash(&decoded).into(),
             Pieces::of(&decoded).fold(Quirks::ALL),
         ]
     }
@@ -112,20 +112,20 @@ impl Pattern {
     pub(super) fn is_plain(&self) -> bool {
         let mut example = self.form(|text| text.as_bytes().into());
         example.iter_mut().filter(|byte| matches!(**byte, PARAM | REST)).for_each(|it| *it = b'x');
-        readings::is_plain(&example)
+        variants::is_plain(&example)
     }
 
-    fn form(&self, text: impl Fn(&str) -> Reading) -> Reading {
-        let mut form = Reading::new();
+    fn form(&self, text: impl Fn(&str) -> PathVariant) -> PathVariant {
+        let mut form = PathVariant::new();
         for segment in self.path.split('/').skip(1) {
             form.push(b'/');
-            form.extend_from_slice(&Segment::of(segment).form(&text));
+            form.extend_from_slice(&PatternSegment::of(segment).form(&text));
         }
         form
     }
 }
 
-impl<'a> Segment<'a> {
+impl<'a> PatternSegment<'a> {
     fn of(text: &'a str) -> Self {
         let parts =
             text.split_once('{').and_then(|(before, it)| Some((before, it.split_once('}')?)));
@@ -139,7 +139,7 @@ impl<'a> Segment<'a> {
         self.param.is_some_and(|param| param.starts_with('*'))
     }
 
-    fn form(&self, text: impl Fn(&str) -> Reading) -> Reading {
+    fn form(&self, text: impl Fn(&str) -> PathVariant) -> PathVariant {
         let mut form = text(self.before);
         if self.param.is_some() {
             form.push(if self.is_rest() { REST } else { PARAM });
@@ -174,14 +174,14 @@ fn read_params(segments: &[&str]) -> Result<Vec<String>, Mistake> {
 
 /// Checks a segment, and gives the name of its parameter.
 fn read_param(text: &str, is_last: bool) -> Result<Option<&str>, Mistake> {
-    let segment = Segment::of(text);
-    let Segment { before, param, after } = segment;
+    let segment = PatternSegment::of(text);
+    let PatternSegment { before, param, after } = segment;
     let name = param.map(|name| name.strip_prefix('*').unwrap_or(name));
     let is_name = |name: &str| {
         !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || "_-".contains(c))
     };
-    let decoded = readings::to_text(&segment.form(|text| readings::decode(text.as_bytes())));
-    let (fault, help) = if Segment::of(after).param.is_some() {
+    let decoded = variants::to_text(&segment.form(|text| variants::decode(text.as_bytes())));
+    let (fault, help) = if PatternSegment::of(after).param.is_some() {
         ("has more than one parameter", "let one parameter stand for both, as in /files/{name}")
     } else if !name.is_none_or(is_name) || [before, after].concat().contains(['{', '}', '*']) {
         ("is neither text nor a parameter", "write a parameter as in /{name} or /{name}.json")
@@ -189,7 +189,7 @@ fn read_param(text: &str, is_last: bool) -> Result<Option<&str>, Mistake> {
         ("takes the rest of the path, so it must come last", "leave out the * for one segment")
     } else if segment.is_rest() && !(before.is_empty() && after.is_empty()) {
         ("takes the rest of the path, so it has no text beside it", "leave out the * or the text")
-    } else if param.is_some() && readings::decode(before.as_bytes()).contains(&b';') {
+    } else if param.is_some() && variants::decode(before.as_bytes()).contains(&b';') {
         (
             "has a parameter after a semicolon, which servers drop",
             "end the segment at the semicolon",

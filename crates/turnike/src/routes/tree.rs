@@ -1,4 +1,4 @@
-//! Finding the most specific pattern for one reading of a path.
+//! Finding the most specific pattern for one variant of a path.
 
 use std::cmp::Reverse;
 
@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 
 use super::{
     pattern::{PARAM, REST},
-    readings::{self, Reading},
+    variants::{self, PathVariant},
 };
 
 /// A tree of path segments. Unlike a server's router it falls back to a wider pattern when the
@@ -42,23 +42,23 @@ struct Margins {
 
 /// A route, as the tree knows it.
 #[derive(Clone, Debug)]
-pub(super) struct Entry {
+pub(super) struct RouteEntry {
     pub(super) route: usize,
     pub(super) method: Option<Method>,
     pub(super) is_plain: bool,
-    pub(super) is_trial: bool,
+    pub(super) is_shadow_only: bool,
 }
 
 /// Which routes a search considers.
 #[derive(Clone, Copy)]
 pub(super) struct Wanted<'a> {
     pub(super) method: &'a Method,
-    pub(super) skips_trials: bool,
+    pub(super) skips_shadow_only: bool,
 }
 
 impl<'a> From<&'a Method> for Wanted<'a> {
     fn from(method: &'a Method) -> Self {
-        Self { method, skips_trials: false }
+        Self { method, skips_shadow_only: false }
     }
 }
 
@@ -72,7 +72,7 @@ pub(super) enum Ending {
 
 #[derive(Debug)]
 pub(super) struct Leaf {
-    pub(super) entry: Entry,
+    pub(super) entry: RouteEntry,
     pub(super) ending: Ending,
     /// Whether the pattern starts with `/index.php`.
     pub(super) names_front_controller: bool,
@@ -83,7 +83,7 @@ pub(super) struct Leaf {
 
 impl Tree {
     /// Fails with the route that already has this form and method.
-    pub(super) fn insert(&mut self, form: &[u8], entry: Entry) -> Result<(), usize> {
+    pub(super) fn insert(&mut self, form: &[u8], entry: RouteEntry) -> Result<(), usize> {
         let (mut node, mut params, mut ending) = (self, Vec::new(), Ending::Text);
         for (position, segment) in form.split(|&byte| byte == b'/').skip(1).enumerate() {
             let before = segment.iter().position(|&byte| byte == PARAM || byte == REST);
@@ -111,7 +111,7 @@ impl Tree {
         leaves.push(Leaf {
             entry,
             ending,
-            names_front_controller: readings::without_front_controller(form).is_some(),
+            names_front_controller: variants::without_front_controller(form).is_some(),
             params: params.into(),
             ends_in_rest,
         });
@@ -165,7 +165,7 @@ impl Texts {
         find_at(segment).or_else(|| {
             let mut fitting = self.margins.iter().filter(|it| it.before + it.after < segment.len());
             fitting.find_map(|margins| {
-                let mut key = Reading::from_slice(&segment[..margins.before]);
+                let mut key = PathVariant::from_slice(&segment[..margins.before]);
                 key.push(PARAM);
                 key.extend_from_slice(&segment[segment.len() - margins.after..]);
                 find_at(&key)
@@ -177,7 +177,8 @@ impl Texts {
 #[inline]
 fn pick<'a>(leaves: &'a [Leaf], ends_in_rest: bool, wanted: Wanted<'_>) -> Option<&'a Leaf> {
     let considered = leaves.iter().filter(|leaf| {
-        leaf.ends_in_rest == ends_in_rest && !(wanted.skips_trials && leaf.entry.is_trial)
+        leaf.ends_in_rest == ends_in_rest
+            && !(wanted.skips_shadow_only && leaf.entry.is_shadow_only)
     });
     let of = |method| considered.clone().find(|leaf| leaf.entry.method.as_ref() == method);
     let of_get = || if wanted.method == Method::HEAD { of(Some(&Method::GET)) } else { None };

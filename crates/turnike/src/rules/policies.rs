@@ -2,121 +2,41 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    ops::Range,
-    sync::{Arc, OnceLock},
+    sync::Arc,
 };
 
 use hashbrown::HashMap;
-use http::HeaderName;
 use turnike_core::{
     Limit, MINUTE, Per,
-    engine::{Chain, Counter, LimitConfig, identities},
+    engine::{Counter, Engine, LimitConfig, identities},
 };
 
 use super::{
-    Context, Rules, Tier, Tiers,
-    tiers::{NamedBy, OTHERS, normal_name},
+    BoundLimit, Hooks, KeySource, Policy, Rules, Tier,
+    compiled::Plan,
+    tiers::{NamedBy, OTHERS, Tiers, normal_name},
 };
 use crate::{
-    builder::KeyHook,
-    client::header_name,
     config::{self, Config, EXEMPT, GLOBAL, PREFLIGHT},
-    error::{At, Problem, did_you_mean},
-    observe::Tally,
+    error::{Problem, SettingPath},
     response::IetfItem,
 };
 
 const PREFLIGHTS_PER_MINUTE: u64 = 600;
 
-#[derive(Debug)]
-pub(crate) struct Policy {
-    pub(crate) name: Arc<str>,
-    /// Its limits, in [`Rules::limits`].
-    pub(crate) limits: Range<usize>,
-    /// Outlives reloads.
-    pub(crate) tally: Arc<Tally>,
-    /// Sorted by tier.
-    named: Vec<(Tier, Choice)>,
-    others: Choice,
-}
-
-/// The limits of a policy that apply to one tier.
-#[derive(Debug, Default)]
-pub(crate) struct Choice {
-    /// Indexes into [`Rules::limits`].
-    pub(crate) limits: Vec<usize>,
-    /// For handlers that use the policy directly.
-    pub(crate) chain: OnceLock<Chain>,
-    named_by: NamedBy,
-}
-
-#[derive(Debug)]
-pub(crate) struct BoundLimit {
-    /// With its `per` and `tier` in their normal spelling.
-    pub(crate) limit: Limit,
-    pub(crate) terms: LimitConfig,
-    pub(crate) counter: Counter,
-    pub(crate) parts: Box<[Part]>,
-    pub(crate) policy: usize,
-    pub(super) at: At,
-    pub(super) identity: String,
-    /// Unique in its policy, and kept through changes to its numbers.
-    pub(crate) label: Arc<str>,
-    pub(crate) ietf: IetfItem,
-}
-
-/// A [`Per`], ready for use.
-#[derive(Debug)]
-pub(crate) enum Part {
-    Who(Who),
-    Route,
-    Attr(String),
-    Header(HeaderName),
-    Param(String),
-    Key(KeyHook),
-}
-
-/// A [`Part`] that needs nothing of a request but who it is from.
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum Who {
-    Caller,
-    Ip,
-    Everyone,
-}
-
-impl Policy {
-    #[inline]
-    pub(crate) fn choice(&self, tier: Tier) -> &Choice {
-        self.named
-            .binary_search_by_key(&tier, |(named, _)| *named)
-            .map_or(&self.others, |index| &self.named[index].1)
-    }
-
-    /// The choice for the first of a caller's several tiers that this policy names.
-    pub(crate) fn choice_among(&self, tiers: impl Iterator<Item = Tier>) -> &Choice {
-        tiers
-            .map(|tier| self.choice(tier))
-            .min_by_key(|choice| choice.named_by)
-            .unwrap_or(&self.others)
-    }
-
-    /// A tier for each of its choices.
-    pub(super) fn tiers(&self) -> impl Iterator<Item = Tier> {
-        self.named.iter().map(|(tier, _)| *tier).chain([Tier::UNKNOWN])
-    }
-}
-
 /// A valid limit of the policy in hand.
-struct Entry {
+struct PolicyEntry {
     limit: Limit,
-    /// Its place in [`Rules::limits`]; `None` if it is unlimited.
+    /// Its place in [`Rules::limits`], unless it is unlimited.
     index: Option<usize>,
 }
 
 struct Compiler<'a> {
-    context: &'a Context<'a>,
+    engine: &'a Engine,
+    hooks: &'a Hooks,
+    previous: Option<&'a Rules>,
+    /// The counters of the previous rules, by identity.
     counters: HashMap<&'a str, &'a Counter>,
-
     limits: Vec<BoundLimit>,
     problems: &'a mut Vec<Problem>,
 }
@@ -124,19 +44,22 @@ struct Compiler<'a> {
 pub(super) fn compile(
     config: &Config,
     tiers: &Tiers,
-    context: &Context<'_>,
+    engine: &Engine,
+    hooks: &Hooks,
+    previous: Option<&Rules>,
     problems: &mut Vec<Problem>,
 ) -> (Vec<Policy>, Vec<BoundLimit>) {
     let mut preflight = config.policies.get(PREFLIGHT).cloned().unwrap_or_default();
-    if is_trial(&preflight) {
+    if is_shadow_only(&preflight) {
         preflight.push(Limit::sliding(PREFLIGHTS_PER_MINUTE, MINUTE).per(Per::Ip));
     }
     let mut all: BTreeMap<_, _> =
         config.policies.iter().map(|(name, limits)| (name.as_str(), limits)).collect();
     all.insert(PREFLIGHT, &preflight);
     check_names(config, problems);
-    let counters = context.previous.map(Rules::counters).unwrap_or_default();
-    let mut compiler = Compiler { context, counters, limits: Vec::new(), problems };
+    let limits = previous.iter().flat_map(|rules| &rules.limits);
+    let counters = limits.map(|limit| (limit.identity.as_str(), &limit.counter)).collect();
+    let mut compiler = Compiler { engine, hooks, previous, counters, limits: Vec::new(), problems };
     let policies = all
         .into_iter()
         .enumerate()
@@ -145,7 +68,7 @@ pub(super) fn compile(
 }
 
 /// Whether a policy with these limits counts as absent when enforced limits are chosen.
-pub(super) fn is_trial(limits: &[Limit]) -> bool {
+pub(super) fn is_shadow_only(limits: &[Limit]) -> bool {
     limits.iter().all(|limit| limit.shadow)
 }
 
@@ -174,59 +97,68 @@ fn check_names(config: &Config, problems: &mut Vec<Problem>) {
         } else {
             continue;
         };
-        problems.push(Problem::new(At::section("policies").key(name), message).with_help(help));
+        problems.push(
+            Problem::new(SettingPath::section("policies").key(name), message).with_help(help),
+        );
     }
 }
 
 impl Compiler<'_> {
     fn policy(&mut self, policy: usize, name: &str, limits: &[Limit], tiers: &Tiers) -> Policy {
-        let (at, start) = (At::section("policies").key(name), self.limits.len());
+        let (at, start) = (SettingPath::section("policies").key(name), self.limits.len());
         let mut entries = Vec::new();
         let mut labels = HashMap::new();
+        // The places in `self.limits` of the limits that share each named counter.
+        let mut counters = HashMap::<_, Vec<_>>::new();
         let (limits, is_chain) = (Vec::from_iter(limits.iter().map(normalised)), limits.len() > 1);
         let identities = identities(name, &limits);
         for (position, (limit, identity)) in limits.into_iter().zip(identities).enumerate() {
             let number = is_chain.then_some(position + 1);
             let at = if number.is_some() { at.index(position) } else { at.clone() };
-            let index = match self.check(&limit, &at) {
-                Ok((Some(terms), parts)) => {
-                    let counter =
-                        self.counters.get(identity.as_str()).map(|&counter| counter.clone());
-                    let counter = counter
-                        .unwrap_or_else(|| self.context.engine.counter(identity.as_str(), terms));
-                    let label = unique(config::label(&limit, terms.rule().algorithm), &mut labels);
-                    let (limit, ietf) = (limit.clone(), IetfItem::new(name, number, terms.rule()));
-                    self.limits.push(BoundLimit {
-                        limit,
-                        terms,
-                        counter,
-                        parts,
-                        policy,
-                        at,
-                        identity,
-                        label: label.into(),
-                        ietf,
-                    });
-                    Some(self.limits.len() - 1)
-                }
-                Ok((None, _)) => None,
-                Err(problem) => {
-                    self.problems.push(problem);
-                    None
-                }
-            };
-            entries.push(Entry { limit, index });
+            let sharers =
+                limit.counter.as_ref().map(|name| counters.entry(name.clone()).or_default());
+            let checked = self.check(&limit, sharers.as_deref().map_or(&[], Vec::as_slice), &at);
+            let checked = checked.map_err(|problem| self.problems.push(problem));
+            let mut index = None;
+            if let Ok((Some(config), sources)) = checked {
+                index = Some(self.limits.len());
+                let owner = sharers.and_then(|sharers| {
+                    sharers.extend(index);
+                    self.limits.get(sharers[0])
+                });
+                let known = owner.map(|it| &it.counter).or(self.counters.get(&*identity).copied());
+                self.limits.push(BoundLimit {
+                    counter: known
+                        .cloned()
+                        .unwrap_or_else(|| self.engine.counter(&*identity, config)),
+                    owns_counter: owner.is_none(),
+                    label: unique(config::label(&limit, config.rule().algorithm), &mut labels)
+                        .into(),
+                    ietf: IetfItem::new(name, number, *config.rule()),
+                    limit: limit.clone(),
+                    config,
+                    sources,
+                    policy,
+                    at,
+                    identity,
+                });
+            }
+            entries.push(PolicyEntry { limit, index });
         }
         self.problems.extend(uncovered_tiers(&entries, &at));
-        let previous =
-            self.context.previous.and_then(|rules| Some(&rules.policies[rules.policy(name)?]));
-        let (named, others) = choices(&entries, tiers);
-        let tally = previous.map(|policy| Arc::clone(&policy.tally)).unwrap_or_default();
-        Policy { name: name.into(), limits: start..self.limits.len(), tally, named, others }
+        let previous = self.previous.and_then(|rules| Some(&rules.policies[rules.policy(name)?]));
+        let (named, others) = plans(&entries, tiers);
+        let counters = previous.map(|policy| Arc::clone(&policy.counters)).unwrap_or_default();
+        Policy { name: name.into(), limits: start..self.limits.len(), counters, named, others }
     }
 
-    fn check(&self, limit: &Limit, at: &At) -> Result<(Option<LimitConfig>, Box<[Part]>), Problem> {
-        let terms = LimitConfig::of(limit).map_err(|error| {
+    fn check(
+        &self,
+        limit: &Limit,
+        sharers: &[usize],
+        at: &SettingPath,
+    ) -> Result<(Option<LimitConfig>, Box<[KeySource]>), Problem> {
+        let config = LimitConfig::of(limit).map_err(|error| {
             // A count and a period are written together, under the algorithm's name.
             let setting = match (error.setting(), limit.algorithm) {
                 (Some("count" | "period"), Some(algorithm)) => Some(algorithm.name()),
@@ -254,32 +186,33 @@ impl Compiler<'_> {
                 format!("statuses run from 100 to 599, not {given}"),
             ));
         }
-        Ok((
-            terms,
-            limit.per.iter().map(|per| self.part(per, at.key("per"))).collect::<Result<_, _>>()?,
-        ))
+        if limit.counter.is_some() {
+            check_shared_counter(limit, sharers.iter().map(|&index| &self.limits[index].limit))
+                .map_err(|message| Problem::new(at.key("counter"), message))?;
+        }
+        let sources = limit.per.iter().map(|per| KeySource::new(per, self.hooks, at.key("per")));
+        Ok((config, sources.collect::<Result<_, _>>()?))
     }
+}
 
-    fn part(&self, per: &Per, at: At) -> Result<Part, Problem> {
-        Ok(match per {
-            Per::Caller => Part::Who(Who::Caller),
-            Per::Ip => Part::Who(Who::Ip),
-            Per::Everyone => Part::Who(Who::Everyone),
-            Per::Route => Part::Route,
-            Per::Header(name) => Part::Header(header_name(name, at)?),
-            Per::Attr(name) if !name.is_empty() => Part::Attr(name.clone()),
-            Per::Param(name) if !name.is_empty() => Part::Param(name.clone()),
-            Per::Key(name) => {
-                Part::Key(self.context.hooks.keys.get(name).cloned().ok_or_else(|| {
-                    let known = self.context.hooks.keys.keys().map(String::as_str);
-                    let help = did_you_mean(name, known)
-                        .unwrap_or_else(|| "register it with the builder's `key`".to_owned());
-                    Problem::new(at, format!("there is no key closure named {name:?}"))
-                        .with_help(help)
-                })?)
-            }
-            _ => return Err(Problem::new(at, format!("\"{per}\" needs a name after the colon"))),
-        })
+/// Checks a limit against the earlier ones that name its counter.
+fn check_shared_counter<'a>(
+    limit: &Limit,
+    mut earlier: impl Iterator<Item = &'a Limit> + Clone,
+) -> Result<(), &'static str> {
+    let common = |limit: &Limit| {
+        let mut limit = limit.clone().tier("").refund_on([0; 0]).capacity(0).segments(0);
+        limit.count = 0;
+        limit
+    };
+    if limit.tier.is_none() || earlier.clone().any(|other| other.tier == limit.tier) {
+        Err("each limit on a counter needs a tier of its own")
+    } else if earlier.next().is_some_and(|first| common(first) != common(limit)) {
+        Err(
+            "limits on one counter may differ only in their count, capacity, segments and refund_on",
+        )
+    } else {
+        Ok(())
     }
 }
 
@@ -307,7 +240,7 @@ fn unique(label: String, seen: &mut HashMap<String, usize>) -> String {
 }
 
 /// A policy that names tiers and has no `*` would leave every other tier without a limit.
-fn uncovered_tiers(entries: &[Entry], at: &At) -> Vec<Problem> {
+fn uncovered_tiers(entries: &[PolicyEntry], at: &SettingPath) -> Vec<Problem> {
     let mut groups = BTreeMap::<_, Vec<_>>::new();
     for limit in entries.iter().map(|entry| &entry.limit).filter(|limit| !limit.shadow) {
         groups.entry(&limit.per).or_default().extend(limit.tier.as_deref());
@@ -328,7 +261,7 @@ fn uncovered_tiers(entries: &[Entry], at: &At) -> Vec<Problem> {
     uncovered.map(problem).collect()
 }
 
-fn choices(entries: &[Entry], tiers: &Tiers) -> (Vec<(Tier, Choice)>, Choice) {
+fn plans(entries: &[PolicyEntry], tiers: &Tiers) -> (Vec<(Tier, Plan)>, Plan) {
     let (mut by_tier, mut common) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
     for entry in entries {
         match entry.limit.tier.as_deref() {
@@ -336,12 +269,12 @@ fn choices(entries: &[Entry], tiers: &Tiers) -> (Vec<(Tier, Choice)>, Choice) {
             Some(name) => by_tier.entry(tiers.named(name)).or_default().push(entry),
         }
     }
-    let choice = |own: &[&Entry]| {
+    let plan = |own: &[&PolicyEntry]| {
         // A shadow limit displaces only other shadow limits, so adding one never loosens anything.
         let displaces = |named: &Limit, other: &Limit| {
             named.per == other.per && (other.shadow || !named.shadow)
         };
-        let stays = |entry: &&&Entry| {
+        let stays = |entry: &&&PolicyEntry| {
             entry.limit.tier.is_none()
                 || !own.iter().any(|named| displaces(&named.limit, &entry.limit))
         };
@@ -350,7 +283,7 @@ fn choices(entries: &[Entry], tiers: &Tiers) -> (Vec<(Tier, Choice)>, Choice) {
         limits.sort_unstable();
         let named_by =
             own.iter().map(|entry| NamedBy::limit(&entry.limit)).min().unwrap_or_default();
-        Choice { limits, chain: OnceLock::new(), named_by }
+        Plan { limits, named_by }
     };
-    (by_tier.iter().map(|(tier, own)| (*tier, choice(own))).collect(), choice(&[]))
+    (by_tier.iter().map(|(tier, own)| (*tier, plan(own))).collect(), plan(&[]))
 }

@@ -1,41 +1,26 @@
 //! Checking routes against the policies that they name.
 
-use std::sync::Arc;
-
 use hashbrown::HashSet;
 use smallvec::SmallVec;
 
-use super::{BoundLimit, Part, Rules, policies::is_trial};
+use super::{BoundLimit, BoundRoute, Rules, policies::is_shadow_only};
 use crate::{
-    Route,
+    Per, Route,
     config::EXEMPT,
-    error::{At, Problem, did_you_mean},
+    error::{Problem, SettingPath, did_you_mean},
     routes::{Pattern, RouteTable},
 };
-
-#[derive(Debug)]
-pub(crate) struct BoundRoute {
-    /// The method, if any, and the path.
-    pub(crate) name: String,
-    pub(crate) path: Arc<str>,
-    pub(crate) params: Vec<String>,
-    pub(crate) policies: SmallVec<[usize; 2]>,
-    pub(crate) cost: u64,
-    pub(crate) pays_global: bool,
-    pub(crate) is_exempt: bool,
-    /// Whether it adds nothing but shadow limits.
-    pub(crate) is_trial: bool,
-}
 
 pub(super) fn compile(rules: &Rules, problems: &mut Vec<Problem>) -> (Vec<BoundRoute>, RouteTable) {
     let (mut routes, mut table) = (Vec::<BoundRoute>::new(), RouteTable::default());
     // A limit that was left out for its own mistake would make the cost checks wrong.
     let limits_are_whole = problems.is_empty();
     for (text, route) in &rules.config.routes {
-        let at = || At::section("routes").key(text);
+        let at = || SettingPath::section("routes").key(text);
         let named = route.policies.iter().filter(|name| !name.eq_ignore_ascii_case(EXEMPT));
-        let policies = named
-            .filter_map(|name| rules.require_policy(name, at).map_err(|it| problems.push(it)).ok());
+        let policies = named.filter_map(|name| {
+            rules.require_policy(name, &[EXEMPT], at).map_err(|it| problems.push(it)).ok()
+        });
         let policies: SmallVec<_> = policies.collect();
         if let Some(problem) = check_shape(route, at) {
             problems.push(problem);
@@ -50,8 +35,8 @@ pub(super) fn compile(rules: &Rules, problems: &mut Vec<Problem>) -> (Vec<BoundR
             continue;
         };
         let limits_of = |policy: &usize| rules.config.policies.get(&*rules.policies[*policy].name);
-        let is_trial = !policies.is_empty()
-            && policies.iter().all(|it| limits_of(it).is_some_and(|limits| is_trial(limits)));
+        let is_shadow_only = !policies.is_empty()
+            && policies.iter().all(|it| limits_of(it).is_some_and(|limits| is_shadow_only(limits)));
         let weighs_global = || {
             route.global
                 && rules
@@ -61,15 +46,11 @@ pub(super) fn compile(rules: &Rules, problems: &mut Vec<Problem>) -> (Vec<BoundR
                     .flatten()
                     .any(|it| it.weighted && !it.shadow)
         };
-        let is_trial = is_trial && !(route.cost.is_some() && weighs_global());
-        if let Err(other) = table.insert(&pattern, routes.len(), is_trial) {
-            let other = routes.get(other).map_or(text, |other| &other.name);
-            let help = "keep one, with a list of policies; case, encoding, a trailing slash and parameter names do not set routes apart";
-            problems.push(
-                Problem::new(at(), format!("this route conflicts with {other:?}"))
-                    .with_help(help.to_owned()),
-            );
-        }
+        let is_shadow_only = is_shadow_only && !(route.cost.is_some() && weighs_global());
+        let name_of = |other: usize| routes.get(other).map_or(text, |other| &other.name).clone();
+        problems.extend(
+            add_route(&mut table, &pattern, routes.len(), is_shadow_only, name_of, at).err(),
+        );
         let Pattern { method, path, params } = pattern;
         routes.push(BoundRoute {
             name: method.map_or_else(|| path.clone(), |method| format!("{method} {path}")),
@@ -79,7 +60,7 @@ pub(super) fn compile(rules: &Rules, problems: &mut Vec<Problem>) -> (Vec<BoundR
             cost: route.cost.unwrap_or(1),
             pays_global: route.global && !route.is_exempt(),
             is_exempt: route.is_exempt(),
-            is_trial,
+            is_shadow_only,
         });
     }
     if routes.len() == rules.config.routes.len() {
@@ -88,7 +69,22 @@ pub(super) fn compile(rules: &Rules, problems: &mut Vec<Problem>) -> (Vec<BoundR
     (routes, table)
 }
 
-fn check_shape(route: &Route, at: impl Fn() -> At) -> Option<Problem> {
+/// Adds the route with the number `index` to `table`, unless another matches the same requests.
+pub(crate) fn add_route(
+    table: &mut RouteTable,
+    pattern: &Pattern,
+    index: usize,
+    is_shadow_only: bool,
+    name_of: impl Fn(usize) -> String,
+    at: impl Fn() -> SettingPath,
+) -> Result<(), Problem> {
+    table.insert(pattern, index, is_shadow_only).map_err(|other| {
+        let help = "keep one, with a list of policies; case, encoding, a trailing slash and parameter names do not set routes apart";
+        Problem::new(at(), format!("this route conflicts with {:?}", name_of(other))).with_help(help.to_owned())
+    })
+}
+
+fn check_shape(route: &Route, at: impl Fn() -> SettingPath) -> Option<Problem> {
     if route.is_exempt() && (route.policies.len() > 1 || route.cost.is_some()) {
         return Some(Problem::new(at(), "an exempt route has no policy and no cost"));
     }
@@ -104,7 +100,7 @@ fn check_cost(
     route: &Route,
     policies: &[usize],
     cost: u64,
-    at: At,
+    at: SettingPath,
 ) -> Option<Problem> {
     let global = rules.global.filter(|_| route.global);
     let policies: Vec<_> =
@@ -124,11 +120,11 @@ fn check_cost(
     let affordable = |tier| {
         let limits = policies
             .iter()
-            .flat_map(|policy| &policy.choice(tier).limits)
+            .flat_map(|policy| &policy.plan(tier).limits)
             .map(|&index| &rules.limits[index]);
         limits
             .filter(|it| it.limit.weighted && !it.limit.shadow)
-            .map(|it| it.terms.rule().capacity)
+            .map(|it| it.config.rule().capacity)
             .min()
             .unwrap_or(u64::MAX)
     };
@@ -146,8 +142,8 @@ fn check_params(limits: &[BoundLimit], routes: &[BoundRoute], problems: &mut Vec
     let known: HashSet<_> =
         routes.iter().flat_map(|route| &route.params).map(String::as_str).collect();
     for limit in limits {
-        for part in &limit.parts {
-            if let Part::Param(name) = part
+        for per in &limit.limit.per {
+            if let Per::Param(name) = per
                 && !known.contains(name.as_str())
             {
                 let help = did_you_mean(name, known.iter().copied())

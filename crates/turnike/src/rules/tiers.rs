@@ -8,11 +8,11 @@ use smallvec::SmallVec;
 
 use crate::{
     Caller, Config, Limit,
-    client::{
+    error::{Problem, SettingPath},
+    request::{
         Origin,
         ranges::{self, Ranges},
     },
-    error::{At, Problem},
 };
 
 /// In a limit, every tier that the policy does not name for the same `per`.
@@ -26,14 +26,8 @@ impl Tier {
     const ANONYMOUS: Self = Self(0);
     pub(crate) const USER: Self = Self(1);
     const API_KEY: Self = Self(2);
-    /// Any that the configuration does not mention.
+    /// Any tier that the configuration does not mention.
     pub(super) const UNKNOWN: Self = Self(3);
-
-    /// Below [`Tiers::count`].
-    #[inline]
-    pub(crate) fn number(self) -> usize {
-        self.0
-    }
 }
 
 /// Of a caller's several tiers, the first that ranks highest here counts.
@@ -53,23 +47,18 @@ impl NamedBy {
 
 /// The tiers whose limits a request pays.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Placement {
+pub(crate) struct TierChoice {
     pub(crate) tier: Tier,
     /// Whether `tier` is one of several that the caller has, so that each policy picks its own.
-    pub(crate) has_choice: bool,
-    /// That of an address which may be a proxy's. It is paid besides, so that sending a forwarded
+    pub(crate) has_several: bool,
+    /// The tier of an address which may be a proxy's. It is paid besides, so that sending a forwarded
     /// header neither earns a generous tier nor escapes a strict one.
     pub(crate) besides: Option<Tier>,
 }
 
-impl Placement {
-    pub(crate) const ANONYMOUS: Self =
-        Self { tier: Tier::ANONYMOUS, has_choice: false, besides: None };
-}
-
 #[derive(Debug)]
 pub(crate) struct Tiers {
-    /// By number.
+    /// Each tier's name, by its number.
     names: Vec<(String, NamedBy)>,
     numbers: HashMap<Box<[u8]>, Tier>,
     by_caller: HashMap<String, Tier>,
@@ -97,12 +86,11 @@ impl Tiers {
         for limit in config.policies.values().flatten() {
             let tier = limit.tier.as_ref().map(|name| tiers.add(name));
             let Some(Tier(number)) = tier.filter(|tier| *tier != Tier::UNKNOWN) else { continue };
-
             tiers.names[number].1 = tiers.names[number].1.min(NamedBy::limit(limit));
         }
         let mut by_range = HashMap::new();
         for (name, members) in &config.tiers {
-            let (tier, at) = (tiers.add(name), At::section("tiers").key(name));
+            let (tier, at) = (tiers.add(name), SettingPath::section("tiers").key(name));
             problems.extend(tiers.check_spelling(tier, &at));
             for (index, member) in members.iter().enumerate() {
                 problems.extend(
@@ -122,7 +110,7 @@ impl Tiers {
     }
 
     /// A tier that no limit names pays `*`, which a slip of the fingers must not do to a customer.
-    fn check_spelling(&self, tier: Tier, at: &At) -> Option<Problem> {
+    fn check_spelling(&self, tier: Tier, at: &SettingPath) -> Option<Problem> {
         let (name, NamedBy::Nothing) = &self.names[tier.0] else { return None };
         let mut named = self.names.iter().filter(|(_, by)| *by != NamedBy::Nothing).take(200);
         let (meant, _) = named.find(|(other, _)| {
@@ -137,7 +125,7 @@ impl Tiers {
         member: &str,
         tier: Tier,
         by_range: &mut HashMap<IpNet, Tier>,
-        at: impl Fn() -> At,
+        at: impl Fn() -> SettingPath,
     ) -> Result<(), Problem> {
         // A mistyped IPv6 range must not pass for an attribute.
         let is_range =
@@ -170,16 +158,16 @@ impl Tiers {
 
     /// Assignments come first, the most personal of them first; then the caller's own tier.
     #[inline(always)]
-    pub(crate) fn of(&self, caller: Option<&Caller<'_>>, origin: Option<Origin>) -> Placement {
-        let assigned = |tier| Placement { tier, has_choice: false, besides: None };
+    pub(crate) fn of(&self, caller: Option<&Caller<'_>>, origin: Option<Origin>) -> TierChoice {
+        let assigned = |tier| TierChoice { tier, has_several: false, besides: None };
         if let Some(tier) = caller.and_then(|caller| self.assigned(caller)) {
             return assigned(tier);
         }
         match origin.and_then(|origin| Some((self.by_address.get(origin.address)?, origin))) {
             Some((tier, origin)) if origin.own_address().is_some() => assigned(tier),
-            doubtful => Placement {
+            doubtful => TierChoice {
                 tier: caller.map_or(Tier::ANONYMOUS, |caller| self.own(caller)),
-                has_choice: caller.is_some_and(|caller| caller.tiers().nth(1).is_some()),
+                has_several: caller.is_some_and(|caller| caller.tiers().nth(1).is_some()),
                 besides: doubtful.map(|(tier, _)| tier),
             },
         }
@@ -207,10 +195,6 @@ impl Tiers {
             self.numbers.get(&lower[..])
         };
         self.numbers.get(name.as_bytes()).or_else(normal).copied().unwrap_or(Tier::UNKNOWN)
-    }
-
-    pub(super) fn count(&self) -> usize {
-        self.names.len()
     }
 
     /// `*` for a tier that the configuration does not mention.

@@ -191,3 +191,40 @@ async fn a_real_servers_workers_share_permits_and_free_those_of_clients_that_lea
     eventually("the permit returns", || total(&turnike, |stats| stats.in_use) == 0).await;
     handle.stop(false).await;
 }
+
+#[test]
+fn on_rejected_sees_a_handlers_rejection_once() {
+    let login =
+        async |accounts: web::Data<PolicyLimiter>| accounts.try_acquire("ada").await.map(|_| "ok");
+    let app = around(crate::handler_refusals::with_a_hook(), |turnike| {
+        Ok(App::new()
+            .app_data(web::Data::new(turnike.limiter("account")?))
+            .route("/login", web::post().to(login))
+            .wrap(turnike.actix())
+            .wrap(turnike.actix_policy("global")?))
+    });
+    crate::handler_refusals::assert_that_the_hook_sees_the_refusal_once(&app);
+}
+
+#[test]
+fn a_route_replaces_its_scopes_policy_or_is_exempt_from_it() {
+    let app = around(crate::layer_routes::group_limits(), |turnike| {
+        let limits =
+            turnike.actix_policy("api")?.route("/api/search", "search")?.exempt("/api/status")?;
+        let api = web::scope("/api").default_service(web::to(async || "ok")).wrap(limits);
+        Ok(App::new().service(api).wrap(turnike.actix()))
+    });
+    crate::layer_routes::assert_that_routes_leave_the_group(&app);
+}
+
+#[test]
+fn a_policy_counts_by_the_routers_route_and_parameters() {
+    crate::layer_routes::assert_that_the_router_supplies_keys(|builder| {
+        around(builder, |turnike| {
+            let routes = ["/orders/{id}", "/invoices/{id}", "/files/{id:.*}"].into_iter();
+            let scope =
+                routes.fold(web::scope("/v1"), |scope, it| scope.route(it, web::to(async || "ok")));
+            Ok(App::new().service(scope.wrap(turnike.actix_policy("once")?)))
+        })
+    });
+}

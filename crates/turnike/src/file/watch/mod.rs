@@ -19,11 +19,19 @@ use std::{
 };
 
 use self::{
-    pending::{LONGEST_WAIT, Look, Pending, Readiness},
+    pending::{LONGEST_WAIT, Look, PendingChange, Readiness, Writing},
     writers::Writers,
 };
-use super::{ConfigFile, Document, MAX_BYTES, read_bytes, text::about};
-use crate::{ConfigError, Turnike, instance::Shared, observe::WaitingReload};
+use super::ConfigFile;
+use crate::{
+    ConfigError, Turnike,
+    document::{
+        Document, MAX_BYTES,
+        text::{about, read_bytes},
+    },
+    instance::Instance,
+    observe::WaitingReload,
+};
 
 const TICK: Duration = Duration::from_millis(200);
 
@@ -63,21 +71,12 @@ const QUICKEST_TICK: Duration = Duration::from_micros(100);
 pub struct Watcher {
     files: Vec<(PathBuf, Option<Stamp>)>,
     writers: Writers,
-    pending: Option<Pending>,
+    pending: Option<PendingChange>,
     reads_open_files: bool,
     /// The file whose change was seen last.
     latest: PathBuf,
     waiting: Option<WaitingReload>,
-    reported_to: Weak<Shared>,
-}
-
-/// What the events since the last look tell of the files' writers.
-#[derive(Debug, Default)]
-struct Writing {
-    /// Timestamps are too coarse to show each of many quick writes.
-    has_written: bool,
-    /// A file whose writer is still at work.
-    unfinished: Option<PathBuf>,
+    reported_to: Weak<Instance>,
 }
 
 /// A running [`Watcher`], which stops when this is dropped.
@@ -179,7 +178,7 @@ impl Watcher {
             length: self.length(),
         };
         if has_changed {
-            self.pending.get_or_insert_with(|| Pending::new(now, earlier_length));
+            self.pending.get_or_insert_with(|| PendingChange::new(now, earlier_length));
         }
         let Some(pending) = &mut self.pending else { return (None, look) };
         let readiness = pending.see(now, look, self.reads_open_files);
@@ -199,8 +198,8 @@ impl Watcher {
             tracing::warn!(target: "turnike", path = ?waiting.path, "a reload is waiting, since the file {}", waiting.reason());
         }
         let earlier = mem::replace(&mut self.waiting, waiting.clone());
-        if let Some(shared) = self.reported_to.upgrade() {
-            shared.reloads.lock().replace_waiting(earlier.as_ref(), waiting);
+        if let Some(instance) = self.reported_to.upgrade() {
+            instance.reloads.lock().replace_waiting(earlier.as_ref(), waiting);
         }
     }
 }
@@ -258,12 +257,12 @@ impl Turnike {
         watcher.report_to(self);
         // The file may have changed since it was read.
         if !ConfigFile::read(&path).is_ok_and(|file| self.runs_on(&file)) {
-            watcher.pending = Some(Pending::new(Instant::now(), watcher.length()));
+            watcher.pending = Some(PendingChange::new(Instant::now(), watcher.length()));
         }
-        let shared = Arc::downgrade(&self.0);
+        let instance = Arc::downgrade(&self.0);
         let watched = path.clone();
         let apply = move |bytes: Result<Vec<u8>, ConfigError>| {
-            let Some(turnike) = shared.upgrade().map(Turnike) else { return };
+            let Some(turnike) = instance.upgrade().map(Turnike) else { return };
             match bytes.and_then(|bytes| Document::from_bytes(&path, bytes)?.try_into()) {
                 Ok(file) => _ = turnike.reload_from(&file),
                 Err(error) => turnike.report_failed_reload(&error),
@@ -271,7 +270,7 @@ impl Turnike {
         };
         let guard =
             watcher.start(move |_| read_bytes(&watched, MAX_BYTES), apply).map_err(failed)?;
-        *self.0.file_watcher.lock() = Some(guard);
+        *self.0.file_watcher.lock() = Some(Box::new(guard));
         Ok(())
     }
 

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::Writing;
+use super::pending::Writing;
 
 #[derive(Debug, Default)]
 pub(super) struct Writers;

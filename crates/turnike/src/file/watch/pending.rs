@@ -2,6 +2,15 @@
 
 use std::time::{Duration, Instant};
 
+/// What the events since the last look tell of the files' writers.
+#[derive(Debug, Default)]
+pub(super) struct Writing {
+    /// Timestamps are too coarse to show each of many quick writes.
+    pub(super) has_written: bool,
+    /// A file whose writer is still at work.
+    pub(super) unfinished: Option<std::path::PathBuf>,
+}
+
 /// How long files must stay as they are before they are read. It is also the coarsest step of
 /// common file systems' timestamps, so that no change hides behind an earlier one's.
 pub(super) const SETTLE: Duration = Duration::from_secs(1);
@@ -29,7 +38,7 @@ pub(super) enum Readiness {
 
 /// Changes whose last version has not been read.
 #[derive(Debug)]
-pub(super) struct Pending {
+pub(super) struct PendingChange {
     pub(super) since: Instant,
     changed: Instant,
     /// When a writer was last seen at work.
@@ -51,7 +60,7 @@ struct Peak {
     last_seen: Instant,
 }
 
-impl Pending {
+impl PendingChange {
     pub(super) fn new(now: Instant, length_in_force: u64) -> Self {
         let peak = Peak { length: 0, first_seen: now, last_seen: now };
         Self {

@@ -14,17 +14,17 @@ use std::{
 
 use inotify::{Event, EventMask, Inotify, WatchMask};
 
-use super::Writing;
+use super::pending::Writing;
 
 /// A watch's number and a name in its directory, or no name for a watch on the file itself.
-type Entry = (i32, Option<OsString>);
+type WatchedName = (i32, Option<OsString>);
 
 #[derive(Debug, Default)]
 pub(super) struct Writers {
     inotify: Option<Inotify>,
     followed: HashMap<PathBuf, Followed>,
     /// Of neighbours too, since one may be renamed into place while it is open.
-    activity: HashMap<Entry, Activity>,
+    activity: HashMap<WatchedName, Activity>,
     /// The cookie of the latest rename, and what the file takes to its new name.
     moving: Option<(u32, Activity)>,
     has_warned: bool,
@@ -33,7 +33,7 @@ pub(super) struct Writers {
 #[derive(Debug)]
 struct Followed {
     /// Under what its events arrive.
-    entries: Vec<Entry>,
+    entries: Vec<WatchedName>,
     /// Its length when it was first seen, or last closed by a writer.
     whole_length: Option<u64>,
 }

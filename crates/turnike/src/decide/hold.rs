@@ -1,0 +1,17 @@
+//! A grant that several parts of a request share.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use turnike_core::engine::Grant;
+
+/// A request's concurrency permits, which return when the last clone is dropped.
+#[derive(Clone, Debug)]
+pub struct Hold(pub(super) Arc<Mutex<Grant>>);
+
+impl Hold {
+    /// False if all of the permits are of shadow limits, which must change nothing.
+    pub fn is_enforced(&self) -> bool {
+        self.0.lock().holds_enforced_permits()
+    }
+}
