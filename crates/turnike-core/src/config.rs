@@ -135,6 +135,8 @@ fn check_placement(limit: &Limit) -> Result<(), LimitError> {
         ("queue", limit.queue > 0 && !counts, "a limit that counts"),
         ("weighted", limit.weighted && !counts, "a limit that counts"),
         ("counter", limit.counter.is_some() && !counts, "a limit that counts"),
+        // One tier's waiter would hold up the same key's requests in a tier that has room.
+        ("counter", limit.counter.is_some() && limit.queue > 0, "a limit without a queue"),
     ];
     match misplaced.into_iter().find(|(_, is_misplaced, _)| *is_misplaced) {
         Some((setting, _, applies_to)) => Err(LimitError::Misplaced { setting, applies_to }),

@@ -196,8 +196,8 @@ impl Limit {
     }
 
     /// In a policy: limits for different tiers that name the same counter share one count, so a
-    /// caller who changes tier keeps its usage. They may differ only in their count, capacity,
-    /// segments and `refund_on`.
+    /// caller who changes tier keeps its usage. They have no queue, and may differ only in their
+    /// count, capacity, segments and `refund_on`.
     pub fn counter(self, name: impl Into<String>) -> Self {
         Self { counter: Some(name.into()), ..self }
     }

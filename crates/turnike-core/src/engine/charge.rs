@@ -93,7 +93,7 @@ impl<'a> Charge<'a> {
     /// Whether this limit stood in the request's way.
     #[inline]
     pub fn is_blocking(&self) -> bool {
-        !self.findings.is_shadow && (self.findings.is_behind || !self.has_room())
+        self.findings.is_behind || !(self.findings.is_shadow || self.has_room())
     }
 
     /// Whether this is a shadow limit that had no room.
@@ -151,7 +151,8 @@ impl<'a> Charge<'a> {
             }
             WaitState::Evicted => true,
         };
-        findings.is_behind = yields && cost > 0;
+        // A limit that a reload has turned to shadow may still have waiters, and must block nobody.
+        findings.is_behind = yields && cost > 0 && !config.shadow;
         if yields || state == WaitState::New {
             findings.queued = backlog.permits;
         }

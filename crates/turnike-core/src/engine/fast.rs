@@ -1,6 +1,6 @@
 //! The fast path, for one or two enforced limits in memory whose keys have entries and whose shards
 //! have no waiters. It takes the same step on a shard as the general routine, and fills in the same
-//! status. What it cannot finish it leaves uncharged and uncounted.
+//! status. It returns `None` for what it cannot finish, and leaves that uncharged and uncounted.
 
 use std::{hint::cold_path, ops::DerefMut};
 
@@ -13,71 +13,66 @@ use crate::{
     queue::WaitState,
 };
 
-/// Decides a request whose charges are `last` and perhaps `first`, unless it returns `None`.
+/// Decides a request that has one charge.
 #[inline(always)]
-pub(super) fn decide<'a>(
+pub(super) fn decide_one(
     env: &Environment,
-    first: Option<&mut Charge<'a>>,
-    last: &mut Charge<'a>,
+    charge: &mut Charge<'_>,
     may_wait: bool,
 ) -> Option<Result<Grant, Refusal>> {
-    let is_fine = last.needs_fine_clock() || first.as_ref().is_some_and(|it| it.needs_fine_clock());
+    let (Charge { cost, rule, .. }, is_fine) = (*charge, charge.needs_fine_clock());
     // A concurrency limit has no use for the time.
-    let now = if last.is_concurrency && first.is_none() { 0 } else { env.start_decision(is_fine) };
-    let mut grant = Grant::default();
-    let Some(first) = first else {
-        let (key, mut shard) = lock(env, last)?;
-        let mut status = shard.decide_known(key, last.rule, now, last.cost, true)?;
-        if !is_fine && status.availability.is_due_within(COARSE_LAG) {
-            cold_path();
-            let mut again = LimitStatus::default();
-            shard.decide(
-                last.table.hash(last.key),
-                last.rule,
-                env.clock.fine(),
-                last.cost,
-                true,
-                &mut again,
-            );
-            status = again;
-        }
-        let retry_in = match status.availability {
-            Availability::Now => None,
-            _ if may_wait && shard.config.queue > 0 => return None,
-            Availability::After(wait) if wait > FINE_LAG => Some(wait),
-            Availability::OnRelease => Some(blocked::SUGGESTED_RETRY),
-            _ => return None,
-        };
-        record(last, &mut shard, status);
-        if let Some(retry_in) = retry_in {
-            return Some(Err(blocked::refusal(last, retry_in, WaitState::New)));
-        }
-        drop(shard);
-        grant.add(last, false);
-        return Some(Ok(grant));
+    let now = if charge.is_concurrency { 0 } else { env.start_decision(is_fine) };
+    let (key, mut shard) = lock(env, charge)?;
+    let mut status = shard.decide_known(key, rule, now, cost, true)?;
+    if !is_fine && status.availability.is_due_within(COARSE_LAG) {
+        cold_path();
+        let mut again = LimitStatus::default();
+        shard.decide(charge.table.hash(charge.key), rule, env.clock.fine(), cost, true, &mut again);
+        status = again;
+    }
+    let retry_in = match status.availability {
+        Availability::Now => None,
+        _ if may_wait && shard.config.queue > 0 => return None,
+        Availability::After(wait) if wait > FINE_LAG => Some(wait),
+        Availability::OnRelease => Some(blocked::SUGGESTED_RETRY),
+        _ => return None,
     };
-    if first.table.id >= last.table.id {
-        return None;
+    record(charge, &mut shard, status);
+    drop(shard);
+    if let Some(retry_in) = retry_in {
+        return Some(Err(blocked::refusal(charge, retry_in, WaitState::New)));
     }
-    let ((first_key, mut first_shard), (key, mut shard)) = (lock(env, first)?, lock(env, last)?);
-    let checked = first_shard.decide_known(first_key, first.rule, now, first.cost, false)?;
-    let status = shard.decide_known(
-        key,
-        last.rule,
-        now,
-        last.cost,
-        checked.availability == Availability::Now,
-    )?;
-    if checked.availability != Availability::Now || status.availability != Availability::Now {
-        return None;
-    }
-    let first_status = first_shard.decide_known(first_key, first.rule, now, first.cost, true)?;
-    record(first, &mut first_shard, first_status);
-    record(last, &mut shard, status);
-    drop((shard, first_shard));
-    grant.add(first, false);
-    grant.add(last, false);
+    let mut grant = Grant::default();
+    grant.add(charge, false);
     Some(Ok(grant))
+}
+
+/// Admits a request that has two charges, if both have room.
+#[inline(always)]
+pub(super) fn admit_two<'a>(
+    env: &Environment,
+    a: &mut Charge<'a>,
+    b: &mut Charge<'a>,
+) -> Option<Grant> {
+    let now = env.start_decision(a.needs_fine_clock() || b.needs_fine_clock());
+    // Tables are locked in the order of their ids, as in the general routine.
+    if a.table.id >= b.table.id {
+        cold_path();
+        (*a, *b) = (a.table.id != b.table.id).then_some((*b, *a))?;
+    }
+    let ((a_key, mut a_shard), (b_key, mut b_shard)) = (lock(env, a)?, lock(env, b)?);
+    let with_room = |status: &LimitStatus| matches!(status.availability, Availability::Now);
+    a_shard.decide_known(a_key, a.rule, now, a.cost, false).filter(with_room)?;
+    let b_status = b_shard.decide_known(b_key, b.rule, now, b.cost, true).filter(with_room)?;
+    let a_status = a_shard.decide_known(a_key, a.rule, now, a.cost, true)?;
+    record(a, &mut a_shard, a_status);
+    record(b, &mut b_shard, b_status);
+    drop((a_shard, b_shard));
+    let mut grant = Grant::default();
+    grant.add(a, false);
+    grant.add(b, false);
+    Some(grant)
 }
 
 /// Locks the charge's shard, if nothing but the key's state there decides.

@@ -78,17 +78,15 @@ impl Engine {
         charges: &mut [Charge<'_>; N],
         wait: WaitPolicy<'_>,
     ) -> Outcome {
-        if let [others @ .., last] = &mut charges[..] {
-            match fast::decide(
-                &self.env,
-                others.first_mut(),
-                last,
-                !matches!(wait, WaitPolicy::Never),
-            ) {
-                Some(Ok(grant)) => return Outcome::Admitted(grant),
-                Some(Err(refusal)) => return Outcome::Refused(refusal),
-                None => cold_path(),
-            }
+        let decided = match &mut charges[..] {
+            [only] => fast::decide_one(&self.env, only, !matches!(wait, WaitPolicy::Never)),
+            [a, b] => fast::admit_two(&self.env, a, b).map(Ok),
+            _ => None,
+        };
+        match decided {
+            Some(Ok(grant)) => return Outcome::Admitted(grant),
+            Some(Err(refusal)) => return Outcome::Refused(refusal),
+            None => cold_path(),
         }
         // The general routine gets a copy, so that the fast path's charges can stay in registers.
         let mut copy = *charges;
@@ -122,9 +120,9 @@ impl Engine {
     }
 
     /// Has the waiters decided again after [`Counter::set_config`]. Those with a charge on one of
-    /// the `outdated` counters end as [`Decided::Outdated`].
-    pub fn review(&self, outdated: &[Counter]) {
-        self.scheduler.review(outdated);
+    /// the `retired` counters end as [`Decided::Outdated`].
+    pub fn review(&self, retired: &[Counter]) {
+        self.scheduler.review(retired);
     }
 
     /// Changes [`Options::max_keys`] and [`Options::on_error`]. No key is evicted.

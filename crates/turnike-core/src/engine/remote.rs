@@ -131,14 +131,11 @@ fn follow_store(
                 }
             }
             if !counter.is_concurrency() {
+                // A key with nothing left by this charge's own rule may have used more than that.
+                let only_if_more = knows_more || (rule.is_some() && status.remaining == 0);
                 let (used, reset_in) =
                     (findings.capacity.saturating_sub(status.remaining), status.reset_in);
-                shard.change(
-                    hashed,
-                    rule,
-                    now,
-                    Change::Adopt { used, reset_in, only_if_more: knows_more },
-                );
+                shard.change(hashed, rule, now, Change::Adopt { used, reset_in, only_if_more });
             }
             if is_charged {
                 (findings.charged, findings.store_stamp) = (Some(ChargedIn::Store), in_store.stamp);

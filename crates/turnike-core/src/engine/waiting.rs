@@ -256,10 +256,10 @@ impl Scheduler {
         }
     }
 
-    pub(super) fn review(&self, outdated: &[Counter]) {
+    pub(super) fn review(&self, retired: &[Counter]) {
         let now = self.env.clock.precise();
         let is_outdated = |request: &PendingRequest| {
-            request.charges.get().iter().any(|charge| outdated.contains(charge.counter))
+            request.charges.get().iter().any(|charge| retired.contains(charge.counter))
         };
         let mut queue = self.queue.lock();
         let requests = queue.remove_where(now, is_outdated);

@@ -39,8 +39,16 @@ pub(crate) struct Scope<'a> {
 }
 
 /// The policies that a request has been charged to, so that no later layer charges them again.
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub(crate) struct Ledger(pub(super) SmallVec<[PolicyId; 4]>);
+
+/// A copy is empty. A handler that copies its request's extensions into new requests, as one for a
+/// batch may, must not make those free.
+impl Clone for Ledger {
+    fn clone(&self) -> Self {
+        Self::default()
+    }
+}
 
 /// The routes on which a layer applies another policy than usual, or none.
 #[derive(Debug, Default)]

@@ -114,13 +114,13 @@ impl Pipeline {
     ) -> Verdict {
         let (rules, slot, mut client) = (&*self.rules.load(), &mut None, None);
         let request = self.request(rules, input, slot, &mut client);
-        if let Some(KeyContext { head, client, uses_router, .. }) = &request {
-            // A policy layer, which is what uses the router, may stand before authentication.
-            self.warnings.check(rules, head, client, !uses_router);
+        if let (Input::Request(head, scope), Some(request)) = (input, &request) {
+            // A policy layer may stand before authentication, so it is no sign of unidentified callers.
+            self.warnings.check(rules, head, request.client, scope.policy.is_none());
         }
         let mut selection = Selection::new(rules);
         self.select(&mut selection, input, request.as_ref(), ledger);
-        let Selection { charges, applied, lacks_peer, .. } = &mut selection;
+        let Selection { charges, applied, lacks_peer, has_queue, .. } = &mut selection;
         if *lacks_peer {
             self.events.no_peer();
             return Verdict::NoPeer;
@@ -131,8 +131,7 @@ impl Pipeline {
                 .for_each(|it| observe(Claimed { limit: it.tag, key: it.key, cost: it.cost }));
         }
         // A waiter counts as its sender's, who may wait under many keys of its own choice.
-        let has_queue = charges.iter().any(|charge| rules.limits[charge.tag].limit.queue > 0);
-        let sender = request.as_ref().filter(|_| has_queue).and_then(|request| {
+        let sender = request.as_ref().filter(|_| *has_queue).and_then(|request| {
             Some(KeySource::Caller.read(request, &mut Buffer::new())?.key(&rules.keys))
         });
         let wait = match input {
@@ -215,7 +214,7 @@ impl Pipeline {
             head,
             client,
             route: None,
-            uses_router: scope.policy.is_some(),
+            uses_router: scope.policy.is_some() || scope.routes.is_some(),
             line: HeaderLine::First,
         })
     }

@@ -4,6 +4,7 @@ use std::cell::OnceCell;
 
 use smallvec::SmallVec;
 use turnike_core::{
+    Per,
     engine::{Charges, takes_cost},
     key::Key,
 };
@@ -31,18 +32,29 @@ pub(super) struct Selection<'r> {
     pub(super) applied: AppliedList,
     /// Whether an enforced limit counts by address, and the request has none.
     pub(super) lacks_peer: bool,
+    /// Whether any of the limits has a queue.
+    pub(super) has_queue: bool,
 }
 
 /// Adds one request's charges to a [`Selection`].
 pub(super) struct Selector<'s, 'r> {
     selection: &'s mut Selection<'r>,
     hooks: &'s Hooks,
-    request: &'s KeyContext<'s>,
+    request: KeyContext<'s>,
     ledger: &'s Ledger,
     gives_back: bool,
     is_preflight: bool,
     /// What the cost closure says, once it has been asked.
     cost: OnceCell<Option<u64>>,
+}
+
+/// Where a request's policies come from.
+#[derive(Clone, Copy, PartialEq)]
+enum Policies {
+    /// They are the global one and those of the route table.
+    ByRoute,
+    /// A layer names this one.
+    Only(usize),
 }
 
 /// Which of a policy's limits are charged.
@@ -55,7 +67,13 @@ enum Kinds {
 impl<'r> Selection<'r> {
     #[inline(always)]
     pub(super) fn new(rules: &'r Rules) -> Self {
-        Self { rules, charges: SmallVec::new(), applied: SmallVec::new(), lacks_peer: false }
+        Self {
+            rules,
+            charges: SmallVec::new(),
+            applied: SmallVec::new(),
+            lacks_peer: false,
+            has_queue: false,
+        }
     }
 
     pub(super) fn add_direct(&mut self, call: &DirectCall<'_>) {
@@ -90,46 +108,51 @@ impl<'r> Selection<'r> {
         }
         let (rules, head, gives_back) = (self.rules, request.head, scope.gives_back);
         let (is_preflight, cost) = (head.is_preflight(), OnceCell::new());
-        let mut selector =
-            Selector { selection: self, hooks, request, ledger, gives_back, is_preflight, cost };
-        let Some(own) = scope.routes else { return selector.add_scope(rules, scope.policy) };
-        // A spelling that only some servers read as one of the layer's own routes pays both ways.
-        let mut seen = SmallVec::<[_; 4]>::new();
-        own.table.each_match(head, |matched| {
-            seen.extend(Some(matched.route()).filter(|it| !seen.contains(it)))
-        });
-        for route in seen {
-            match route.map(|index| own.routes[index].1.as_deref()) {
-                None => selector.add_scope(rules, scope.policy),
-                Some(None) => {}
-                Some(policy) => selector.add_scope(rules, policy),
+        let mut selector = Selector {
+            selection: self,
+            hooks,
+            request: *request,
+            ledger,
+            gives_back,
+            is_preflight,
+            cost,
+        };
+        // No reload removes a policy that a layer names.
+        let only = |name| rules.policy(name).map_or(Policies::ByRoute, Policies::Only);
+        let usual = scope.policy.map_or(Policies::ByRoute, only);
+        let Some(layer) = scope.routes else { return selector.add_policies(rules, usual) };
+        // A spelling that only some servers read as one of the layer's routes pays both ways.
+        let mut all = SmallVec::<[_; 4]>::new();
+        layer.table.each_match(head, |matched| {
+            let route = matched.route().map(|index| layer.routes[index].1.as_deref().map(only));
+            let replacement = route.flatten();
+            // A policy of shadow limits replaces nothing, so that trying one never loosens a limit.
+            let is_shadow_only = matches!(replacement, Some(Policies::Only(it)) if rules.policies[it].is_shadow_only);
+            for policies in replacement.into_iter().chain((route.is_none() || is_shadow_only).then_some(usual)) {
+                all.extend(Some(policies).filter(|it| !all.contains(it)));
             }
-        }
+        });
+        all.into_iter().for_each(|policies| selector.add_policies(rules, policies));
     }
 }
 
 impl<'r> Selector<'_, 'r> {
-    /// Adds the `only` policy, or else the global one and those of the route table.
-    fn add_scope(&mut self, rules: &'r Rules, only: Option<&str>) {
-        let only = only.map(|name| rules.policy(name));
+    #[inline]
+    fn add_policies(&mut self, rules: &'r Rules, policies: Policies) {
+        self.request.uses_router = policies != Policies::ByRoute;
         rules
             .table
-            .each_match(self.request.head, |matched| self.add_variant(rules, only, &matched));
+            .each_match(self.request.head, |matched| self.add_variant(rules, policies, &matched));
     }
 
     #[inline]
-    fn add_variant(
-        &mut self,
-        rules: &'r Rules,
-        only: Option<Option<usize>>,
-        matched: &RouteMatch<'_>,
-    ) {
+    fn add_variant(&mut self, rules: &'r Rules, policies: Policies, matched: &RouteMatch<'_>) {
         let route_of = |matched: &RouteMatch<'_>| matched.route().map(|index| &rules.routes[index]);
         let mut wider = None;
         let (mut matched, mut route, mut pays_global) = (matched, route_of(matched), true);
         // A route with only shadow limits adds those, and enforced limits are chosen without it.
         if let Some(shadow_only) = route.filter(|route| route.is_shadow_only) {
-            for &policy in shadow_only.policies.iter().filter(|_| only.is_none()) {
+            for &policy in shadow_only.policies.iter().filter(|_| policies == Policies::ByRoute) {
                 self.add_policy(policy, Kinds::All, matched);
             }
             if matched.is_supplementary {
@@ -141,8 +164,8 @@ impl<'r> Selector<'_, 'r> {
         if route.is_some_and(|route| route.is_exempt) {
             return;
         }
-        if let Some(policy) = only {
-            return self.add_general(policy, Kinds::All, matched);
+        if let Policies::Only(policy) = policies {
+            return self.add_general(Some(policy), Kinds::All, matched);
         }
         if pays_global && route.is_none_or(|route| route.pays_global) {
             if self.is_preflight {
@@ -205,13 +228,34 @@ impl<'r> Selector<'_, 'r> {
     #[inline(always)]
     fn add_limit(&mut self, tag: usize, matched: &RouteMatch<'_>) {
         let rules = self.selection.rules;
-        let (limit, context) = (&rules.limits[tag], rules.key_context(self.request, matched));
+        let limit = &rules.limits[tag];
         let cost = if limit.limit.weighted { self.cost(limit, matched) } else { 1 };
         // A preflight has ended when its request starts, so the two can share concurrency permits.
-        let is_apart = self.is_preflight
+        let is_for_preflights = self.is_preflight
             && Some(limit.policy) != rules.preflight
             && !limit.counter.is_concurrency();
+        match &*limit.sources {
+            [only] if only.is_client() && !is_for_preflights => {
+                let key =
+                    only.read(&self.request, &mut Buffer::new()).map(|it| it.key(&rules.keys));
+                self.add_charge(tag, key, cost);
+            }
+            _ => self.add_each_key(tag, cost, is_for_preflights, matched),
+        }
+    }
+
+    /// Adds a charge for each key that the limit can read from the request.
+    fn add_each_key(
+        &mut self,
+        tag: usize,
+        cost: u64,
+        is_for_preflights: bool,
+        matched: &RouteMatch<'_>,
+    ) {
+        let rules = self.selection.rules;
+        let (limit, context) = (&rules.limits[tag], rules.key_context(&self.request, matched));
         if context.route.is_none()
+            && limit.limit.per.contains(&Per::Route)
             && let Some(pattern) = context.router_pattern()
         {
             rules.policies[limit.policy].counters.note_router_pattern(pattern);
@@ -220,40 +264,33 @@ impl<'r> Selector<'_, 'r> {
             let read = |source: &KeySource| {
                 Some(source.read(&context, &mut Buffer::new())?.key(&rules.keys))
             };
-            let key = match &*limit.sources {
-                [only] if !is_apart => read(only),
-                sources => sources
-                    .iter()
-                    .map(read)
-                    .collect::<Option<_>>()
-                    .map(|parts| rules.key_of(parts, is_apart)),
-            };
-            match key {
-                Some(key) => self.add_charge(tag, key, cost),
-                None => self.selection.lacks_peer |= !limit.limit.shadow,
-            }
+            let parts: Option<_> = limit.sources.iter().map(read).collect();
+            self.add_charge(tag, parts.map(|parts| rules.key_of(parts, is_for_preflights)), cost);
         }
     }
 
+    /// `key` is `None` if it takes the client's address and there is none.
     #[inline(always)]
-    fn add_charge(&mut self, tag: usize, key: Key, cost: u64) {
-        let Selection { rules, charges, .. } = self.selection;
-        let mut charge = rules.charge(tag, key, cost);
-        charge.is_refundable = self.gives_back
-            || !rules.limits[tag].limit.refund_on.is_empty()
-            || (charge.is_weighted && self.hooks.exposes_decision);
-        match charges.iter_mut().find(|other| other.counter == charge.counter && other.key == key) {
-            None => charges.push(charge),
-            Some(other) => {
-                charge.cost = cost.max(other.cost);
-                // Of two tiers that share a counter, a request that pays both has the smaller.
-                if charge.rule.map(|it| (it.capacity, it.count))
-                    <= other.rule.map(|it| (it.capacity, it.count))
-                {
-                    *other = charge;
-                }
-                other.cost = charge.cost;
-            }
+    fn add_charge(&mut self, tag: usize, key: Option<Key>, cost: u64) {
+        let Selection { rules, charges, lacks_peer, has_queue, .. } = self.selection;
+        let BoundLimit { limit, counter, config, .. } = &rules.limits[tag];
+        let Some(key) = key else { return *lacks_peer |= !limit.shadow };
+        *has_queue |= limit.queue > 0;
+        let is_refundable = self.gives_back
+            || !limit.refund_on.is_empty()
+            || (limit.weighted && self.hooks.exposes_decision);
+        let Some(known) = charges.iter_mut().find(|it| it.counter == counter && it.key == key)
+        else {
+            let mut charge = rules.charge(tag, key, cost);
+            charge.is_refundable = is_refundable;
+            return charges.push(charge);
+        };
+        (known.cost, known.is_refundable) =
+            (known.cost.max(cost), known.is_refundable || is_refundable);
+        // A request that pays two tiers of one counter is held to the stricter.
+        let rule = config.rule();
+        if known.rule.is_some_and(|it| (rule.count, rule.capacity) < (it.count, it.capacity)) {
+            (known.tag, known.rule) = (tag, Some(rule));
         }
     }
 

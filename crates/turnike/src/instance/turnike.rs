@@ -67,9 +67,10 @@ pub(crate) struct Instance {
 /// What the program has made from a Turnike. Its layers skip the work that nothing needs.
 #[derive(Debug, Default)]
 pub(crate) struct Uses {
-    /// How many layers have been made.
+    /// How many different layers there are. With two, an inner one may refuse what an outer charged.
     pub(crate) layers: AtomicUsize,
-    /// How often a layer has been made, cloned or put around a service, up to a few times.
+    /// How often a layer has been made, cloned or put around a service. It tells whether a request
+    /// may pass two layers, even equal ones, and counts no further.
     pub(crate) layer_uses: AtomicUsize,
     pub(crate) has_limiter: AtomicBool,
 }
@@ -213,7 +214,7 @@ impl Turnike {
         engine.reconfigure(next.config.store.max_keys, next.config.store.on_error);
         next.activate();
         rules.store(Arc::clone(&next));
-        engine.review(&previous.outdated_by(&next));
+        engine.review(&previous.retired_by(&next));
         reloads.record(None, Ok(()));
         tracing::info!(target: "turnike", policies = next.config.policies.len(), routes = next.routes.len(), "the rules were reloaded");
         Ok(())

@@ -2,6 +2,7 @@
 //! and the tower layer's own steps do the rest.
 
 use std::{
+    cell::RefCell,
     fmt,
     future::{Ready, ready},
     pin::Pin,
@@ -12,13 +13,15 @@ use std::{
 use actix_web::{
     Error, FromRequest, HttpMessage, HttpRequest, HttpResponse, ResponseError,
     body::{BodySize, BoxBody, EitherBody, MessageBody},
-    dev::{self, Payload, Service, ServiceRequest, ServiceResponse, Transform},
+    dev::{self, Path, Payload, ResourceDef, Service, ServiceRequest, ServiceResponse, Transform},
     error::{ErrorBadRequest, ErrorInternalServerError},
     http as actix_http,
 };
 use bytes::Bytes;
 use futures_util::{FutureExt, StreamExt};
+use hashbrown::HashMap;
 use http::{Extensions, HeaderMap, HeaderName, HeaderValue, Request, Response, StatusCode};
+use percent_encoding::percent_decode_str;
 use pin_project_lite::pin_project;
 
 use super::{
@@ -26,7 +29,7 @@ use super::{
     gate::{NextStep, Pass, Refused, handler_response},
 };
 use crate::{
-    Caller, ConfigError, Decision, Rejection, Turnike, decide::Hold, request::RouterPattern,
+    Caller, ConfigError, Decision, Rejection, Turnike, decide::Hold, request::router::RouterMatch,
 };
 
 type Forward = fn(&dev::Extensions, &mut Extensions);
@@ -104,11 +107,12 @@ impl ActixMiddleware {
         let target = request.uri().to_string();
         let mut head = Request::builder().method(request.method().as_str()).uri(target).body(())?;
         *head.headers_mut() = headers_of(request.headers().iter());
-        let pattern = self.layer.0.policy.as_ref().and_then(|_| request.match_pattern());
+        let names_policy = self.layer.0.policy.is_some() || self.layer.0.routes.is_some();
+        let matched = names_policy.then(|| router_match(request)).flatten();
         let (mut theirs, ours) = (request.extensions_mut(), head.extensions_mut());
         theirs.remove().into_iter().for_each(|Carried(carried)| *ours = carried);
         request.peer_addr().map(|peer| ours.insert(peer));
-        pattern.map(|pattern| ours.insert(RouterPattern(pattern)));
+        matched.map(|matched| ours.insert(matched));
         self.forwards.iter().for_each(|forward| forward(&theirs, ours));
         Ok(head)
     }
@@ -179,15 +183,40 @@ where
             response.request().extensions_mut().remove::<Decision>();
             let hold = finish(response.response_mut(), &mut pass);
             let refused = response.response().extensions().get::<Refused>().cloned();
-            let headers = || headers_of(response.headers().iter());
-            if let Some(reshaped) =
-                refused.and_then(|it| pass.reshape(&it, status_of(response.response()), headers))
-            {
-                return Ok(response.into_response(response_of(reshaped)).map_into_right_body());
+            let mut reshaped = None;
+            if let Some(refused @ Refused::ByHandler(Some(_))) = refused {
+                let mut head = Response::new(()).into_parts().0;
+                (head.status, head.headers) =
+                    (status_of(response.response()), headers_of(response.headers().iter()));
+                head.extensions.insert(refused.clone());
+                reshaped = pass.reshape(&refused, &mut head);
+                set_head(response.response_mut(), &head);
             }
-            Ok(response.map_body(|_, body| EitherBody::left(ActixBody { body, hold })))
+            Ok(response.map_body(|_, body| match reshaped {
+                Some(reshaped) => EitherBody::right(BoxBody::new(reshaped)),
+                None => EitherBody::left(ActixBody { body, hold }),
+            }))
         })
     }
+}
+
+/// The route that the request will reach. Middleware on a scope runs before the router has come that
+/// far, so the decoded path, which is what the router reads, is matched here.
+fn router_match(request: &ServiceRequest) -> Option<RouterMatch> {
+    thread_local! {
+        /// Each pattern is compiled once, and an app has only so many.
+        static COMPILED: RefCell<HashMap<String, ResourceDef>> = RefCell::default();
+    }
+    let mut path = Path::new(request.match_info().as_str());
+    let pattern = request.resource_map().match_pattern(path.as_str())?;
+    COMPILED.with_borrow_mut(|compiled| {
+        let definition = compiled.entry_ref(&pattern).or_insert_with(|| ResourceDef::new(&pattern));
+        definition.capture_match_info(&mut path);
+    });
+    let decoded = |(name, value): (&str, &str)| {
+        (name.to_owned(), percent_decode_str(value).decode_utf8_lossy().into_owned())
+    };
+    Some(RouterMatch { params: path.iter().map(decoded).collect(), pattern })
 }
 
 /// Whether a body follows an `OPTIONS` request on HTTP/2, where no header need say so. Only reading
@@ -239,16 +268,18 @@ fn replace_headers<B>(response: &mut HttpResponse<B>, headers: &HeaderMap) {
     }
 }
 
-fn response_of(response: Response<Bytes>) -> HttpResponse {
-    let (parts, body) = response.into_parts();
-    let status = actix_http::StatusCode::from_u16(parts.status.as_u16())
+fn set_head<B>(response: &mut HttpResponse<B>, head: &http::response::Parts) {
+    *response.status_mut() = actix_http::StatusCode::from_u16(head.status.as_u16())
         .unwrap_or(actix_http::StatusCode::TOO_MANY_REQUESTS);
-    let mut response = HttpResponse::with_body(status, BoxBody::new(body));
-    replace_headers(&mut response, &parts.headers);
-    parts
-        .extensions
-        .get::<Refused>()
-        .map(|refused| response.extensions_mut().insert(refused.clone()));
+    response.headers_mut().clear();
+    replace_headers(response, &head.headers);
+    head.extensions.get::<Refused>().map(|it| response.extensions_mut().insert(it.clone()));
+}
+
+fn response_of(response: Response<Bytes>) -> HttpResponse {
+    let (head, body) = response.into_parts();
+    let mut response = HttpResponse::with_body(actix_http::StatusCode::OK, BoxBody::new(body));
+    set_head(&mut response, &head);
     response
 }
 

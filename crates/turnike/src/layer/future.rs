@@ -104,16 +104,15 @@ where
             // An `Option` is empty only after the future has completed.
             match self.as_mut().project().state.project() {
                 StateProjection::Called { future, pass } => {
-                    let mut response = ready!(future.poll(cx)).inspect_err(|_| pass.fail())?;
-                    let (refused, status) =
-                        (response.extensions().get::<Refused>().cloned(), response.status());
-                    let hold = pass.finish(refused.as_ref(), status, response.headers_mut());
-                    let reshaped = refused
-                        .and_then(|it| pass.reshape(&it, status, || response.headers().clone()));
-                    return Poll::Ready(Ok(match reshaped {
-                        Some(reshaped) => reshaped.map(ResponseBody::own),
-                        None => response.map(|body| ResponseBody::inner(body, hold)),
-                    }));
+                    let (mut head, body) =
+                        ready!(future.poll(cx)).inspect_err(|_| pass.fail())?.into_parts();
+                    let refused = head.extensions.get::<Refused>();
+                    let hold = pass.finish(refused, head.status, &mut head.headers);
+                    let body = match refused.cloned().and_then(|it| pass.reshape(&it, &mut head)) {
+                        Some(reshaped) => ResponseBody::own(reshaped),
+                        None => ResponseBody::inner(body, hold),
+                    };
+                    return Poll::Ready(Ok(Response::from_parts(head, body)));
                 }
                 StateProjection::Answered { response } => {
                     return response.take().map_or(Poll::Pending, |response| {

@@ -1,6 +1,7 @@
 //! What a layer does before and after the service inside it, whichever framework it is in.
 
 use std::{
+    mem,
     net::SocketAddr,
     sync::{Arc, atomic::Ordering::Relaxed},
 };
@@ -20,6 +21,7 @@ use crate::{
 
 /// A lone layer is made once and put around one service. After any further use, a request may pass
 /// two layers, which must then keep a [`Ledger`] in it. That allocates, so a lone layer does not.
+/// An axum router always clones its layers.
 const USES_OF_A_LONE_LAYER: usize = 2;
 
 #[derive(Clone, Debug)]
@@ -86,11 +88,9 @@ impl Gate {
         let gives_back = self.policy.is_none() && instance.uses.layers.load(Relaxed) > 1;
         let scope =
             Scope { policy: self.policy.as_deref(), routes: self.routes.as_deref(), gives_back };
+        let outer = may_be_stacked.then(|| request.extensions_mut().get_mut().map(mem::take));
+        let mut ledger: Ledger = outer.flatten().unwrap_or_default();
         let head = self.head(request).with_body(has_body);
-        let mut ledger = Ledger::default();
-        if may_be_stacked && let Some(outer) = request.extensions().get::<Ledger>() {
-            ledger.clone_from(outer);
-        }
         let input = Input::Request(&head, scope);
         let verdict = match waited {
             None => instance.pipeline.decide(&input, &mut ledger, None),
@@ -113,7 +113,12 @@ impl Gate {
                 }
                 return NextStep::Call(Pass { admission, gives_back, head });
             }
-            Verdict::Wait(waiting) => return NextStep::Wait(waiting),
+            Verdict::Wait(waiting) => {
+                if may_be_stacked {
+                    request.extensions_mut().insert(ledger);
+                }
+                return NextStep::Wait(waiting);
+            }
             Verdict::Refuse(rejection) => self.turnike.respond(&head, &rejection),
             Verdict::NoPeer => no_peer_response(),
         };
@@ -153,27 +158,32 @@ impl Pass {
         self.admission.abandon(false);
     }
 
-    /// What `on_rejected` makes of a handler's refusal with this status and these headers, if it has
-    /// yet to see it.
+    /// Shows a handler's refusal to `on_rejected`, unless that has seen it or the handler has made
+    /// another kind of response from it. Returns the new body, if the hook has changed the body.
     pub(super) fn reshape(
         &mut self,
         refused: &Refused,
-        status: StatusCode,
-        headers: impl FnOnce() -> HeaderMap,
-    ) -> Option<Response<Bytes>> {
+        response: &mut http::response::Parts,
+    ) -> Option<Bytes> {
         let (Refused::ByHandler(Some(rejection)), (gate, request)) = (refused, *self.head.take()?)
         else {
             return None;
         };
-        let mut response = rejection.response();
-        (*response.status_mut(), *response.headers_mut()) = (status, headers());
-        // These two described the body that left the handler, which a layer may have compressed.
-        response.headers_mut().remove(header::CONTENT_LENGTH);
-        response.headers_mut().remove(header::CONTENT_ENCODING);
-        let hook = gate.turnike.0.pipeline.hooks.on_rejected.as_ref()?;
-        let mut response = hook(&gate.head(&request), rejection, response);
-        response.extensions_mut().insert(Refused::ByHandler(None));
-        Some(response)
+        let (usual, body) = rejection.response().into_parts();
+        let is_usual =
+            response.headers.get(header::CONTENT_TYPE) == usual.headers.get(header::CONTENT_TYPE);
+        let hook = gate.turnike.0.pipeline.hooks.on_rejected.as_ref().filter(|_| is_usual)?;
+        let was_compressed = response.headers.contains_key(header::CONTENT_ENCODING);
+        let shown = Response::from_parts(mem::replace(response, usual), body.clone());
+        let (head, reshaped) = hook(&gate.head(&request), rejection, shown).into_parts();
+        *response = head;
+        response.extensions.insert(Refused::ByHandler(None));
+        (reshaped != body).then(|| {
+            // These headers described the body that is replaced.
+            response.headers.remove(header::CONTENT_LENGTH);
+            was_compressed.then(|| response.headers.remove(header::CONTENT_ENCODING));
+            reshaped
+        })
     }
 }
 

@@ -94,6 +94,7 @@ impl TurnikeLayer {
         let is_exempt = policy.eq_ignore_ascii_case(EXEMPT);
         let policy = if is_exempt { None } else { Some(self.0.turnike.pin(policy)?) };
         let mut routes = self.0.routes.map(|known| known.routes.clone()).unwrap_or_default();
+        self.0.turnike.0.uses.layers.fetch_add(1, Relaxed);
         routes.push((pattern.to_owned(), policy));
         self.0.routes = Some(Arc::new(LayerRoutes::new(routes)?));
         Ok(self)

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use percent_encoding::percent_encode_byte;
 use sha2::{Digest, Sha256};
 use tracing::{error, info, warn};
-use turnike_core::{Reason, clock::Clock};
+use turnike_core::{Per, Reason, clock::Clock};
 
 use super::{
     RefusedClient,
@@ -144,7 +144,9 @@ fn owner(
     route: Option<usize>,
     request: &KeyContext<'_>,
 ) -> Option<Client> {
-    let mut owner = Some(Client::Everyone);
+    // Only a parameter can differ between the variants of a path that match one route.
+    let has_param = limit.limit.per.iter().any(|per| matches!(per, Per::Param(_)));
+    let (mut owner, mut is_read) = (Some(Client::Everyone), false);
     let mut read = |matched: &RouteMatch<'_>| {
         for context in limit.ways_to_read(rules.key_context(request, matched)) {
             for source in &limit.sources {
@@ -158,7 +160,8 @@ fn owner(
     rules.table.each_match(request.head, |matched| {
         let enforced = || rules.table.without_shadow_only(&matched);
         let on_route = if matched.route() == route { matched } else { enforced() };
-        if on_route.route() == route {
+        if on_route.route() == route && (has_param || !is_read) {
+            is_read = true;
             read(&on_route);
         }
     });

@@ -93,9 +93,9 @@ async fn usage_of(
     const AT_ONCE: usize = 16;
     let mut found = Vec::new();
     // Tiers that share a counter have the same key there, which one call may not name twice.
-    let is_apart =
+    let may_go_together =
         |a: &Budget, b: &Budget| a.limit == b.limit || rules.limits[b.limit].owns_counter;
-    for budgets in budgets.chunk_by(is_apart).flat_map(|run| run.chunks(AT_ONCE)) {
+    for budgets in budgets.chunk_by(may_go_together).flat_map(|run| run.chunks(AT_ONCE)) {
         let mut charges =
             Vec::from_iter(budgets.iter().map(|it| rules.charge(it.limit, it.key, 0)));
         charges.iter_mut().enumerate().for_each(|(tag, charge)| charge.tag = tag);

@@ -29,10 +29,6 @@ pub(crate) enum HeaderLine {
     Target,
 }
 
-/// The pattern of the route that actix-web chose, in a request's extensions.
-#[derive(Clone)]
-pub(crate) struct RouterPattern(pub(crate) String);
-
 impl<'a> RequestHead<'a> {
     /// The headers in which a request may name another method, whose rules then apply too.
     pub const METHOD_OVERRIDES: [&'static str; 3] =
@@ -125,15 +121,6 @@ impl<'a> RequestHead<'a> {
     /// The other end of the connection, which may be a proxy. An IPv4-mapped address is IPv4.
     pub fn peer(&self) -> Option<IpAddr> {
         self.peer.map(IpAddr::from)
-    }
-
-    /// The pattern of the route that the framework's own router chose, if it has chosen yet.
-    pub(crate) fn router_pattern(&self) -> Option<&'a str> {
-        #[cfg(feature = "axum")]
-        if let Some(matched) = self.extensions.get::<axum::extract::MatchedPath>() {
-            return Some(matched.as_str());
-        }
-        self.extensions.get().map(|RouterPattern(pattern)| pattern.as_str())
     }
 
     #[inline]

@@ -7,11 +7,12 @@ mod forwarded;
 mod head;
 mod origin;
 pub(crate) mod ranges;
+pub(crate) mod router;
 pub(crate) mod spelling;
 
 pub(crate) use self::{
     address::Address,
-    head::{HeaderLine, RouterPattern, is_among},
+    head::{HeaderLine, is_among},
     origin::{AddressSource, ClientRules, Origin, header_name},
 };
 pub use self::{

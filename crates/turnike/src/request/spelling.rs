@@ -25,8 +25,13 @@ pub(crate) fn header<'a>(name: &str, text: &'a [u8], buffer: &'a mut Buffer) -> 
     }
 }
 
-/// A parameter, or the value of any other header. Frameworks parse an id before they look it up.
-pub(crate) fn value<'a>(text: &'a [u8], buffer: &'a mut Buffer) -> &'a [u8] {
+/// The value of a path's parameter, which is decoded and in lower case already.
+pub(crate) fn param(text: &[u8]) -> Buffer {
+    Buffer::from_slice(value(text, &mut Buffer::new()))
+}
+
+/// A number or a UUID has one spelling, since frameworks parse an id before they look it up.
+fn value<'a>(text: &'a [u8], buffer: &'a mut Buffer) -> &'a [u8] {
     let text = text.trim_ascii();
     let digits = text.strip_prefix(b"+").unwrap_or(text);
     if !digits.is_empty() && digits.iter().all(u8::is_ascii_digit) {

@@ -51,11 +51,11 @@ pub(super) enum Reuse {
     Unlikely,
 }
 
-/// Appends a header, and tells whether the map had one of that name. A full map goes without.
+/// Appends a header. A full map goes without.
 ///
 /// Each value is made right where the map takes it, since moving one that is so fresh stalls.
 #[inline(always)]
-pub(super) fn append(headers: &mut HeaderMap, name: HeaderName, number: u64, reuse: Reuse) -> bool {
+pub(super) fn append(headers: &mut HeaderMap, name: HeaderName, number: u64, reuse: Reuse) {
     let value = match number {
         ..10 => small::<1>(number),
         10..100 => small::<2>(number),
@@ -63,20 +63,19 @@ pub(super) fn append(headers: &mut HeaderMap, name: HeaderName, number: u64, reu
         1000..10_000 => small::<4>(number),
         _ => return append_large(headers, name, number, reuse),
     };
-    headers.try_append(name, value).unwrap_or(false)
+    let _ = headers.try_append(name, value);
 }
 
 #[inline(always)]
-fn append_large(headers: &mut HeaderMap, name: HeaderName, number: u64, reuse: Reuse) -> bool {
-    // While its thread ends, it has to allocate.
+fn append_large(headers: &mut HeaderMap, name: HeaderName, number: u64, reuse: Reuse) {
+    // A thread that is ending has no chunks, so its values allocate.
     if LARGE.try_with(|_| ()).is_err() {
-        return headers.try_append(name, number.into()).unwrap_or(false);
+        return drop(headers.try_append(name, number.into()));
     }
-    let appended = LARGE.with_borrow_mut(|large| match reuse {
+    let _ = LARGE.with_borrow_mut(|large| match reuse {
         Reuse::Likely => headers.try_append(name, large.remembered(number).clone()),
         Reuse::Unlikely => headers.try_append(name, large.write(number)),
     });
-    appended.unwrap_or(false)
 }
 
 /// With a known width, checking the digits takes no loop.
@@ -136,9 +135,9 @@ mod tests {
         let numbers: Vec<u64> = (0..12_000).chain([1_800_000_000, u64::MAX]).collect();
         let written = |&number| {
             let mut headers = HeaderMap::new();
-            let had_one = [Reuse::Likely, Reuse::Unlikely, Reuse::Likely]
-                .map(|reuse| append(&mut headers, AGE, number, reuse));
-            assert_eq!(had_one, [false, true, true]);
+            for reuse in [Reuse::Likely, Reuse::Unlikely, Reuse::Likely] {
+                append(&mut headers, AGE, number, reuse);
+            }
             headers
         };
         let maps: Vec<_> = numbers.iter().map(written).collect();

@@ -29,40 +29,43 @@ impl QuotaHeaders {
         Self { limit: quota.limit(), remaining: quota.remaining(), reset }
     }
 
-    /// Writes the headers, unless an inner layer or an upstream has reported a tighter quota.
+    /// Writes the headers, unless an inner layer or an upstream has reported a tighter quota. It
+    /// leaves at most one line of each name.
     pub(crate) fn merge_into(&self, headers: &mut HeaderMap) {
-        // A map that has no room left goes without.
-        if headers.try_reserve(3).is_err() {
-            return;
+        // Comparing a few names, mostly by their length alone, is quicker than hashing three.
+        if headers.keys().any(|name| *name == LIMIT || *name == REMAINING || *name == RESET) {
+            if self.yields_to(headers) {
+                return [LIMIT, REMAINING, RESET]
+                    .into_iter()
+                    .for_each(|it| keep_first_line(headers, it));
+            }
+            [LIMIT, REMAINING, RESET].into_iter().for_each(|name| drop(headers.remove(name)));
         }
-        // Appending tells whether there was a value without handing it back, which is quicker.
-        let has_theirs = append(headers, LIMIT, self.limit, Reuse::Likely)
-            | append(headers, REMAINING, self.remaining, Reuse::Unlikely)
-            | append(headers, RESET, self.reset, Reuse::Likely);
-        if has_theirs {
-            self.keep_tighter(headers);
+        // A map that has no room left goes without.
+        if headers.try_reserve(3).is_ok() {
+            append(headers, LIMIT, self.limit, Reuse::Likely);
+            append(headers, REMAINING, self.remaining, Reuse::Unlikely);
+            append(headers, RESET, self.reset, Reuse::Likely);
         }
     }
 
-    /// Leaves at most one line of each name: ours, which is the last, or the first of theirs.
-    #[cold]
-    fn keep_tighter(&self, headers: &mut HeaderMap) {
-        let theirs = |name| {
-            let mut values = headers.get_all(name).into_iter();
-            values.next_back();
-            values.next()?.to_str().ok()?.parse::<u64>().ok()
+    /// Whether the quota in `headers` is at least as tight as this one.
+    fn yields_to(&self, headers: &HeaderMap) -> bool {
+        let theirs = |name: HeaderName| {
+            let (_, value) = headers.iter().find(|(other, _)| **other == name)?;
+            value.to_str().ok()?.parse::<u64>().ok()
         };
-        let their_reset = Reverse(theirs(RESET).unwrap_or(0));
-        let is_theirs_tighter = theirs(REMAINING)
-            .is_some_and(|it| (it, their_reset) <= (self.remaining, Reverse(self.reset)));
-        for name in [LIMIT, REMAINING, RESET] {
-            let mut values = headers.get_all(&name).into_iter();
-            let ours = values.next_back();
-            let kept = if is_theirs_tighter { values.next() } else { ours };
-            _ = match kept.cloned() {
-                Some(kept) => headers.try_insert(name, kept).ok().flatten(),
-                None => headers.remove(name),
-            };
-        }
+        theirs(REMAINING).is_some_and(|remaining| {
+            (remaining, Reverse(theirs(RESET).unwrap_or(0)))
+                <= (self.remaining, Reverse(self.reset))
+        })
+    }
+}
+
+fn keep_first_line(headers: &mut HeaderMap, name: HeaderName) {
+    if headers.len() > headers.keys_len()
+        && let Some(first) = headers.get(&name).cloned()
+    {
+        let _ = headers.try_insert(name, first);
     }
 }

@@ -11,5 +11,5 @@ mod variants;
 
 pub(crate) use self::{
     pattern::Pattern,
-    table::{RouteMatch, RouteTable, router_param},
+    table::{RouteMatch, RouteTable},
 };

@@ -239,37 +239,17 @@ impl<'a> RouteMatch<'a> {
     /// The value of the route's parameter number `index`, decoded and in its one spelling.
     pub(crate) fn param(&self, index: usize) -> Option<spelling::Buffer> {
         let value = self.leaf?.param(index, self.path)?;
-        if self.is_decoded { spell_param(value) } else { spell_param(&variants::decode(value)) }
+        let value = variants::without_trailing_slash(value);
+        let text = if self.is_decoded {
+            variants::to_text(value)
+        } else {
+            variants::to_text(&variants::decode(value))
+        };
+        Some(spelling::param(&text))
     }
 
     /// The path as this variant has it.
     pub(crate) fn path(&self) -> String {
         String::from_utf8_lossy(&variants::to_text(self.path)).into_owned()
     }
-}
-
-/// The value of the parameter `name` in a path that a framework's router has matched to `pattern`.
-pub(crate) fn router_param(pattern: &str, path: &str, name: &str) -> Option<spelling::Buffer> {
-    let value = pattern.split('/').enumerate().find_map(|(index, segment)| {
-        let (before, rest) = segment.split_once('{')?;
-        let (inner, after) = rest.rsplit_once('}')?;
-        // actix-web writes a regular expression after the name, and takes the rest with a star.
-        let takes_rest = inner.starts_with('*') || inner.ends_with(":.*") || after == "*";
-        let value = if takes_rest {
-            path.splitn(index + 1, '/').nth(index)
-        } else {
-            path.split('/').nth(index)?.strip_suffix(after)
-        };
-        value?
-            .strip_prefix(before)
-            .filter(|_| inner.trim_start_matches('*').split(':').next() == Some(name))
-    });
-    spell_param(&variants::decode(value?.as_bytes()))
-}
-
-fn spell_param(decoded: &[u8]) -> Option<spelling::Buffer> {
-    let text = variants::to_text(variants::without_trailing_slash(decoded));
-    let mut buffer = spelling::Buffer::new();
-    Some(spelling::Buffer::from_slice(spelling::value(&text, &mut buffer)))
-        .filter(|it| !it.is_empty())
 }

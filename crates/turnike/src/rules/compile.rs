@@ -5,7 +5,7 @@ use std::sync::Arc;
 use hashbrown::HashSet;
 use turnike_core::engine::{Counter, Engine, check_max_keys};
 
-use super::{BoundLimit, Hooks, Rules, policies, routes, tiers::Tiers};
+use super::{Hooks, Rules, policies, routes, tiers::Tiers};
 use crate::{
     config::{Config, GLOBAL, PREFLIGHT},
     error::{ConfigError, Problem, SettingPath},
@@ -70,14 +70,10 @@ impl Rules {
         owners.for_each(|limit| limit.counter.set_config(limit.config));
     }
 
-    /// The counters whose waiters must start again under `next`, because it drops the counter or
-    /// changes numbers that their charges carry.
-    pub(crate) fn outdated_by<'a>(&'a self, next: &'a Self) -> Vec<Counter> {
-        let version = |it: &'a BoundLimit| {
-            (&it.identity, it.limit.counter.as_ref().map(|_| (&it.limit.tier, it.config.rule())))
-        };
-        let kept: HashSet<_> = next.limits.iter().map(version).collect();
-        let outdated = self.limits.iter().filter(|limit| !kept.contains(&version(limit)));
-        outdated.map(|limit| limit.counter.clone()).collect()
+    /// The counters that `next` does not carry over.
+    pub(crate) fn retired_by(&self, next: &Self) -> Vec<Counter> {
+        let kept: HashSet<_> = next.limits.iter().map(|limit| &limit.identity).collect();
+        let retired = self.limits.iter().filter(|limit| !kept.contains(&limit.identity));
+        retired.map(|limit| limit.counter.clone()).collect()
     }
 }

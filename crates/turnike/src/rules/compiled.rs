@@ -45,6 +45,8 @@ pub(crate) struct Policy {
     pub(crate) name: Arc<str>,
     /// Where its limits are in [`Rules::limits`].
     pub(crate) limits: Range<usize>,
+    /// Whether all of them are shadow limits, so that it is left out when enforced ones are chosen.
+    pub(crate) is_shadow_only: bool,
     pub(crate) counters: Arc<PolicyCounters>,
     /// The plans of the tiers that the policy names, sorted by tier.
     pub(super) named: Vec<(Tier, Plan)>,

@@ -12,10 +12,10 @@ use crate::{
     Client, RequestHead,
     error::{Problem, SettingPath, did_you_mean},
     request::{
-        Address, HeaderLine, header_name,
+        Address, HeaderLine, header_name, router,
         spelling::{self, Buffer},
     },
-    routes::{RouteMatch, router_param},
+    routes::RouteMatch,
 };
 
 /// The most of a path, a method or an id that is logged or listed.
@@ -52,21 +52,25 @@ pub(crate) struct KeyContext<'a> {
     pub(crate) client: &'a ClientInfo<'a>,
     /// The name and the parameters of the route that the path matched, and the match itself.
     pub(crate) route: Option<(&'a str, &'a [String], &'a RouteMatch<'a>)>,
-    /// Whether the framework's router supplies what the route table does not.
+    /// Whether the framework's router supplies what the route table does not, as it does for a
+    /// policy that a layer names.
     pub(crate) uses_router: bool,
     pub(crate) line: HeaderLine,
 }
 
 impl KeyContext<'_> {
     pub(crate) fn router_pattern(&self) -> Option<&str> {
-        self.uses_router.then(|| self.head.router_pattern())?
+        router::pattern(self.head.extensions()).filter(|_| self.uses_router)
     }
 
     fn param(&self, name: &str) -> Option<Buffer> {
         let in_table = self.route.and_then(|(_, params, matched)| {
             Some(matched.param(params.iter().position(|param| param == name)?))
         });
-        in_table.unwrap_or_else(|| router_param(self.router_pattern()?, self.head.path(), name))
+        in_table.unwrap_or_else(|| {
+            let value = self.uses_router.then(|| router::param(self.head.extensions(), name))??;
+            Some(spelling::param(value.trim_end_matches('/').to_lowercase().as_bytes()))
+        })
     }
 }
 
@@ -153,10 +157,7 @@ impl KeySource {
                 spelling::header(name.as_str(), value.as_bytes(), buffer)
             }
             (Self::Param(name), Client::Value(Per::Param(of), value), _) if of == name => {
-                buffer.extend_from_slice(spelling::value(
-                    value.to_lowercase().as_bytes(),
-                    &mut Buffer::new(),
-                ));
+                *buffer = spelling::param(value.to_lowercase().as_bytes());
                 buffer
             }
             (Self::Attr(name), Client::Value(Per::Attr(of), value), _)
@@ -190,6 +191,12 @@ impl KeySource {
             }
             (KeyValue::Text(_), _) => None,
         }
+    }
+
+    /// Whether it reads nothing but who the client is, so that every way to read a request agrees.
+    #[inline]
+    pub(crate) fn is_client(&self) -> bool {
+        matches!(self, Self::Caller | Self::Ip | Self::Everyone)
     }
 
     /// The header that it reads, of which a request may have several lines.

@@ -68,7 +68,7 @@ pub(super) fn compile(
 }
 
 /// Whether a policy with these limits counts as absent when enforced limits are chosen.
-pub(super) fn is_shadow_only(limits: &[Limit]) -> bool {
+fn is_shadow_only(limits: &[Limit]) -> bool {
     limits.iter().all(|limit| limit.shadow)
 }
 
@@ -110,6 +110,7 @@ impl Compiler<'_> {
         let mut labels = HashMap::new();
         // The places in `self.limits` of the limits that share each named counter.
         let mut counters = HashMap::<_, Vec<_>>::new();
+        let is_shadow_only = is_shadow_only(limits);
         let (limits, is_chain) = (Vec::from_iter(limits.iter().map(normalised)), limits.len() > 1);
         let identities = identities(name, &limits);
         for (position, (limit, identity)) in limits.into_iter().zip(identities).enumerate() {
@@ -149,7 +150,14 @@ impl Compiler<'_> {
         let previous = self.previous.and_then(|rules| Some(&rules.policies[rules.policy(name)?]));
         let (named, others) = plans(&entries, tiers);
         let counters = previous.map(|policy| Arc::clone(&policy.counters)).unwrap_or_default();
-        Policy { name: name.into(), limits: start..self.limits.len(), counters, named, others }
+        Policy {
+            name: name.into(),
+            limits: start..self.limits.len(),
+            is_shadow_only,
+            counters,
+            named,
+            others,
+        }
     }
 
     fn check(
@@ -205,8 +213,17 @@ fn check_shared_counter<'a>(
         limit.count = 0;
         limit
     };
+    // A request that pays two tiers is held to the stricter, so one of them must be that.
+    let capacity = |limit: &Limit| limit.capacity.unwrap_or(limit.count);
+    let is_faster_and_smaller =
+        |a: &Limit, b: &Limit| a.count > b.count && capacity(a) < capacity(b);
     if limit.tier.is_none() || earlier.clone().any(|other| other.tier == limit.tier) {
         Err("each limit on a counter needs a tier of its own")
+    } else if earlier
+        .clone()
+        .any(|other| is_faster_and_smaller(limit, other) || is_faster_and_smaller(other, limit))
+    {
+        Err("of two buckets on one counter, the faster may not have the smaller capacity")
     } else if earlier.next().is_some_and(|first| common(first) != common(limit)) {
         Err(
             "limits on one counter may differ only in their count, capacity, segments and refund_on",

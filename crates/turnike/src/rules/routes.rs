@@ -3,7 +3,7 @@
 use hashbrown::HashSet;
 use smallvec::SmallVec;
 
-use super::{BoundLimit, BoundRoute, Rules, policies::is_shadow_only};
+use super::{BoundLimit, BoundRoute, Rules};
 use crate::{
     Per, Route,
     config::EXEMPT,
@@ -35,8 +35,8 @@ pub(super) fn compile(rules: &Rules, problems: &mut Vec<Problem>) -> (Vec<BoundR
             continue;
         };
         let limits_of = |policy: &usize| rules.config.policies.get(&*rules.policies[*policy].name);
-        let is_shadow_only = !policies.is_empty()
-            && policies.iter().all(|it| limits_of(it).is_some_and(|limits| is_shadow_only(limits)));
+        let is_shadow_only =
+            !policies.is_empty() && policies.iter().all(|&it| rules.policies[it].is_shadow_only);
         let weighs_global = || {
             route.global
                 && rules

@@ -228,3 +228,17 @@ fn a_policy_counts_by_the_routers_route_and_parameters() {
         })
     });
 }
+
+#[test]
+fn the_routers_parameters_count_in_every_form_and_spelling() {
+    let app = around(crate::layer_routes::once_per(turnike::Per::param("id")), |turnike| {
+        let routes = ["/orders/{id:[^/]+}", "/images/{id}.{kind}", "/files/{id:.+}"].into_iter();
+        let scope =
+            routes.fold(web::scope("/v1"), |scope, it| scope.route(it, web::to(async || "ok")));
+        Ok(App::new().service(scope.wrap(turnike.actix_policy("once")?)))
+    });
+    let paths = ["orders/1", "%6Frders/1", "images/1.png", "files/a/1", "files/a/2"];
+    let from =
+        |(client, path)| app.get(&format!("/v1/{path}")).from(&format!("203.0.113.{client}"));
+    assert_eq!(statuses(paths.into_iter().enumerate().map(from)), [200, 429, 429, 200, 200]);
+}

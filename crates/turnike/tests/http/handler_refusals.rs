@@ -2,7 +2,12 @@
 
 use std::pin::pin;
 
-use axum::{Router, extract::State, routing::post};
+use axum::{
+    Router,
+    extract::State,
+    response::{IntoResponse, Response},
+    routing::post,
+};
 use futures_util::FutureExt;
 use turnike::{
     Builder, HOUR, Headers, Limit, MINUTE, PolicyLimiter, Rejection, SECOND, Turnike,
@@ -86,4 +91,22 @@ fn only_a_route_is_told_to_write_exempt() {
     }
     let error = per_minute(1).route("/", "exemt").build().unwrap_err();
     assert_eq!(error.problems()[0].help(), Some(r#"did you mean "exempt"?"#));
+}
+
+#[test]
+fn a_page_that_a_handler_makes_from_a_rejection_stays() {
+    async fn login(State(accounts): State<PolicyLimiter>) -> Response {
+        let (mut head, _) =
+            accounts.try_acquire_n("ada", 2).await.unwrap_err().into_response().into_parts();
+        head.headers.insert("content-type", "text/html".parse().unwrap());
+        Response::from_parts(head, "<p>Slow down</p>".into())
+    }
+    let router = |turnike: &Turnike| {
+        Ok(Router::new()
+            .fallback(login)
+            .with_state(turnike.limiter("account")?)
+            .layer(turnike.layer()))
+    };
+    let app = TestApp::around(with_a_hook(), router).unwrap();
+    assert_eq!(app.post("/login").response().text(), "<p>Slow down</p>");
 }

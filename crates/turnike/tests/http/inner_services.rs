@@ -79,3 +79,35 @@ async fn a_layer_and_its_clone_in_different_tasks_charge_once() {
         assert_eq!(quota(&soon(app.get("/").send()).await), Some((10, 9)));
     }
 }
+
+#[test]
+fn a_request_made_from_a_copy_of_anothers_extensions_is_charged() {
+    let app = TestApp::around(per_minute(10), |turnike| {
+        let layer = turnike.layer();
+        let api = Router::new().fallback("ok").layer(layer.clone());
+        let batch = async move |outer: Request| {
+            let mut inner = Request::default();
+            *inner.extensions_mut() = outer.extensions().clone();
+            api.oneshot(inner as Request).await
+        };
+        Ok(Router::new().fallback(batch).layer(layer))
+    });
+    assert_eq!(quota(&app.unwrap().get("/").response()), Some((10, 8)));
+}
+
+#[test]
+fn a_request_that_waits_in_an_inner_layer_still_pays_each_policy_once() {
+    let limits =
+        per_minute(10).policy("paced", Limit::fixed(1, SECOND).queue(1)).route("/", "paced");
+    let app = TestApp::around(limits, |turnike| {
+        let inner = Router::new().fallback("ok").layer(turnike.layer()).layer(turnike.layer());
+        Ok(inner.layer(turnike.policy_layer("global")?))
+    })
+    .unwrap();
+    assert_eq!(app.get("/").status(), 200);
+    let mut waiter = app.get("/").send();
+    assert!(waiter.is_waiting());
+    app.advance(SECOND);
+    assert_eq!(waiter.response().status(), 200);
+    assert_eq!(quota(&app.get("/other").response()), Some((10, 7)));
+}

@@ -1,9 +1,17 @@
 //! Routes in code: those that leave their group's policy, and those that supply a policy's keys.
 
-use axum::{Router, routing::get};
-use turnike::{Builder, Client, Limit, MINUTE, Per, Turnike, testing::TestApp};
+use axum::{Router, extract::Request, routing::get};
+use tower::ServiceExt;
+use turnike::{Builder, Client, ConfigError, Limit, MINUTE, Per, Turnike, testing::TestApp};
 
-use crate::support::{at_once, budget, per_minute, statuses};
+use crate::support::{at_once, budget, per_minute, statuses, total};
+
+fn around(
+    builder: Builder,
+    router: impl FnOnce(&Turnike) -> Result<Router, ConfigError>,
+) -> TestApp {
+    TestApp::around(builder, router).unwrap()
+}
 
 pub(crate) fn group_limits() -> Builder {
     per_minute(50).policy("api", Limit::fixed(3, MINUTE)).policy("search", Limit::fixed(5, MINUTE))
@@ -102,4 +110,49 @@ fn a_reset_reaches_the_budgets_of_the_routers_routes() {
         [Some("/v1/orders/{id}")]
     );
     assert_eq!(budget(|| app.get("/v1/orders/2")), 1);
+}
+
+#[test]
+fn a_shadow_policy_on_a_layers_route_replaces_nothing() {
+    let limits = per_minute(3).policy("tried", Limit::fixed(1, MINUTE).shadow());
+    let app = around(limits, |turnike| {
+        Ok(Router::new().fallback("ok").layer(turnike.layer().route("/s", "tried")?))
+    });
+    assert_eq!(budget(|| app.get("/s")), 3);
+    assert_eq!(total(app.turnike(), |stats| stats.shadow_refused), 2);
+}
+
+#[test]
+fn the_main_layers_route_takes_the_routers_keys_and_its_refusal_is_given_back() {
+    let app = around(once_per(Per::param("id")).global(Limit::fixed(10, MINUTE)), |turnike| {
+        let layer = turnike.layer();
+        let inner = layer.clone().route("/orders/{id}", "once")?;
+        Ok(Router::new()
+            .route("/orders/{id}", get("order").layer(inner))
+            .fallback("ok")
+            .layer(layer))
+    });
+    assert_eq!(
+        statuses(["1", "1", "2"].map(|id| app.get(&format!("/orders/{id}")))),
+        [200, 429, 200]
+    );
+    assert_eq!(budget(|| app.get("/")), 8);
+}
+
+#[test]
+fn a_parameter_is_the_routers_own_also_where_the_path_was_rewritten() {
+    let app = around(once_per(Per::param("id")), |turnike| {
+        let orders = Router::new()
+            .route("/orders/{id}", get("order"))
+            .route_layer(turnike.policy_layer("once")?);
+        let without_language = |mut request: Request| {
+            *request.uri_mut() = request.uri().path()["/en".len()..].parse().unwrap();
+            request
+        };
+        Ok(Router::new().fallback_service(orders.map_request(without_language)))
+    });
+    assert_eq!(
+        statuses(["/en/orders/1", "/en/orders/2", "/de/orders/2"].map(|it| app.get(it))),
+        [200, 200, 429]
+    );
 }

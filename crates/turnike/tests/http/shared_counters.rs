@@ -52,14 +52,12 @@ fn a_handler_shares_the_count_too() {
 }
 
 #[test]
-fn a_reload_keeps_the_count_and_serves_the_waiters_that_it_makes_room_for() {
-    let limits = |pro| plans(Limit::fixed(1, MINUTE).queue(1), Limit::fixed(pro, MINUTE).queue(1));
+fn a_reload_keeps_the_count() {
+    let limits = |pro| plans(Limit::fixed(1, MINUTE), Limit::fixed(pro, MINUTE));
     let app = app(limits(2));
-    assert_eq!([(); 2].map(|()| as_tier(&app, "pro").status()), [200; 2]);
-    let mut waiter = as_tier(&app, "pro").send();
-    assert!(waiter.is_waiting());
+    assert_eq!(budget(|| as_tier(&app, "pro")), 2);
     app.turnike().reload(limits(5).into_config()).unwrap();
-    assert_eq!(quota(&waiter.response()), Some((5, 2)));
+    assert_eq!(budget(|| as_tier(&app, "pro")), 3);
 }
 
 #[test]
@@ -73,14 +71,16 @@ fn a_request_that_pays_two_tiers_of_a_counter_pays_the_smaller_once() {
 fn limits_that_cannot_share_a_count_are_an_error() {
     let error = |builder: Builder| builder.build().unwrap_err().to_string();
     let free = || Limit::fixed(3, HOUR);
-    for other in
-        [Limit::fixed(9, MINUTE), Limit::sliding(9, HOUR), free().queue(1), free().shadow()]
+    for other in [Limit::fixed(9, MINUTE), Limit::sliding(9, HOUR), free().local(), free().shadow()]
     {
         assert!(
             error(plans(free(), other))
                 .contains("global[1].counter: limits on one counter may differ only")
         );
     }
+    assert!(error(plans(free().queue(1), free().queue(1))).contains("a limit without a queue"));
+    let fast_but_small = Limit::bucket(3600, HOUR).capacity(5);
+    assert!(error(plans(fast_but_small, Limit::bucket(10, HOUR))).contains("the smaller capacity"));
     for limit in [free(), free().tier("PRO")] {
         assert!(
             error(plans(free(), free()).global(limit.counter("plan")))
