@@ -1,6 +1,13 @@
 //! Changing a running limiter.
 
-use turnike_core::{HOUR, Limit, LimitError, MINUTE, Order, Reason, SECOND};
+use std::{
+    pin::pin,
+    sync::Arc,
+    task::{Context, Wake, Waker},
+};
+
+use parking_lot::Mutex;
+use turnike_core::{HOUR, Limit, LimitError, Limiter, MINUTE, Order, Reason, SECOND};
 
 use crate::{
     ADMITTED, RATES, Task, WAITING, admitted, every_algorithm, on_manual_clock, refused, remaining,
@@ -121,4 +128,32 @@ fn on_the_real_clock_a_raised_count_serves_waiters_before_a_shorter_queue_evicts
     let mut waiters = [(); 5].map(|()| Task::start(limiter.acquire(())));
     limiter.update(Limit::fixed(100, MINUTE).queue(2)).unwrap();
     assert_eq!(waiters.each_mut().map(Task::outcome), [ADMITTED; 5]);
+}
+
+/// Makes a request when it is woken, and notes how many waited then and whether it passed.
+struct Newcomer(Limiter, Mutex<Option<(u64, bool)>>);
+
+impl Wake for Newcomer {
+    fn wake(self: Arc<Self>) {
+        *self.1.lock() = Some((self.0.stats()[0].waiting, self.0.try_acquire(()).is_ok()));
+    }
+}
+
+#[test]
+fn a_limit_that_turns_to_shadow_refuses_nobody_while_its_queue_empties() {
+    for limit in every_algorithm(1, MINUTE) {
+        let limit = limit.queue(3).max_wait(HOUR);
+        let (limiter, _) = on_manual_clock(limit.clone());
+        let _held = limiter.try_acquire(()).unwrap();
+        let newcomer = Arc::new(Newcomer(limiter.clone(), Mutex::default()));
+        let waker = Waker::from(Arc::clone(&newcomer));
+        let mut first = pin!(limiter.acquire(()));
+        assert!(first.as_mut().poll(&mut Context::from_waker(&waker)).is_pending());
+        let mut others = [(); 2].map(|()| Task::start(limiter.acquire(())));
+        limiter.update(limit.clone().shadow()).unwrap();
+        assert_eq!(*newcomer.1.lock(), Some((2, true)), "{limit:?}");
+        assert!(pollster::block_on(first).is_ok());
+        assert_eq!(others.each_mut().map(Task::outcome), [ADMITTED; 2]);
+        assert_eq!(limiter.stats()[0].refused, 0);
+    }
 }
