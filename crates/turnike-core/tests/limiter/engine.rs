@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use turnike_core::{
-    AsKey, HOUR, Limit, MINUTE, ManualClock, Per, Reason, Refusal, SECOND,
+    AsKey, HOUR, Limit, MINUTE, ManualClock, OnError, Per, Reason, Refusal, SECOND,
     engine::{
         Charge, Counter, Decided, Engine, Grant, LimitConfig, Options, Outcome, WaitPolicy,
         identities,
@@ -189,4 +189,158 @@ fn an_overflow_cell_refills_at_the_rate_of_its_slowest_key() {
     (2000..4000).for_each(|key| drop(plans.charge(key, 1, Some(&fast)).unwrap()));
     plans.clock.advance(MINUTE);
     assert!((0..2000).all(|key| plans.charge(key, 1, None).is_err()));
+}
+
+#[test]
+fn a_counter_that_turns_to_shadow_refuses_nobody_before_its_waiters_are_reviewed() {
+    for limit in every_algorithm(1, MINUTE) {
+        let (engine, [counter]) = engine_with([limit.clone().queue(1)]);
+        let [_held, waiter] = [(); 2].map(|()| decide(&engine, &counter));
+        let Outcome::Pending(waiter) = waiter else { unreachable!("{waiter:?}") };
+        counter.set_config(config(&limit.clone().queue(1).shadow()));
+        assert!(matches!(decide(&engine, &counter), Outcome::Admitted(_)), "{limit:?}");
+        assert_eq!(counter.stats().waiting, 1);
+        engine.review(&[]);
+        assert_eq!((counter.stats().waiting, counter.stats().refused), (0, 0));
+        assert!(matches!(pollster::block_on(waiter), Decided::Admitted(..)));
+    }
+}
+
+#[test]
+fn an_overflow_cell_counts_each_charge_at_the_rate_that_it_brings() {
+    let (slow, fast) = (Limit::bucket(1, HOUR), Limit::bucket(3600, HOUR).capacity(1));
+    let plans = Plans::new(&slow, Options { max_keys: 1, ..Options::default() });
+    plans.charge(0, 1, None).unwrap();
+    assert_eq!(plans.admitted(1, Some(&fast)).len(), 1);
+    plans.clock.advance(SECOND);
+    assert_eq!(plans.admitted(1, Some(&slow)).len(), 1);
+    plans.clock.advance(MINUTE);
+    assert_eq!(plans.admitted(1, Some(&slow)).len(), 0);
+}
+
+#[test]
+fn a_new_max_keys_applies_to_old_and_new_counters_and_evicts_nobody() {
+    let limit = Limit::fixed(1000, HOUR);
+    let plans = Plans::new(&limit, Options { max_keys: 4, ..Options::default() });
+    let tracked_after = |counter: &Counter, keys: std::ops::Range<u32>| {
+        for key in keys {
+            let charge = Charge::new(counter, key.as_key(plans.engine.keys()), 1);
+            drop(plans.engine.acquire(&mut [charge], WaitPolicy::Never));
+        }
+        counter.stats().tracked_keys
+    };
+    assert_eq!(tracked_after(&plans.counter, 0..20), 4);
+    plans.engine.reconfigure(9, OnError::default());
+    let later = plans.engine.counter("later", config(&limit));
+    assert_eq!([tracked_after(&plans.counter, 20..40), tracked_after(&later, 0..20)], [9, 9]);
+    plans.engine.reconfigure(2, OnError::default());
+    assert_eq!(tracked_after(&plans.counter, 40..60), 9);
+}
+
+#[test]
+fn an_engine_tells_the_time_of_the_clock_that_it_was_given() {
+    let plans = Plans::new(&Limit::fixed(1, HOUR), Options::default());
+    plans.clock.advance(HOUR);
+    assert_eq!(u128::from(plans.engine.clock().precise()), HOUR.as_nanos());
+}
+
+#[test]
+fn each_charge_tells_whether_it_blocked_or_in_shadow_would_have() {
+    let limits = [1, 9].map(|count| Limit::fixed(count, HOUR));
+    let [full, roomy] = limits.clone();
+    let [full_shadow, roomy_shadow] = limits.map(Limit::shadow);
+    let (engine, counters) = engine_with([full, roomy, full_shadow, roomy_shadow]);
+    let [_, second] = [(); 2].map(|()| {
+        let mut charges = tagged(&counters, 1);
+        drop(engine.acquire(&mut charges, WaitPolicy::Never));
+        charges.sort_by_key(|charge| charge.tag);
+        charges.map(|charge| (charge.is_blocking(), charge.would_block()))
+    });
+    assert_eq!(second, [(true, false), (false, false), (false, true), (false, false)]);
+}
+
+/// A charge on each counter, whose tag is the counter's place.
+fn tagged<const N: usize>(counters: &[Counter; N], cost: u64) -> [Charge<'_>; N] {
+    std::array::from_fn(|tag| {
+        let mut charge = Charge::new(&counters[tag], Key::EVERYONE, cost);
+        (charge.tag, charge.is_refundable) = (tag, true);
+        charge
+    })
+}
+
+#[test]
+fn a_grant_tells_whether_it_holds_permits_and_whether_they_are_enforced() {
+    for (limit, expected) in [
+        (Limit::fixed(1, HOUR), (false, false)),
+        (Limit::fixed(1, HOUR).shadow(), (false, false)),
+        (Limit::concurrency(1), (true, true)),
+        (Limit::concurrency(1).shadow(), (true, false)),
+    ] {
+        let grant = Plans::new(&limit, Options::default()).charge(1, 1, None).unwrap();
+        assert_eq!((grant.holds_permits(), grant.holds_enforced_permits()), expected, "{limit:?}");
+    }
+}
+
+#[test]
+fn a_request_that_waited_keeps_its_tags_its_weights_and_its_own_numbers() {
+    let clock = ManualClock::new();
+    let engine = Engine::new(Options { clock: clock.clone().into(), ..Options::default() });
+    let limits = [Limit::fixed(4, SECOND).queue(4), Limit::fixed(1, HOUR), Limit::fixed(9, HOUR)];
+    let counters = limits.map(|limit| engine.counter("limit", config(&limit)));
+    drop(decide(&engine, &counters[0]));
+    let own = *config(&Limit::fixed(20, HOUR)).rule();
+    let mut charges = tagged(&counters, 4);
+    (charges[1].rule, charges[1].is_weighted) = (Some(&own), true);
+    let outcome = engine.acquire(&mut charges, WaitPolicy::Queue);
+    let Outcome::Pending(waiter) = outcome else { unreachable!("{outcome:?}") };
+    clock.advance(SECOND);
+    assert_eq!(counters[0].stats().waiting, 0);
+    let Decided::Admitted(_, mut grant) = pollster::block_on(waiter) else { unreachable!() };
+    grant.settle(7);
+    grant.refund(|tag| tag == 2);
+    pollster::block_on(engine.inspect(&mut charges)).unwrap();
+    assert_eq!(charges.map(|charge| charge.usage().unwrap().remaining), [0, 13, 9]);
+}
+
+#[test]
+fn only_the_first_settlement_or_refund_of_a_charge_counts() {
+    for rate in RATES {
+        for plans in Plans::in_memory_and_in_a_store(&rate(9, HOUR)) {
+            let [_, mut grant] = [4, 3].map(|cost| plans.charge(1, cost, None).unwrap());
+            grant.refund(|_| true);
+            grant.refund(|_| true);
+            assert_eq!(plans.admitted(1, None).len(), 5);
+        }
+    }
+}
+
+#[test]
+fn two_keys_of_one_counter_are_charged_together_or_not_at_all() {
+    let plans =
+        Plans::new(&Limit::fixed(2, HOUR), Options { max_keys: 9000, ..Options::default() });
+    let passes = |keys: [u32; 2]| {
+        let charge = |key: u32| Charge::new(&plans.counter, key.as_key(plans.engine.keys()), 1);
+        let outcome = plans.engine.acquire(&mut keys.map(charge), WaitPolicy::Never);
+        matches!(outcome, Outcome::Admitted(_))
+    };
+    // Among so many pairs, some share a shard and most do not.
+    for [a, b, c] in (0..1000).map(|it| [3 * it, 3 * it + 1, 3 * it + 2]) {
+        assert_eq!([[a, b], [c, a], [a, b], [c, a]].map(passes), [true, true, false, false]);
+        assert_eq!([b, c].map(|key| plans.charge(key, 1, None).is_ok()), [true; 2]);
+        assert_eq!([a, b, c].map(|key| plans.charge(key, 1, None).is_ok()), [false; 3]);
+    }
+}
+
+#[test]
+fn two_known_keys_are_charged_whichever_counter_comes_first() {
+    let (engine, counters) = engine_with([Limit::fixed(3, HOUR), Limit::fixed(9, HOUR)]);
+    let outcomes = [false, true, false, true].map(|is_reversed| {
+        let mut charges = tagged(&counters, 1);
+        charges.rotate_left(is_reversed.into());
+        let is_admitted =
+            matches!(engine.acquire(&mut charges, WaitPolicy::Never), Outcome::Admitted(_));
+        charges.sort_by_key(|charge| charge.tag);
+        (is_admitted, charges.map(|charge| charge.usage().unwrap().remaining))
+    });
+    assert_eq!(outcomes, [(true, [2, 8]), (true, [1, 7]), (true, [0, 6]), (false, [0, 6])]);
 }
