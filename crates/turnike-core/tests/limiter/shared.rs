@@ -6,6 +6,8 @@ use parking_lot::Mutex;
 use pollster::block_on;
 use turnike_core::{
     HOUR, Limit, Limiter, MINUTE, ManualClock, OnError, Order, Reason, SECOND, SharedLimiter,
+    engine::{Charge, Counter, Engine, LimitConfig, Options, Outcome, WaitPolicy},
+    key::Key,
     store::{
         Adjustment, MemoryStore, Responder, Store, StoreCharge, StoreError, StoreRequest,
         StoreResponse,
@@ -423,4 +425,207 @@ fn an_outage_keeps_a_buckets_debt_and_rounds_no_token_away() {
     remote.set_down(true);
     assert_eq!(block_on(in_debt.try_acquire(())).unwrap_err().retry_after(), Some(21 * SECOND));
     assert_eq!(remote.admitted(&in_thirds, 9), 2);
+}
+
+fn config(limit: &Limit) -> LimitConfig {
+    LimitConfig::of(limit).unwrap().unwrap()
+}
+
+/// An instance at the engine's level, where a charge may bring its own numbers.
+struct Instance {
+    engine: Engine,
+    counter: Counter,
+}
+
+impl Instance {
+    fn new(remote: &Remote, limit: &Limit) -> Self {
+        let (clock, store) = (remote.clock.clone().into(), Some(Arc::new(remote.clone()) as _));
+        let engine = Engine::new(Options { clock, store, ..Options::default() });
+        Self { counter: engine.counter("limit", config(limit)), engine }
+    }
+
+    /// How many of `tries` requests pass, one after the other.
+    fn admitted(&self, own: Option<&Limit>, tries: usize) -> usize {
+        let rule = own.map(|limit| *config(limit).rule());
+        let mut charge = Charge::new(&self.counter, Key::EVERYONE, 1);
+        charge.rule = rule.as_ref();
+        let outcomes = (0..tries).map(|_| self.engine.acquire(&mut [charge], WaitPolicy::Never));
+        outcomes.filter(|outcome| matches!(outcome, Outcome::Admitted(_))).count()
+    }
+}
+
+#[test]
+fn a_refusal_by_small_numbers_of_its_own_does_not_lower_what_an_outage_goes_on_from() {
+    for rate in RATES {
+        let (remote, small) = (Remote::new(), rate(3, HOUR));
+        let ours = Instance::new(&remote, &rate(10, HOUR));
+        assert_eq!((ours.admitted(None, 8), ours.admitted(Some(&small), 1)), (8, 0));
+        remote.set_down(true);
+        assert_eq!(ours.admitted(None, 20), 2, "{small:?}");
+    }
+}
+
+#[test]
+fn an_outage_goes_on_from_what_a_charge_with_its_own_numbers_last_saw() {
+    for rate in RATES {
+        for (is_reset, left) in [(false, 2), (true, 9)] {
+            let (remote, own) = (Remote::new(), rate(10, HOUR));
+            let [ours, theirs] = [(); 2].map(|()| Instance::new(&remote, &rate(3, HOUR)));
+            assert_eq!((ours.admitted(Some(&own), 4), theirs.admitted(Some(&own), 3)), (4, 3));
+            if is_reset {
+                theirs.counter.reset(Key::EVERYONE);
+            }
+            assert_eq!(ours.admitted(Some(&own), 1), 1);
+            remote.set_down(true);
+            assert_eq!(ours.admitted(Some(&own), 20), left, "{own:?}");
+        }
+    }
+}
+
+#[test]
+fn a_second_outage_goes_on_from_what_others_used_since_the_first() {
+    for rate in RATES {
+        let remote = Remote::new();
+        let [ours, theirs] = [(); 2].map(|()| remote.instance(rate(10, HOUR)));
+        remote.set_down(true);
+        assert_eq!(remote.admitted(&ours, 1), 1);
+        remote.set_down(false);
+        assert_eq!((remote.admitted(&theirs, 6), remote.admitted(&ours, 1)), (6, 1));
+        remote.set_down(true);
+        assert_eq!(remote.admitted(&ours, 20), 3);
+    }
+}
+
+#[test]
+fn an_engine_counts_its_decisions_without_the_store_and_follows_a_new_on_error() {
+    let remote = Remote::new();
+    let ours = Instance::new(&remote, &Limit::fixed(3, HOUR));
+    let is_healthy = || ours.engine.store().unwrap().health().is_ok();
+    assert_eq!((ours.admitted(None, 1), ours.engine.store_errors(), is_healthy()), (1, 0, true));
+    remote.set_down(true);
+    let admitted = [OnError::Deny, OnError::Allow, OnError::Local].map(|on_error| {
+        ours.engine.reconfigure(1000, on_error);
+        ours.admitted(None, 5)
+    });
+    assert_eq!((admitted, ours.engine.store_errors(), is_healthy()), ([0, 5, 2], 15, false));
+}
+
+#[test]
+fn an_outage_that_allows_reports_no_usage_and_no_quota() {
+    let remote = Remote::new();
+    let ours = Instance::new(&remote, &Limit::fixed(3, HOUR));
+    ours.engine.reconfigure(1000, OnError::Allow);
+    remote.set_down(true);
+    let mut charges = [Charge::new(&ours.counter, Key::EVERYONE, 1)];
+    let outcome = ours.engine.acquire(&mut charges, WaitPolicy::Never);
+    assert!(matches!(outcome, Outcome::Admitted(grant) if grant.quota().is_none()));
+    assert_eq!(charges[0].usage(), None);
+}
+
+#[test]
+fn a_local_limit_that_blocks_in_an_outage_that_denies_gives_its_own_refusal() {
+    let remote = Remote::new();
+    let limits = [Limit::fixed(9, HOUR), Limit::fixed(1, MINUTE).local()];
+    let limiter = remote.instance_with(OnError::Deny, limits);
+    assert_eq!(remote.admitted(&limiter, 1), 1);
+    remote.set_down(true);
+    let refusal = block_on(limiter.try_acquire(())).unwrap_err();
+    assert_eq!((refusal.reason(), refusal.retry_after()), (Reason::Rate, Some(MINUTE)));
+}
+
+#[test]
+fn an_answer_that_leaves_out_a_charge_is_an_outage() {
+    let remote = Remote::slow();
+    let limiter = remote.instance_with(OnError::Deny, Limit::fixed(1, HOUR));
+    let mut task = Task::start(limiter.try_acquire(()));
+    let (_, reply) = remote.network.lock().in_flight.pop_front().unwrap();
+    reply.send(Ok(Vec::new()));
+    assert_eq!(task.outcome(), refused(Reason::StoreUnavailable));
+}
+
+#[test]
+fn a_refusal_that_arrives_after_its_caller_left_is_not_counted() {
+    let remote = Remote::slow();
+    let limiter = remote.instance(Limit::fixed(1, HOUR));
+    assert_eq!(remote.admitted(&limiter, 2), 1);
+    drop(Task::start(limiter.try_acquire(())));
+    remote.deliver();
+    assert_eq!(limiter.stats()[0].refused, 1);
+}
+
+#[test]
+fn a_shadow_limit_is_settled_in_the_store_whether_its_answer_has_come_or_not() {
+    for is_answered in [false, true] {
+        let remote = Remote::slow();
+        let limits = [Limit::fixed(20, HOUR).weighted(), Limit::fixed(20, MINUTE)];
+        let weighted = Limit::fixed(20, HOUR).weighted().local();
+        let limiter = remote.instance(limits.map(Limit::shadow).into_iter().chain(weighted));
+        let reservation = block_on(limiter.try_reserve((), 9)).unwrap();
+        if is_answered {
+            remote.deliver();
+        }
+        reservation.settle(4);
+        remote.deliver();
+        remote.network.lock().is_slow = false;
+        let usage = block_on(limiter.usage(())).unwrap();
+        assert_eq!(Vec::from_iter(usage.iter().map(|it| it.remaining)), [16, 19, 16]);
+    }
+}
+
+#[test]
+fn a_shadow_permit_that_is_on_its_way_to_the_store_is_held_until_its_grant_is_dropped() {
+    let remote = Remote::slow();
+    let ours = Instance::new(&remote, &Limit::concurrency(1).shadow());
+    let charge = Charge::new(&ours.counter, Key::EVERYONE, 1);
+    let outcome = ours.engine.acquire(&mut [charge], WaitPolicy::Never);
+    assert!(matches!(&outcome, Outcome::Admitted(grant) if grant.holds_permits()));
+    remote.deliver();
+    assert_eq!(ours.counter.stats().in_use, 1);
+    drop(outcome);
+    assert_eq!(ours.counter.stats().in_use, 0);
+}
+
+#[test]
+fn a_local_charge_that_was_given_back_is_not_reported_as_used() {
+    let remote = Remote::new();
+    let ours = Instance::new(&remote, &Limit::fixed(1, HOUR));
+    let local = ours.engine.counter("local", config(&Limit::fixed(9, HOUR).local()));
+    assert_eq!(ours.admitted(None, 1), 1);
+    let mut charges =
+        [Charge::new(&local, Key::EVERYONE, 2), Charge::new(&ours.counter, Key::EVERYONE, 1)];
+    assert!(matches!(ours.engine.acquire(&mut charges, WaitPolicy::Never), Outcome::Refused(_)));
+    let given_back = charges.iter().find(|charge| *charge.counter == local).unwrap();
+    assert_eq!(given_back.usage().unwrap().remaining, 9);
+}
+
+#[test]
+fn an_update_does_not_hide_another_instances_reset() {
+    for rate in RATES {
+        let remote = Remote::new();
+        let [ours, theirs] = [(); 2].map(|()| remote.instance(rate(3, HOUR)));
+        assert_eq!(remote.admitted(&ours, 9), 3);
+        ours.update(rate(4, HOUR)).unwrap();
+        block_on(theirs.reset(())).unwrap();
+        assert_eq!(remote.admitted(&ours, 9), 4);
+    }
+}
+
+#[test]
+fn what_was_admitted_alone_counts_until_it_expires_however_large_an_earlier_outage_was() {
+    for limit in every_algorithm(1, HOUR) {
+        let remote = Remote::new();
+        let builder = Limiter::builder(limit.clone()).clock(remote.clock.clone()).max_keys(64);
+        let limiter = builder.build_shared("api", remote.clone()).unwrap();
+        let pass_time = |time| {
+            remote.clock.advance(time);
+            (0..9).for_each(|_| drop(block_on(limiter.try_acquire_n("other", 0))));
+        };
+        remote.set_down(true);
+        (0..3000).for_each(|key| drop(block_on(limiter.try_acquire(key))));
+        pass_time(2 * HOUR);
+        let _held = block_on(limiter.try_acquire(())).unwrap();
+        remote.set_down(false);
+        pass_time(HOUR / 2);
+        assert_eq!(remote.admitted(&limiter, 1), 0, "{limit:?}");
+    }
 }
