@@ -176,3 +176,58 @@ fn at_the_bound_on_waiters_the_key_that_holds_most_gives_way() {
         }
     }
 }
+
+#[test]
+fn behind_waiters_the_retry_time_is_when_the_limit_has_room_for_them_and_the_newcomer() {
+    let limits = [Limit::fixed(10, 10 * SECOND), Limit::bucket(10, 10 * SECOND)];
+    // One permit is left and 3 are waited for.
+    for (limit, seconds) in limits.into_iter().zip([[10, 10, 10, 20], [3, 4, 9, 11]]) {
+        for (cost, seconds) in [1, 2, 7, 9].into_iter().zip(seconds) {
+            let (limiter, clock) = on_manual_clock(limit.clone().queue(3));
+            limiter.try_acquire_n((), 9).unwrap();
+            let _waiter = Task::start(limiter.acquire_n((), 3));
+            let refusal = limiter.try_acquire_n((), cost).unwrap_err();
+            let quota = refusal.quota().unwrap();
+            assert_eq!(refusal.retry_after(), Some(seconds * SECOND), "{cost} of {limit:?}");
+            assert_eq!((quota.remaining(), quota.reset_after()), (0, seconds * SECOND));
+            clock.advance(seconds * SECOND);
+            assert!(limiter.try_acquire_n((), cost).is_ok());
+        }
+    }
+}
+
+#[test]
+fn behind_waiters_a_sliding_window_that_was_used_evenly_frees_its_permits_evenly() {
+    let (limiter, clock) = on_manual_clock(Limit::sliding(10, 10 * SECOND).queue(3));
+    for _ in 0..10 {
+        clock.advance(SECOND);
+        limiter.try_acquire(()).unwrap();
+    }
+    let _waiter = Task::start(limiter.acquire_n((), 3));
+    assert_eq!(retry_after(&limiter, ()), 4 * SECOND);
+}
+
+#[test]
+fn a_cost_of_zero_passes_waiters_and_sees_what_they_want() {
+    let (limiter, _) = on_manual_clock(Limit::fixed(3, MINUTE).queue(3));
+    let _tasks = [2, 3].map(|cost| Task::start(limiter.acquire_n((), cost)));
+    assert!(limiter.try_acquire_n((), 0).is_ok() && limiter.try_acquire(()).is_err());
+    assert_eq!(limiter.usage(())[0].queued, 3);
+}
+
+#[test]
+fn a_waiter_leaves_early_only_if_a_limit_without_a_queue_will_still_block_it_at_its_turn() {
+    for (period, early, late) in [
+        (15 * SECOND, WAITING, ADMITTED),
+        (20 * SECOND, WAITING, ADMITTED),
+        (25 * SECOND, refused(Reason::Rate), refused(Reason::Rate)),
+    ] {
+        let (limiter, clock) =
+            on_manual_clock([Limit::fixed(1, 10 * SECOND).queue(2), Limit::fixed(2, period)]);
+        let [_, mut first, mut second] = [(); 3].map(|()| Task::start(limiter.acquire(())));
+        clock.advance(10 * SECOND);
+        assert_eq!((first.outcome(), second.outcome()), (ADMITTED, early), "{period:?}");
+        clock.advance(10 * SECOND);
+        assert_eq!(second.outcome(), late, "{period:?}");
+    }
+}
