@@ -105,3 +105,60 @@ fn no_key_exceeds_a_sliding_limit_between_cells_and_entries() {
         assert!(grants.iter().flat_map(|it| it.windows(4)).all(|it| it[3] - it[0] >= 10 * SECOND));
     }
 }
+
+#[test]
+fn short_and_long_keys_count_alike_and_idle_ones_make_room_for_others() {
+    let (limiter, clock) = with_max_keys(Limit::fixed(1, MINUTE), 6);
+    for round in 0..3 {
+        for key in 3 * round..3 * round + 3 {
+            limiter.try_acquire(key).unwrap();
+            limiter.try_acquire(format!("a key of over 16 bytes: {key}")).unwrap();
+        }
+        assert_eq!((tracked(&limiter), limiter.stats()[0].overflowed), (6, 0));
+        clock.advance(2 * MINUTE);
+    }
+}
+
+#[test]
+fn idle_keys_are_cleared_from_every_limit_again_and_again_but_never_all_in_one_decision() {
+    let (limiter, clock) = on_manual_clock(RATES.map(|rate| rate(5, MINUTE)));
+    let tracked = || Vec::from_iter(limiter.stats().iter().map(|stats| stats.tracked_keys));
+    for _ in 0..2 {
+        (0..10_000).for_each(|key| drop(limiter.try_acquire(key)));
+        clock.advance(2 * MINUTE);
+        admitted(&limiter, "regular", 1);
+        assert!(tracked()[0] > 1);
+        admitted(&limiter, "regular", 100);
+        assert_eq!(tracked(), [1; 3]);
+    }
+}
+
+#[test]
+fn the_memory_that_a_flood_took_is_given_back() {
+    for limit in [Limit::fixed(1, MINUTE), Limit::concurrency(1)] {
+        let (limiter, clock) = with_max_keys(limit.clone(), 20_000);
+        let taken = allocation_counter::measure(|| {
+            drop(Vec::from_iter((0..20_000).map(|key| limiter.try_acquire(key).unwrap())));
+            for _ in 0..3 {
+                clock.advance(2 * MINUTE);
+                admitted(&limiter, "regular", 100);
+            }
+        });
+        // A key takes at least 32 bytes.
+        assert!(taken.bytes_current < 20_000 * 32 / 4, "{limit:?}: {taken:?}");
+    }
+}
+
+#[test]
+fn long_keys_that_differ_only_at_their_ends_spread_over_all_overflow_cells() {
+    let (limiter, _) = with_max_keys(Limit::fixed(1, HOUR), 640);
+    let passes = |key: &u32| limiter.try_acquire(format!("/the/same/beginning/{key:05}")).is_ok();
+    // Each entry admits one key, and so does each of as many cells.
+    assert!((0..4000).filter(passes).count() > 640 + 500);
+}
+
+#[test]
+fn max_keys_must_leave_room_for_a_key() {
+    let error = Limiter::builder(Limit::fixed(1, HOUR)).max_keys(0).build().unwrap_err();
+    assert_eq!(error.setting(), Some("max_keys"));
+}
