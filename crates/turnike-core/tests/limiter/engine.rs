@@ -344,3 +344,15 @@ fn two_known_keys_are_charged_whichever_counter_comes_first() {
     });
     assert_eq!(outcomes, [(true, [2, 8]), (true, [1, 7]), (true, [0, 6]), (false, [0, 6])]);
 }
+
+#[test]
+fn a_request_that_finds_the_queue_full_is_refused_at_once() {
+    for limit in every_algorithm(1, MINUTE) {
+        let (engine, [counter]) = engine_with([limit.queue(1)]);
+        let outcomes = [(); 3].map(|()| decide(&engine, &counter));
+        assert!(
+            matches!(outcomes, [Outcome::Admitted(_), Outcome::Pending(_), Outcome::Refused(_)]),
+            "{outcomes:?}"
+        );
+    }
+}
