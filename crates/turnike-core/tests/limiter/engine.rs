@@ -1,6 +1,6 @@
 //! The engine's own interface, which the HTTP layer is built on.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use turnike_core::{
     AsKey, HOUR, Limit, MINUTE, ManualClock, OnError, Per, Reason, Refusal, SECOND,
@@ -354,5 +354,17 @@ fn a_request_that_finds_the_queue_full_is_refused_at_once() {
             matches!(outcomes, [Outcome::Admitted(_), Outcome::Pending(_), Outcome::Refused(_)]),
             "{outcomes:?}"
         );
+    }
+}
+
+#[test]
+fn a_request_behind_waiters_need_not_wait_for_the_reset_if_there_is_room_for_all() {
+    for rate in RATES {
+        let (engine, [counter]) = engine_with([rate(1, MINUTE).queue(1)]);
+        let _earlier = [(); 2].map(|()| decide(&engine, &counter));
+        counter.set_config(config(&rate(9, MINUTE).queue(1)));
+        let outcome = decide(&engine, &counter);
+        let Outcome::Refused(refusal) = outcome else { unreachable!("{outcome:?}") };
+        assert_eq!(refusal.retry_after(), Some(Duration::ZERO));
     }
 }

@@ -231,3 +231,10 @@ fn a_waiter_leaves_early_only_if_a_limit_without_a_queue_will_still_block_it_at_
         assert_eq!(second.outcome(), late, "{period:?}");
     }
 }
+
+#[test]
+fn a_concurrency_refusal_behind_waiters_suggests_a_second() {
+    let (limiter, _) = on_manual_clock(Limit::concurrency(1).queue(1));
+    let _tasks = [(); 2].map(|()| Task::start(limiter.acquire(())));
+    assert_eq!(retry_after(&limiter, ()), SECOND);
+}
