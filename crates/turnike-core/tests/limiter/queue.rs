@@ -238,3 +238,13 @@ fn a_concurrency_refusal_behind_waiters_suggests_a_second() {
     let _tasks = [(); 2].map(|()| Task::start(limiter.acquire(())));
     assert_eq!(retry_after(&limiter, ()), SECOND);
 }
+
+#[test]
+fn a_cost_above_a_limit_can_never_pass_even_behind_centuries_of_waiters() {
+    let year = 365 * 24 * HOUR;
+    let yearly = Limit::fixed(1, year).queue(600).max_wait(year);
+    let (limiter, _) = on_manual_clock([Limit::fixed(9, HOUR).weighted(), yearly]);
+    let _tasks = Vec::from_iter((0..=600).map(|_| Task::start(limiter.acquire(()))));
+    assert_eq!(waiting(&limiter), [0, 600]);
+    assert_eq!(limiter.try_acquire_n((), 10).unwrap_err().reason(), Reason::TooLarge);
+}
