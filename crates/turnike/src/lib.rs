@@ -73,6 +73,7 @@ mod manual {
     pages!(
         readme: "README.md",
         algorithms: "docs/algorithms.md",
+        aspnet: "docs/aspnet.md",
         config: "docs/config.md",
         library: "docs/library.md",
         metrics: "docs/metrics.md",

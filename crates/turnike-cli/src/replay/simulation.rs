@@ -38,14 +38,14 @@ pub(super) struct Simulation {
     /// The serial number tells apart waiters, and events that are due at the same time.
     serial: u64,
     events: BTreeMap<(Nanos, u64), ScheduledEvent>,
-    waiters: HashMap<u64, (Waiting, PendingRequest)>,
+    waiters: HashMap<u64, (Waiting, UndecidedRequest)>,
     careful_waiters: usize,
     wakeups: (mpsc::Sender<Wakeup>, mpsc::Receiver<Wakeup>),
     stats: ReplayStats,
 }
 
-/// A pending request has not been admitted or refused yet.
-struct PendingRequest {
+/// A logged request that has not been admitted or refused yet.
+struct UndecidedRequest {
     request: LoggedRequest,
     client: IpAddr,
     /// Each policy that applies is listed with whether it has a queue for the request.
@@ -137,7 +137,7 @@ impl Simulation {
 
         let has_ending = !releases.is_empty();
         releases.into_iter().for_each(|release| self.end_after(&request, self.now, release));
-        let pending = PendingRequest {
+        let pending = UndecidedRequest {
             request,
             client,
             policies,
@@ -212,7 +212,7 @@ impl Simulation {
     }
 
     /// Acts on a verdict that was given at the moment `at`.
-    fn conclude(&mut self, mut pending: PendingRequest, verdict: Verdict, at: Nanos) {
+    fn conclude(&mut self, mut pending: UndecidedRequest, verdict: Verdict, at: Nanos) {
         match verdict {
             Verdict::Admit(admission) => {
                 self.count(&pending, None);
@@ -246,7 +246,7 @@ impl Simulation {
         }
     }
 
-    fn count(&mut self, pending: &PendingRequest, rejection: Option<&Rejection>) {
+    fn count(&mut self, pending: &UndecidedRequest, rejection: Option<&Rejection>) {
         let outcome = |is_refused: bool, has_queue: bool| Counts {
             requests: 1,
             admitted: rejection.is_none().into(),
@@ -263,7 +263,7 @@ impl Simulation {
     }
 }
 
-impl PendingRequest {
+impl UndecidedRequest {
     fn needs_care(&self) -> bool {
         self.has_ending && self.may_wait_for_time
     }

@@ -48,7 +48,7 @@ struct Receipt {
     key: Key,
     cost: u64,
     rule: Option<Rule>,
-    label: Label,
+    label: ReceiptLabel,
     stamp: Stamp,
     store_stamp: Stamp,
     charged: ChargedIn,
@@ -59,7 +59,7 @@ struct Receipt {
 
 /// What a caller chooses receipts by.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-struct Label {
+struct ReceiptLabel {
     tag: usize,
     is_weighted: bool,
 }
@@ -71,7 +71,7 @@ pub(super) struct Deferred(Mutex<DeferredState>);
 #[derive(Debug)]
 enum DeferredState {
     /// The store has not responded. Each charge has the cost that it was settled at meanwhile.
-    Sent(Vec<(Label, Option<u64>)>),
+    Sent(Vec<(ReceiptLabel, Option<u64>)>),
     Made(Grant),
 }
 
@@ -101,7 +101,7 @@ impl Grant {
                 key: charge.key,
                 cost: charge.cost,
                 rule: charge.rule.copied(),
-                label: Label::of(charge),
+                label: ReceiptLabel::of(charge),
                 stamp: charge.status.stamp,
                 store_stamp,
                 charged,
@@ -165,7 +165,7 @@ impl Grant {
         self.refund(|_| true);
     }
 
-    fn settle_each(&mut self, true_cost: &dyn Fn(Label) -> Option<u64>) {
+    fn settle_each(&mut self, true_cost: &dyn Fn(ReceiptLabel) -> Option<u64>) {
         let Some(Receipts { made, counters, deferred }) = self.receipts.as_deref_mut() else {
             return;
         };
@@ -220,7 +220,7 @@ impl Receipts {
     }
 }
 
-impl Label {
+impl ReceiptLabel {
     #[inline]
     fn of(charge: &Charge<'_>) -> Self {
         Self { tag: charge.tag, is_weighted: charge.is_weighted }
@@ -247,7 +247,7 @@ impl Receipt {
 
 impl Deferred {
     pub(super) fn new(charges: &[Charge<'_>]) -> Arc<Self> {
-        let unsettled = charges.iter().map(|charge| (Label::of(charge), None)).collect();
+        let unsettled = charges.iter().map(|charge| (ReceiptLabel::of(charge), None)).collect();
         Arc::new(Self(Mutex::new(DeferredState::Sent(unsettled))))
     }
 

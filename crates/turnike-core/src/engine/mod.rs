@@ -4,6 +4,7 @@
 //! A caller makes a [`Counter`] for each limit. For a request it fills in a [`Charge`] for each
 //! limit that applies and calls [`Engine::acquire`], which makes all of them or none.
 
+mod attempt;
 mod blocked;
 mod charge;
 mod counter;
@@ -14,7 +15,6 @@ mod identity;
 mod local;
 mod oneshot;
 mod owned;
-mod remote;
 mod waiting;
 
 use std::{
@@ -107,7 +107,7 @@ impl Engine {
     /// Fills in the status of each charge, and charges and counts nothing. The charges are left in
     /// the order of their tags.
     pub async fn inspect(&self, charges: &mut [Charge<'_>]) -> Result<(), StoreError> {
-        remote::inspect(&self.env, charges).await?;
+        attempt::inspect(&self.env, charges).await?;
         charges.sort_by_key(|charge| charge.tag);
         Ok(())
     }

@@ -16,10 +16,11 @@ use std::{
 };
 
 use super::{
-    Charge, Counter, Grant, OwnedCharges, blocked,
+    Charge, Counter, Grant, OwnedCharges,
+    attempt::{self, Attempt, AttemptResult},
+    blocked,
     environment::{Environment, Notify, Options},
     oneshot::{self, ChannelState, Receiver, Sender},
-    remote::{self, Attempt, AttemptResult},
 };
 use crate::{
     Refusal,
@@ -119,7 +120,7 @@ impl Scheduler {
         wait: WaitPolicy<'_>,
     ) -> Result<Result<Grant, Refusal>, Pending> {
         let may_wait = wait != WaitPolicy::Never;
-        let attempt = match remote::attempt(&self.env, charges, WaitState::New) {
+        let attempt = match attempt::start(&self.env, charges, WaitState::New) {
             Attempt::Done(AttemptResult::Admitted(deferred)) => {
                 return Ok(Ok(Grant::new(charges, false).with_deferred(deferred)));
             }
@@ -174,7 +175,7 @@ impl Scheduler {
         let commit = store_request.commit;
         let receive = move |response| {
             let result = request.charges.update(|charges| {
-                remote::complete(&scheduler.env, charges, state, commit, response)
+                attempt::complete(&scheduler.env, charges, state, commit, response)
             });
             if scheduler.conclude(request, state, result) {
                 scheduler.serve();
@@ -251,7 +252,7 @@ impl Scheduler {
             drop(queue);
             request.attempted_at = Some(now);
             let attempt =
-                request.charges.update(|charges| remote::attempt(&self.env, charges, state));
+                request.charges.update(|charges| attempt::start(&self.env, charges, state));
             self.go_on(request, state, attempt);
         }
     }

@@ -14,14 +14,14 @@ use super::{
 };
 use crate::{
     net::{Fault, FaultKind},
-    settings::Address,
+    settings::ServerAddress,
 };
 
 /// For this long after the last sign of a migration, batches have one key each.
 const MIGRATION: Duration = Duration::from_millis(250);
 
 impl<C: Clone + PartialEq, R: Clone + PartialEq> Batcher<C, R> {
-    pub(crate) fn connect(&mut self, connection: C, address: Address) {
+    pub(crate) fn connect(&mut self, connection: C, address: ServerAddress) {
         self.state = ConnectionState::Up(connection);
         (self.address, self.migrating_until) = (address, None);
         // The server may be a new one, or may have let the leases lapse.

@@ -16,7 +16,7 @@ use super::{
     job::{Job, Operation, Recipient, is_leased},
     leases::{self, Leases},
 };
-use crate::{net::Fault, script::MAX_CHARGES, settings::Address};
+use crate::{net::Fault, script::MAX_CHARGES, settings::ServerAddress};
 
 /// The most batches that one driver has out for a partition. With two, the server works on one
 /// while the responses to the other are delivered.
@@ -40,7 +40,7 @@ pub(crate) struct Batcher<C, R> {
     max_queued: usize,
     pub(super) state: ConnectionState<C>,
     /// The server that the partition's keys were last known to be on.
-    pub(crate) address: Address,
+    pub(crate) address: ServerAddress,
     pub(super) queue: VecDeque<Job>,
     /// The driver that is to take the queue. It is a runtime's only if all jobs came from there.
     pub(super) owner: DriverId<R>,
@@ -89,7 +89,7 @@ pub(super) enum PingState {
 }
 
 impl<C: Clone + PartialEq, R: Clone + PartialEq> Batcher<C, R> {
-    pub(crate) fn new(address: Address, timeout: Duration, max_queued: usize) -> Self {
+    pub(crate) fn new(address: ServerAddress, timeout: Duration, max_queued: usize) -> Self {
         Self {
             timeout,
             max_queued,

@@ -22,7 +22,7 @@ use crate::{
     net::{Fault, FaultKind},
     refusal_cache::RefusalCache,
     script::{CallHeader, MAX_CHARGES, Reply},
-    settings::{Address, RedisSettings},
+    settings::{RedisSettings, ServerAddress},
 };
 
 const TIMEOUT: Duration = Duration::from_millis(100);
@@ -72,8 +72,8 @@ fn adjustment(key: &str, adjustment: Adjustment) -> Operation {
     Operation::Adjust(Box::new((charge, adjustment, guard)))
 }
 
-fn address(port: u16) -> Address {
-    Address::Tcp("redis".to_owned(), port)
+fn address(port: u16) -> ServerAddress {
+    ServerAddress::Tcp("redis".to_owned(), port)
 }
 
 fn fault(kind: FaultKind) -> Fault {

@@ -12,7 +12,7 @@ use tracing::{error, info, warn};
 
 use crate::{
     net::{Connection, Fault, FaultKind},
-    settings::Address,
+    settings::ServerAddress,
 };
 
 /// A server counts as recovered once it has not failed for this long.
@@ -54,7 +54,7 @@ impl HealthLog {
     }
 
     /// Logs the end of an outage. Call it now and then while all partitions are connected.
-    pub(super) fn healthy(&self, address: &Address) {
+    pub(super) fn healthy(&self, address: &ServerAddress) {
         let over = self.outage.lock().take_if(|outage| outage.last_failure.elapsed() >= SETTLED);
         if let Some(Outage { began, last_failure, .. }) = over {
             info!(
@@ -65,7 +65,7 @@ impl HealthLog {
         }
     }
 
-    pub(super) fn corrupt_keys(&self, address: &Address, keys: u64) {
+    pub(super) fn corrupt_keys(&self, address: &ServerAddress, keys: u64) {
         let mut logged_at = self.corruption_logged_at.lock();
         if logged_at.is_none_or(|at| at.elapsed() >= CORRUPTION_INTERVAL) {
             *logged_at = Some(Instant::now());

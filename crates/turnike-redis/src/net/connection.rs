@@ -5,12 +5,12 @@ use std::net::SocketAddr;
 use redis::aio::MultiplexedConnection;
 use tokio_util::sync::CancellationToken;
 
-use crate::settings::Address;
+use crate::settings::ServerAddress;
 
 /// A connection that closes when it is dropped.
 #[derive(Debug)]
 pub(crate) struct Connection {
-    pub(crate) address: Address,
+    pub(crate) address: ServerAddress,
     /// The IP address that the name led to, so that further connections reach the same server.
     pub(crate) peers: Vec<SocketAddr>,
     pub(crate) redis: MultiplexedConnection,

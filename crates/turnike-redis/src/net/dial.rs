@@ -14,7 +14,7 @@ use super::{
     fault::{Fault, FaultKind},
     login::log_in,
 };
-use crate::settings::{Address, RedisSettings, SettingsError};
+use crate::settings::{RedisSettings, ServerAddress, SettingsError};
 
 /// A connection, and the future that does its I/O until it closes.
 pub(crate) type Dialled = (MultiplexedConnection, BoxFuture<'static, ()>);
@@ -39,12 +39,12 @@ impl Dialer {
     /// Connects to one of `peers` and logs in. Only the peer that answered is left in `peers`.
     pub(super) async fn dial(
         &self,
-        address: &Address,
+        address: &ServerAddress,
         login: &RedisConnectionInfo,
         peers: &mut Vec<SocketAddr>,
     ) -> Result<Dialled, Fault> {
         match address {
-            Address::Tcp(_host, _) => {
+            ServerAddress::Tcp(_host, _) => {
                 let stream = connect(peers).await.map_err(unreachable(address))?;
                 #[cfg(feature = "tls")]
                 if let Some(tls) = &self.tls {
@@ -54,19 +54,19 @@ impl Dialer {
                 self.open(address, login, stream).await
             }
             #[cfg(unix)]
-            Address::Unix(path) => {
+            ServerAddress::Unix(path) => {
                 let stream =
                     tokio::net::UnixStream::connect(path).await.map_err(unreachable(address))?;
                 self.open(address, login, stream).await
             }
             #[cfg(not(unix))]
-            Address::Unix(_) => Err(unreachable(address)(io::ErrorKind::Unsupported.into())),
+            ServerAddress::Unix(_) => Err(unreachable(address)(io::ErrorKind::Unsupported.into())),
         }
     }
 
     async fn open(
         &self,
-        address: &Address,
+        address: &ServerAddress,
         login: &RedisConnectionInfo,
         mut stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     ) -> Result<Dialled, Fault> {
@@ -81,7 +81,7 @@ impl Dialer {
     }
 
     /// Names the likely cause when a server hangs up on a new connection.
-    fn hung_up(&self, address: &Address, error: &io::Error) -> Fault {
+    fn hung_up(&self, address: &ServerAddress, error: &io::Error) -> Fault {
         let what = format!("closed the connection ({error})");
         let closed = |hint| Fault::new(FaultKind::Broken, address, format!("{what}; {hint}"));
         #[cfg(feature = "tls")]
@@ -94,8 +94,8 @@ impl Dialer {
     }
 }
 
-pub(super) async fn resolve(address: &Address) -> Result<Vec<SocketAddr>, Fault> {
-    let Address::Tcp(host, port) = address else { return Ok(Vec::new()) };
+pub(super) async fn resolve(address: &ServerAddress) -> Result<Vec<SocketAddr>, Fault> {
+    let ServerAddress::Tcp(host, port) = address else { return Ok(Vec::new()) };
     Ok(lookup_host((host.as_str(), *port)).await.map_err(unreachable(address))?.collect())
 }
 
@@ -111,6 +111,6 @@ async fn connect(peers: &mut Vec<SocketAddr>) -> io::Result<TcpStream> {
     Ok(stream)
 }
 
-fn unreachable(address: &Address) -> impl Fn(io::Error) -> Fault {
+fn unreachable(address: &ServerAddress) -> impl Fn(io::Error) -> Fault {
     |error| Fault::new(FaultKind::Broken, address, format_args!("cannot be reached ({error})"))
 }

@@ -5,7 +5,7 @@ use std::{fmt::Display, time::Duration};
 use redis::{ErrorKind, RedisError};
 use turnike_core::store::StoreError;
 
-use crate::settings::Address;
+use crate::settings::ServerAddress;
 
 /// The ACL rights that every set-up needs.
 const RIGHTS: &str = "+eval +evalsha +time +mget +set +setrange +del";
@@ -29,9 +29,9 @@ pub(crate) struct Fault {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum FaultKind {
     /// The slot belongs to the node at this address.
-    Moved(Address),
+    Moved(ServerAddress),
     /// The slot is migrating, and the node at this address has the call's keys.
-    Ask(Address),
+    Ask(ServerAddress),
     /// The slot is migrating, and the call's keys are not all on one node.
     TryAgain,
     /// The server is a replica.
@@ -47,21 +47,21 @@ pub(crate) enum FaultKind {
 impl Fault {
     /// `what` completes the sentence "Redis at ADDRESS ...". Details from the server or the system
     /// follow in parentheses, so that the diagnosis can leave them out.
-    pub(crate) fn new(kind: FaultKind, address: &Address, what: impl Display) -> Self {
+    pub(crate) fn new(kind: FaultKind, address: &ServerAddress, what: impl Display) -> Self {
         let what = what.to_string();
         let diagnosis = what.split(" (").next().unwrap_or_default().into();
         Self { kind, error: StoreError::new(format!("Redis at {address} {what}")), diagnosis }
     }
 
-    pub(crate) fn timed_out(address: &Address, waited: Duration) -> Self {
+    pub(crate) fn timed_out(address: &ServerAddress, waited: Duration) -> Self {
         Self::new(FaultKind::Unavailable, address, format_args!("did not answer within {waited:?}"))
     }
 
-    pub(crate) fn overloaded(address: &Address) -> Self {
+    pub(crate) fn overloaded(address: &ServerAddress) -> Self {
         Self::new(FaultKind::Unavailable, address, "has too many requests waiting for it")
     }
 
-    pub(crate) fn bad_reply(address: &Address) -> Self {
+    pub(crate) fn bad_reply(address: &ServerAddress) -> Self {
         Self::new(FaultKind::Unavailable, address, "sent a reply that makes no sense")
     }
 
@@ -77,7 +77,7 @@ impl Fault {
     }
 
     /// Classifies an error from the client library.
-    pub(crate) fn of(error: &RedisError, address: &Address, is_cluster: bool) -> Self {
+    pub(crate) fn of(error: &RedisError, address: &ServerAddress, is_cluster: bool) -> Self {
         let fault = |kind, what: &str| Self::new(kind, address, what);
         let mistake = |what: &str| fault(FaultKind::Misconfigured, what);
         let (code, detail) = (error.code().unwrap_or_default(), error.detail().unwrap_or_default());

@@ -9,13 +9,13 @@ use redis::{Cmd, ErrorKind, RedisConnectionInfo, RedisError, Value, cmd};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
 
 use super::fault::{Fault, FaultKind, TOO_MANY_CLIENTS};
-use crate::settings::Address;
+use crate::settings::ServerAddress;
 
 /// Authenticates and chooses the database. `hung_up` explains a connection that fails.
 pub(super) async fn log_in(
     stream: &mut (impl AsyncRead + AsyncWrite + Unpin),
     login: &RedisConnectionInfo,
-    address: &Address,
+    address: &ServerAddress,
     hung_up: impl Fn(io::Error) -> Fault,
 ) -> Result<(), Fault> {
     if let Some(password) = login.password() {
@@ -60,7 +60,7 @@ fn ends_connection(error: &RedisError) -> bool {
 }
 
 /// Explains a failed `AUTH`. A plain `ERR` is never quoted, because it may hold the password.
-fn auth_fault(error: &RedisError, address: &Address) -> Fault {
+fn auth_fault(error: &RedisError, address: &ServerAddress) -> Fault {
     if error.code() != Some("ERR") || ends_connection(error) {
         return fault(error, address);
     }
@@ -73,7 +73,7 @@ fn auth_fault(error: &RedisError, address: &Address) -> Fault {
     Fault::new(FaultKind::Misconfigured, address, what)
 }
 
-fn fault(error: &RedisError, address: &Address) -> Fault {
+fn fault(error: &RedisError, address: &ServerAddress) -> Fault {
     let mut fault = Fault::of(error, address, false);
     // Garbage in the very first reply means the wrong port or protocol, not a passing failure.
     if error.kind() == ErrorKind::Parse {

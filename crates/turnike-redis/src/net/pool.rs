@@ -12,7 +12,7 @@ use super::{
     dial::{Dialer, resolve},
     fault::Fault,
 };
-use crate::settings::Address;
+use crate::settings::ServerAddress;
 
 /// One attempt to connect, which the partitions that connect at the same time share.
 type ConnectAttempt = OnceCell<Result<Arc<Connection>, Fault>>;
@@ -21,7 +21,7 @@ pub(crate) struct ConnectionPool {
     pub(super) dialer: Dialer,
     /// How long each step of connecting may take.
     pub(super) timeout: Duration,
-    attempts: Mutex<HashMap<Address, Arc<ConnectAttempt>>>,
+    attempts: Mutex<HashMap<ServerAddress, Arc<ConnectAttempt>>>,
 }
 
 impl ConnectionPool {
@@ -32,7 +32,7 @@ impl ConnectionPool {
     /// The connection to `address`, which is opened if there is no live one.
     pub(super) async fn get(
         &self,
-        address: &Address,
+        address: &ServerAddress,
         login: &RedisConnectionInfo,
     ) -> Result<Arc<Connection>, Fault> {
         let attempt = {
@@ -54,7 +54,7 @@ impl ConnectionPool {
 
     async fn open(
         &self,
-        address: &Address,
+        address: &ServerAddress,
         login: &RedisConnectionInfo,
     ) -> Result<Arc<Connection>, Fault> {
         // The resolver is left to its own time limits, which it may need to reach a second server.

@@ -21,7 +21,7 @@ use super::{
     fault::{Fault, FaultKind},
     pool::ConnectionPool,
 };
-use crate::settings::{Address, RedisSettings, SettingsError};
+use crate::settings::{RedisSettings, ServerAddress, SettingsError};
 
 /// A script that succeeds only on a server that is ready to count.
 const PROBE: &str = include_str!("probe.lua");
@@ -43,7 +43,7 @@ enum Topology {
     Sentinel(Sentinels),
     /// `learned` has the nodes that redirects named, and `turn` rotates the ones that are asked.
     Cluster {
-        learned: Mutex<Vec<Address>>,
+        learned: Mutex<Vec<ServerAddress>>,
         turn: AtomicUsize,
     },
 }
@@ -56,7 +56,7 @@ struct Sentinels {
 pub(crate) struct Servers {
     topology: Topology,
     /// The addresses in the settings, of which there is at least one.
-    pub(crate) seeds: Vec<Address>,
+    pub(crate) seeds: Vec<ServerAddress>,
     login: RedisConnectionInfo,
     pub(crate) pool: ConnectionPool,
 }
@@ -91,14 +91,14 @@ impl Servers {
     }
 
     /// The store thread's connection to the server at `address`.
-    pub(crate) async fn connect(&self, address: &Address) -> Result<Arc<Connection>, Fault> {
+    pub(crate) async fn connect(&self, address: &ServerAddress) -> Result<Arc<Connection>, Fault> {
         self.pool.get(address, &self.login).await
     }
 
     /// Opens a connection outside the pool, on the calling runtime.
     pub(crate) async fn dial(
         &self,
-        to: &Address,
+        to: &ServerAddress,
         mut peers: Vec<SocketAddr>,
     ) -> Result<Dialled, Fault> {
         self.pool.dialer.dial(to, &self.login, &mut peers).await
@@ -106,7 +106,11 @@ impl Servers {
 
     /// Connects to the server that has `key`, once that server has shown that it can count. On a
     /// Cluster, `hint` is the node that is most likely to have the key.
-    pub(crate) async fn locate(&self, key: &str, hint: Address) -> Result<Arc<Connection>, Fault> {
+    pub(crate) async fn locate(
+        &self,
+        key: &str,
+        hint: ServerAddress,
+    ) -> Result<Arc<Connection>, Fault> {
         let candidates = match &self.topology {
             Topology::Single => self.seeds.clone(),
             Topology::Sentinel(sentinels) => vec![self.find_master(sentinels).await?.0],
@@ -121,7 +125,7 @@ impl Servers {
     }
 
     /// Waits until the Sentinels name another master than the one at `address`.
-    pub(crate) async fn wait_for_failover(&self, address: &Address) {
+    pub(crate) async fn wait_for_failover(&self, address: &ServerAddress) {
         let Topology::Sentinel(sentinels) = &self.topology else {
             return std::future::pending().await;
         };
@@ -142,15 +146,18 @@ impl Servers {
     }
 
     /// Returns the master's address, and the Sentinel that gave it first.
-    async fn find_master(&self, sentinels: &Sentinels) -> Result<(Address, &Address), Fault> {
+    async fn find_master(
+        &self,
+        sentinels: &Sentinels,
+    ) -> Result<(ServerAddress, &ServerAddress), Fault> {
         self.first_success(self.seeds.iter().map(|seed| self.ask_sentinel(seed, sentinels))).await
     }
 
     async fn ask_sentinel<'a>(
         &self,
-        sentinel: &'a Address,
+        sentinel: &'a ServerAddress,
         Sentinels { master_name, login }: &Sentinels,
-    ) -> Result<(Address, &'a Address), Fault> {
+    ) -> Result<(ServerAddress, &'a ServerAddress), Fault> {
         let connection = self.pool.get(sentinel, login).await.map_err(Fault::at_sentinel)?;
         let command = cmd("SENTINEL").arg("get-master-addr-by-name").arg(master_name).take();
         let master = self.query(&connection, &command).await.map_err(Fault::at_sentinel)?;
@@ -158,11 +165,11 @@ impl Servers {
             let what = format!("is a Sentinel that knows no master named {master_name:?}");
             return Err(Fault::new(FaultKind::Misconfigured, sentinel, what));
         };
-        Ok((Address::Tcp(host, port), sentinel))
+        Ok((ServerAddress::Tcp(host, port), sentinel))
     }
 
     /// Runs the probe script on `key`, following redirects from `address`.
-    async fn probe(&self, mut address: Address, key: &str) -> Result<Arc<Connection>, Fault> {
+    async fn probe(&self, mut address: ServerAddress, key: &str) -> Result<Arc<Connection>, Fault> {
         // A second key exposes a Cluster that was taken for a single server, which refuses it.
         let keys = [key.to_owned(), format!("{key}2")];
         let keys = &keys[..if self.is_cluster() { 1 } else { 2 }];
@@ -183,7 +190,7 @@ impl Servers {
     }
 
     /// Remembers a Cluster's node, so that it can be asked when the seeds are down.
-    fn learn(&self, address: Address) -> Address {
+    fn learn(&self, address: ServerAddress) -> ServerAddress {
         if let Topology::Cluster { learned, .. } = &self.topology {
             let mut learned = learned.lock();
             if !learned.contains(&address) && !self.seeds.contains(&address) {

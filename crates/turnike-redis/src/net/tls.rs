@@ -14,7 +14,7 @@ use super::{
     certificates::Certificates,
     fault::{Fault, FaultKind},
 };
-use crate::settings::{Address, RedisSettings, SettingsError};
+use crate::settings::{RedisSettings, ServerAddress, SettingsError};
 
 pub(super) struct Tls {
     certificates: Arc<Certificates>,
@@ -30,7 +30,7 @@ impl Tls {
 
     pub(super) async fn secure(
         &self,
-        address: &Address,
+        address: &ServerAddress,
         host: &str,
         stream: TcpStream,
     ) -> Result<TlsStream<TcpStream>, Fault> {
@@ -48,7 +48,7 @@ impl Tls {
 
     /// Reads the certificates. Files may be unusable halfway through a renewal, and then the last
     /// good ones stay in use.
-    async fn config(&self, address: &Address) -> Arc<ClientConfig> {
+    async fn config(&self, address: &ServerAddress) -> Arc<ClientConfig> {
         let certificates = Arc::clone(&self.certificates);
         let read = spawn_blocking(move || certificates.read()).await;
         let (config, has_warned) = &mut *self.last_good.lock();
@@ -65,7 +65,7 @@ impl Tls {
 }
 
 /// Names the misconfiguration, if `error` means that one side of TLS has refused the other.
-pub(super) fn refusal(address: &Address, error: &io::Error) -> Option<Fault> {
+pub(super) fn refusal(address: &ServerAddress, error: &io::Error) -> Option<Fault> {
     let mistake = |what: &str| Fault::new(FaultKind::Misconfigured, address, what);
     Some(match error.get_ref()?.downcast_ref()? {
         rustls::Error::AlertReceived(alert) => match alert {
@@ -99,6 +99,6 @@ pub(super) fn refusal(address: &Address, error: &io::Error) -> Option<Fault> {
     })
 }
 
-fn failed(kind: FaultKind, address: &Address, error: impl Display, hint: &str) -> Fault {
+fn failed(kind: FaultKind, address: &ServerAddress, error: impl Display, hint: &str) -> Fault {
     Fault::new(kind, address, format_args!("failed the TLS handshake ({error}); {hint}"))
 }

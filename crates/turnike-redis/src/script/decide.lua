@@ -1,5 +1,5 @@
 #!lua
--- Makes a batch of decisions and amendments: the twin of turnike-core's algorithms.
+-- Makes a batch of decisions and adjustments: the twin of turnike-core's algorithms.
 --
 -- Times are in microseconds, and every number is a whole one below 2^53, which a double holds
 -- exactly. A bucket's amounts are times: how long they take to refill, as whole microseconds and
@@ -77,16 +77,16 @@ local values = call('MGET', unpack(keys))
 local reply, replies, corrupt, unsaved = {}, 0, 0, {}
 -- `span` is a window's period, a lease's length or a bucket's count. `allowed` is the most that may
 -- be in use for the cost to fit, and `ceiling` the most that can ever be.
-local terms_at, algorithm, shadow, span, segment, cost, cost_part, allowed, allowed_part, ceiling,
+local params_at, algorithm, shadow, span, segment, cost, cost_part, allowed, allowed_part, ceiling,
   ceiling_part, stamp, generation
--- How many of a question's askings no charge has refused so far.
+-- How many of the merged equal requests no charge has refused so far.
 local granted
 
 for at = first_step, #input, 14 do
-  local kind, is_last_use, times, grant, first_key, last_key, terms = read('<BBHhHHI4', input, at)
-  if terms ~= terms_at then
-    terms_at, algorithm, shadow, span, segment, cost, cost_part, allowed, allowed_part, ceiling,
-      ceiling_part, stamp, generation = terms, read('<BBdddddddddd', input, terms)
+  local kind, is_last_use, times, grant, first_key, last_key, params = read('<BBHhHHI4', input, at)
+  if params ~= params_at then
+    params_at, algorithm, shadow, span, segment, cost, cost_part, allowed, allowed_part, ceiling,
+      ceiling_part, stamp, generation = params, read('<BBdddddddddd', input, params)
   end
   for key = first_key, last_key do
     if grant >= 0 then granted = grant end
@@ -165,7 +165,7 @@ for at = first_step, #input, 14 do
       end
     end
 
-    -- Find how many askings fit, one after the other, and so how many charges to make.
+    -- Find how many requests fit, one after the other, and so how many charges to make.
     local fit, charges = times, 0
     if kind <= DECIDE then
       if algorithm == BUCKET then
@@ -278,7 +278,7 @@ for at = first_step, #input, 14 do
       call('SETRANGE', keys[key], '0', head)
     end
 
-    -- Reply with the head. If not all askings fit, first say how many did, as a negative number, and
+    -- Reply with the head. If not all requests fit, first say how many did, as a negative number, and
     -- when a window has room again. A bucket with a tail ends on its generation, also negated.
     if kind == DECIDE then
       if needed_until > 0 then

@@ -7,4 +7,4 @@ mod url;
 pub use error::SettingsError;
 pub(crate) use error::invalid;
 pub use redis_settings::RedisSettings;
-pub(crate) use url::Address;
+pub(crate) use url::ServerAddress;

@@ -8,12 +8,12 @@ use super::error::{SettingsError, invalid};
 
 /// Where a server listens.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Address {
+pub(crate) enum ServerAddress {
     Tcp(String, u16),
     Unix(PathBuf),
 }
 
-impl Address {
+impl ServerAddress {
     /// Parses the `host:port` that this server redirects to. An empty host means the server's own.
     pub(crate) fn redirected(&self, target: &str) -> Option<Self> {
         let (host, port) = target.rsplit_once(':')?;
@@ -25,7 +25,7 @@ impl Address {
     }
 }
 
-impl fmt::Display for Address {
+impl fmt::Display for ServerAddress {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Tcp(host, port) if host.contains(':') => write!(f, "[{host}]:{port}"),
@@ -37,7 +37,7 @@ impl fmt::Display for Address {
 
 #[derive(Debug)]
 pub(crate) struct Url {
-    pub(crate) address: Address,
+    pub(crate) address: ServerAddress,
     pub(crate) is_tls: bool,
     pub(crate) login: RedisConnectionInfo,
 }
@@ -65,8 +65,8 @@ impl Url {
         }
         let info = url.into_connection_info().map_err(|_| malformed())?;
         let address = match info.addr() {
-            ConnectionAddr::Tcp(host, port) => Address::Tcp(host.clone(), *port),
-            ConnectionAddr::Unix(path) => Address::Unix(path.clone()),
+            ConnectionAddr::Tcp(host, port) => ServerAddress::Tcp(host.clone(), *port),
+            ConnectionAddr::Unix(path) => ServerAddress::Unix(path.clone()),
             _ => return Err(malformed()),
         };
         let login = info.redis_settings().clone().set_protocol(ProtocolVersion::RESP2);

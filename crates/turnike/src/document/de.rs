@@ -150,11 +150,11 @@ struct NodeReader<'a> {
 }
 
 impl<'a> NodeReader<'a> {
-    fn entries(self, known: Option<&'static [&'static str]>) -> Entries<'a> {
+    fn entries(self, known: Option<&'static [&'static str]>) -> MapEntries<'a> {
         let mut left = self.node.entries();
         left.retain(|(_, node)| !self.set_aside.contains(&ptr::from_ref(*node).addr()));
         left.reverse();
-        Entries { reader: self, left, known }
+        MapEntries { reader: self, left, known }
     }
 }
 
@@ -254,14 +254,14 @@ impl<'de> de::SeqAccess<'de> for Items<'_> {
     }
 }
 
-struct Entries<'a> {
+struct MapEntries<'a> {
     reader: NodeReader<'a>,
     /// The next one is last.
     left: Vec<(&'a str, &'a Node)>,
     known: Option<&'static [&'static str]>,
 }
 
-impl<'de> de::MapAccess<'de> for Entries<'_> {
+impl<'de> de::MapAccess<'de> for MapEntries<'_> {
     type Error = Failure;
 
     fn next_key_seed<S: DeserializeSeed<'de>>(

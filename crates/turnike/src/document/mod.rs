@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 use toml::de::DeTable;
 
 use self::{
-    shape::{MAX_DEPTH, Piece},
+    shape::{MAX_DEPTH, TextPiece},
     text::{Text, about, over_the_limit, read_bytes},
     tree::{Node, Value},
 };
@@ -71,7 +71,7 @@ impl Document {
     /// Reads what [`read_bytes`] gave for the file at `path`.
     pub fn from_bytes(path: impl AsRef<Path>, bytes: Vec<u8>) -> Result<Self, ConfigError> {
         let text = Text::decode(path.as_ref(), bytes)?;
-        let whole = Piece { range: 0..text.content.len(), ..Piece::default() };
+        let whole = TextPiece { range: 0..text.content.len(), ..TextPiece::default() };
         Self::of(&Arc::new(text), &whole)
     }
 
@@ -92,8 +92,8 @@ impl Document {
         }))
     }
 
-    fn of(text: &Arc<Text>, piece: &Piece) -> Result<Self, ConfigError> {
-        let Piece { range, opening, is_unclosed, first_entry } = piece;
+    fn of(text: &Arc<Text>, piece: &TextPiece) -> Result<Self, ConfigError> {
+        let TextPiece { range, opening, is_unclosed, first_entry } = piece;
         let mut source = Cow::Borrowed(&text.content[range.clone()]);
         if !opening.is_empty() || *is_unclosed {
             let closing = if *is_unclosed { "]" } else { "" };

@@ -44,7 +44,7 @@ pub(super) fn too_deep(text: &str) -> Option<usize> {
 
 /// Some entries of a long list, which are a document by themselves once they are wrapped.
 #[derive(Debug, Default)]
-pub(super) struct Piece {
+pub(super) struct TextPiece {
     pub(super) range: Range<usize>,
     /// The `name = [` to put before it, if it starts inside such a list.
     pub(super) opening: Range<usize>,
@@ -56,7 +56,7 @@ pub(super) struct Piece {
 
 /// Cuts `text` between the entries of a top-level list: before a `[[name]]`, or after a comma in
 /// `name = [..]`. Blank lines and comments between two pieces belong to neither.
-pub(super) fn pieces(text: &str) -> Vec<Piece> {
+pub(super) fn pieces(text: &str) -> Vec<TextPiece> {
     let mut cutter = Cutter::default();
     let mut tokens = Source::new(text).lex().filter(|it| it.kind() != TokenKind::Whitespace);
     let mut line = Vec::new();
@@ -86,9 +86,9 @@ fn is_entry_header(line: &[Token]) -> bool {
 
 #[derive(Default)]
 struct Cutter {
-    done: Vec<Piece>,
+    done: Vec<TextPiece>,
     /// Its range is empty until it has a token.
-    current: Piece,
+    current: TextPiece,
     entries: usize,
     depth: usize,
     /// The text's opening `name = [`, while that list lasts.
@@ -144,11 +144,11 @@ impl Cutter {
         }
         self.current.is_unclosed = self.list.is_some();
         let opening = self.list.clone().unwrap_or_default();
-        let next = Piece { opening, first_entry: self.entries, ..Piece::default() };
+        let next = TextPiece { opening, first_entry: self.entries, ..TextPiece::default() };
         self.done.push(std::mem::replace(&mut self.current, next));
     }
 
-    fn finish(mut self) -> Vec<Piece> {
+    fn finish(mut self) -> Vec<TextPiece> {
         self.done.push(self.current);
         self.done
     }

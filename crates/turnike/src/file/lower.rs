@@ -124,7 +124,7 @@ fn limit(spec: spec::Limit) -> Result<Limit, (&'static str, &'static str)> {
 fn route(spec: spec::Route) -> Route {
     match spec {
         spec::Route::Policies(names) => Route::new(names.0),
-        spec::Route::Table(spec::RouteTable { policy, cost, global }) => {
+        spec::Route::Table(spec::RouteOptions { policy, cost, global }) => {
             Route { policies: policy.0, cost, global: global.unwrap_or(true) }
         }
     }

@@ -155,13 +155,13 @@ pub(super) enum Order {
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema), schemars(untagged))]
 pub(super) enum Route {
     Policies(List<String>),
-    Table(RouteTable),
+    Table(RouteOptions),
 }
 
 #[derive(Default, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
-pub(super) struct RouteTable {
+pub(super) struct RouteOptions {
     /// A policy's name, or a list of them.
     pub(super) policy: List<String>,
     /// What a request costs under weighted limits (default 1).
@@ -266,7 +266,7 @@ impl<'de> Deserialize<'de> for Route {
             }
 
             fn visit_map<A: MapAccess<'de>>(self, table: A) -> Result<Route, A::Error> {
-                RouteTable::deserialize(MapAccessDeserializer::new(table)).map(Route::Table)
+                RouteOptions::deserialize(MapAccessDeserializer::new(table)).map(Route::Table)
             }
         }
 

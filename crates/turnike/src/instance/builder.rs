@@ -15,7 +15,7 @@ use turnike_core::{
 use super::{
     Turnike,
     store::{OpenStore, StoreChoice},
-    turnike::Instance,
+    turnike::TurnikeState,
 };
 use crate::{
     Caller, Config, ConfigError, Headers, Rejection, RequestHead, Route,
@@ -291,7 +291,7 @@ impl Builder {
         let engine = Engine::new(options);
         let rules = Rules::compile(config, &engine, &hooks, None, store_problem)?;
         warnings.expect_callers(hooks.identify.is_some() || rules.tiers.expect_callers());
-        Ok(Turnike(Arc::new(Instance {
+        Ok(Turnike(Arc::new(TurnikeState {
             pipeline: Pipeline {
                 engine,
                 rules: ArcSwap::from_pointee(rules),

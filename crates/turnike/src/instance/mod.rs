@@ -13,5 +13,5 @@ pub(crate) use self::store::StoreChoice;
 #[cfg(feature = "file")]
 pub(crate) use self::turnike::FileSource;
 #[cfg(feature = "watch")]
-pub(crate) use self::turnike::Instance;
+pub(crate) use self::turnike::TurnikeState;
 pub use self::{builder::Builder, policy_limiter::PolicyLimiter, turnike::Turnike};

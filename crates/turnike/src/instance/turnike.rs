@@ -45,13 +45,13 @@ use crate::{
 /// # Ok::<(), turnike::ConfigError>(())
 /// ```
 #[derive(Clone, Debug)]
-pub struct Turnike(pub(crate) Arc<Instance>);
+pub struct Turnike(pub(crate) Arc<TurnikeState>);
 
 /// The alignment keeps the reference count, which every clone of a service writes, off the fields'
 /// cache lines.
 #[derive(Debug)]
 #[repr(align(128))]
-pub(crate) struct Instance {
+pub(crate) struct TurnikeState {
     pub(crate) pipeline: Pipeline,
     pub(crate) store: OpenStore,
     /// Its lock also keeps reloads one at a time.
@@ -172,8 +172,8 @@ impl Turnike {
     /// Replaces the rules while requests go on. On an error, which is also logged and counted, the
     /// running rules stay in force.
     ///
-    /// A limit keeps its usage, waiters and held permits while its policy, tier, algorithm, period
-    /// and `per` stay the same. Its other settings apply at once.
+    /// A limit keeps its usage, waiters and held permits while its policy, tier (or counter),
+    /// algorithm, period and `per` stay the same. Its other settings apply at once.
     ///
     /// ```
     /// # use turnike::{Limit, MINUTE, Turnike};

@@ -29,7 +29,7 @@ use crate::{
         Document, MAX_BYTES,
         text::{about, read_bytes},
     },
-    instance::Instance,
+    instance::TurnikeState,
     observe::WaitingReload,
 };
 
@@ -69,14 +69,14 @@ const QUICKEST_TICK: Duration = Duration::from_micros(100);
 /// ```
 #[derive(Debug, Default)]
 pub struct Watcher {
-    files: Vec<(PathBuf, Option<Stamp>)>,
+    files: Vec<(PathBuf, Option<FileStamp>)>,
     writers: Writers,
     pending: Option<PendingChange>,
     reads_open_files: bool,
     /// The file whose change was seen last.
     latest: PathBuf,
     waiting: Option<WaitingReload>,
-    reported_to: Weak<Instance>,
+    reported_to: Weak<TurnikeState>,
 }
 
 /// A running [`Watcher`], which stops when this is dropped.
@@ -97,7 +97,7 @@ impl Watcher {
         let path = path::absolute(&path).unwrap_or_else(|_| path.as_ref().to_owned());
         if self.files.iter().all(|(known, _)| *known != path) {
             self.writers.follow(&path);
-            let stamp = Stamp::of(&path);
+            let stamp = FileStamp::of(&path);
             self.files.push((path, stamp));
         }
     }
@@ -165,7 +165,7 @@ impl Watcher {
     fn readiness(&mut self, now: Instant) -> (Option<Readiness>, Look) {
         let (mut has_changed, earlier_length) = (false, self.length());
         for (path, stamp) in &mut self.files {
-            if mem::replace(stamp, Stamp::of(path)) != *stamp {
+            if mem::replace(stamp, FileStamp::of(path)) != *stamp {
                 self.writers.follow(path);
                 self.latest.clone_from(path);
                 has_changed = true;
@@ -212,7 +212,7 @@ impl Drop for Watcher {
 
 /// What tells one version of a file from the next.
 #[derive(Debug, PartialEq, Eq)]
-struct Stamp {
+struct FileStamp {
     length: u64,
     modified: Option<SystemTime>,
     /// Tools such as `cp -p` and Nix keep the time of modification.
@@ -220,7 +220,7 @@ struct Stamp {
     inode: (u64, i64, i64),
 }
 
-impl Stamp {
+impl FileStamp {
     fn of(path: &Path) -> Option<Self> {
         #[cfg(unix)]
         use std::os::unix::fs::MetadataExt;

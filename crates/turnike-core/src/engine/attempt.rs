@@ -36,7 +36,8 @@ pub(super) enum Attempt<'a> {
     NeedsStore(&'a dyn Store, StoreRequest),
 }
 
-pub(super) fn attempt<'a>(
+/// Decides the charges as far as that takes no waiting.
+pub(super) fn start<'a>(
     env: &'a Arc<Environment>,
     charges: &mut [Charge<'_>],
     state: WaitState,
