@@ -90,7 +90,7 @@ impl LimitConfig {
         let capacity = in_range("capacity", limit.capacity.unwrap_or(count), 1..=MAX_COUNT)?;
         let segments = limit.segments.unwrap_or(DEFAULT_SEGMENTS);
         let segments = in_range("segments", segments.into(), 1..=MAX_SEGMENTS.into())?;
-        // Periods are whole microseconds, so that a store with a microsecond clock gives the same answers.
+        // Periods are whole microseconds, so that a store with a microsecond clock decides alike.
         let period = match algorithm {
             Algorithm::Concurrency => 0,
             _ => span("period", limit.period)?.next_multiple_of(MICROSECOND),

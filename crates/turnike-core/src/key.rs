@@ -36,7 +36,7 @@ pub enum Kind {
     Combined = 5,
 }
 
-/// The kind that a key has once it is too long to be held as it is.
+/// The kind of a key whose value is too long to store inline.
 const DIGEST: u8 = 7;
 
 /// The identity of one budget.
@@ -66,8 +66,8 @@ impl Key {
         self.1 == 0
     }
 
-    /// Overlapping reads from both ends cover every byte without a copy of variable length; with
-    /// the length in the tag, distinct inputs stay distinct.
+    /// Packs up to 31 bytes into a key. Overlapping reads from both ends avoid a copy of variable
+    /// length, and the length in the tag keeps distinct inputs distinct.
     #[inline(always)]
     fn inline(kind: u8, bytes: &[u8]) -> Self {
         let (head, tail) = if let Some((first, last)) = ends::<16>(bytes) {
@@ -93,7 +93,7 @@ fn ends<const N: usize>(bytes: &[u8]) -> Option<([u8; N], [u8; N])> {
     Some((*bytes.first_chunk()?, *bytes.last_chunk()?))
 }
 
-/// A key may hold a secret, such as a header's value.
+/// Hides the bytes, because a key may hold a secret such as a header's value.
 impl fmt::Debug for Key {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("Key(..)")
@@ -122,7 +122,8 @@ pub fn carried_ipv4(address: Ipv6Addr) -> Option<Ipv4Addr> {
 /// Makes the [`Key`]s of one engine.
 #[derive(Clone, Copy)]
 pub struct KeyMaker {
-    /// `None` selects SHA-256, which is slower but the same in every process.
+    /// The SipHash key for digests. `None` selects SHA-256, which is slower but the same in every
+    /// process.
     secret: Option<(u64, u64)>,
     ipv6_mask: u128,
 }
@@ -171,7 +172,8 @@ impl KeyMaker {
         }
     }
 
-    /// One key for several. Each part's tag fixes its width, so parts cannot run together.
+    /// Combines several keys into one. Each part's tag fixes its width, so parts cannot run
+    /// together.
     pub fn combine(&self, parts: &[Key]) -> Key {
         let mut joined = SmallVec::<[u8; 128]>::new();
         for part in parts {

@@ -12,7 +12,7 @@
 //! # Ok::<(), turnike_core::LimitError>(())
 //! ```
 
-// The groups are layers, lowest first. A module imports from its own layer and from those before it.
+// The groups are layers, lowest first. A module imports from its own layer and from earlier ones.
 mod sync;
 
 // Time, keys, and limits as their authors write them.

@@ -62,15 +62,15 @@ pub enum Order {
 #[non_exhaustive]
 #[must_use]
 pub struct Limit {
-    /// `None` for [`Limit::unlimited`].
+    /// The algorithm, or `None` for [`Limit::unlimited`].
     pub algorithm: Option<Algorithm>,
     /// Permits per period, or at once for concurrency.
     pub count: u64,
-    /// Zero for concurrency.
+    /// The period, which is zero for concurrency.
     pub period: Duration,
-    /// `None` stands for 60.
+    /// A sliding window's number of segments. `None` stands for 60.
     pub segments: Option<u32>,
-    /// `None` stands for `count`.
+    /// A bucket's capacity. `None` stands for `count`.
     pub capacity: Option<u64>,
     /// Permits that may wait, per key.
     pub queue: u64,
@@ -84,11 +84,11 @@ pub struct Limit {
     pub weighted: bool,
     /// Whether the limit stays out of a shared store.
     pub local: bool,
-    /// Empty stands for [`Per::Caller`].
+    /// The parts of the key. An empty list stands for [`Per::Caller`].
     pub per: Vec<Per>,
-    /// `None` stands for every tier.
+    /// The tier that the limit applies to. `None` stands for every tier.
     pub tier: Option<String>,
-    /// `None` gives the limit a count of its own.
+    /// The name of a counter that tiers share. `None` gives the limit its own counter.
     pub counter: Option<String>,
     /// The response statuses that get their permits back.
     pub refund_on: Vec<Statuses>,
@@ -141,8 +141,8 @@ impl Limit {
         }
     }
 
-    /// How finely a sliding window remembers, from 1 to 1,000 (default 60). A segment's permits
-    /// return one window after its last grant, so a client that paces itself at
+    /// The number of segments in a sliding window, from 1 to 1,000 (default 60). A segment's
+    /// permits return one window after its last grant, so a client that paces itself at
     /// `segments / (segments + 1)` of the rate is never refused.
     pub fn segments(self, segments: u32) -> Self {
         Self { segments: Some(segments), ..self }

@@ -1,4 +1,4 @@
-//! The memory store behind the [`Store`] trait.
+//! A [`Store`] that keeps its counts in this process.
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -34,7 +34,8 @@ impl MemoryStore {
         Self { engine: Engine::new(options), counters: Arc::default() }
     }
 
-    /// The counter for a charge. Every charge brings its own rule, so the counter keeps its first.
+    /// The counter for a charge. Every charge brings its own rule, so the counter's own rule is
+    /// never updated.
     fn counter(&self, counters: &mut HashMap<Arc<str>, Counter>, charge: &StoreCharge) -> Counter {
         let StoreCharge { ref limit, rule, shadow, .. } = *charge;
         let config = LimitConfig {

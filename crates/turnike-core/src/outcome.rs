@@ -29,7 +29,7 @@ impl Quota {
         Duration::from_nanos(self.reset_in)
     }
 
-    /// The one with fewer permits left, then with the later reset.
+    /// Returns the quota with fewer permits left, or on a tie the one with the later reset.
     #[inline]
     #[must_use]
     pub fn tighter(self, other: Self) -> Self {
@@ -38,7 +38,7 @@ impl Quota {
     }
 }
 
-/// One key's standing under one limit.
+/// One key's usage of one limit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Usage {
@@ -55,7 +55,7 @@ pub struct Usage {
 /// Why a request was refused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-// A whole word leaves no padding in a refusal, which results would copy in slow, odd pieces.
+// A 64-bit tag leaves no padding in a `Refusal`, so that a result is copied in whole words.
 #[repr(u64)]
 pub enum Reason {
     /// A window or a bucket has no room.
@@ -87,13 +87,13 @@ impl Refusal {
     }
 
     /// The shortest wait after which the same request passes every rate limit on it, if nothing
-    /// else uses them meanwhile. An estimate behind waiters, 1 s for a concurrency limit or an
-    /// unavailable store, and `None` for a request that can never pass.
+    /// else uses them meanwhile. It is an estimate behind waiters, 1 s for a concurrency limit or
+    /// an unavailable store, and `None` for a request that can never pass.
     pub fn retry_after(&self) -> Option<Duration> {
         (self.reason != Reason::TooLarge).then(|| Duration::from_nanos(self.retry_in))
     }
 
-    /// The limit that blocks longest, unless it is a concurrency limit.
+    /// The quota of the limit that blocks longest, unless it is a concurrency limit.
     pub fn quota(&self) -> Option<Quota> {
         self.quota
     }

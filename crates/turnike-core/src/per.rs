@@ -7,7 +7,7 @@ use std::{fmt, iter, ops::RangeInclusive};
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum Per {
-    /// The verified identity, else the address. The default.
+    /// The verified caller, or else the address. This is the default.
     Caller,
     /// The client's address.
     Ip,
@@ -26,22 +26,22 @@ pub enum Per {
 }
 
 impl Per {
-    /// [`Per::Attr`].
+    /// Makes a [`Per::Attr`].
     pub fn attr(name: impl Into<String>) -> Self {
         Self::Attr(name.into())
     }
 
-    /// [`Per::Header`]. The name's case does not matter.
+    /// Makes a [`Per::Header`]. The name's case does not matter.
     pub fn header(name: impl Into<String>) -> Self {
         Self::Header(name.into())
     }
 
-    /// [`Per::Param`].
+    /// Makes a [`Per::Param`].
     pub fn param(name: impl Into<String>) -> Self {
         Self::Param(name.into())
     }
 
-    /// [`Per::Key`].
+    /// Makes a [`Per::Key`].
     pub fn key(name: impl Into<String>) -> Self {
         Self::Key(name.into())
     }

@@ -14,7 +14,7 @@ pub struct Stats {
     pub shadow_refused: u64,
     /// Requests now waiting in this limit's queues.
     pub waiting: u64,
-    /// The permits that they are waiting for.
+    /// The permits that those requests are waiting for.
     pub queued: u64,
     /// Concurrency permits now held.
     pub in_use: u64,

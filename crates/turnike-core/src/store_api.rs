@@ -35,7 +35,7 @@ pub struct StoreCharge {
     pub rule: Rule,
     /// Whose budget it is.
     pub key: Key,
-    /// The permits to take. A cost of 0 only looks.
+    /// The permits to take. A cost of 0 only checks.
     pub cost: u64,
     /// A shadow charge has no say in the decision, and is made only if it has room.
     pub shadow: bool,
@@ -48,7 +48,7 @@ impl StoreCharge {
     }
 }
 
-/// Stores hash every request, so the limit's long identity is left to the comparison.
+/// Leaves out the limit's identity, which is long, because stores hash every request.
 impl Hash for StoreCharge {
     fn hash<H: Hasher>(&self, state: &mut H) {
         (self.key, self.cost, self.rule.capacity, self.rule.period).hash(state);
@@ -96,8 +96,9 @@ pub trait Store: fmt::Debug + Send + Sync + 'static {
     /// remembers a refusal.
     fn try_respond(&self, request: &StoreRequest) -> Option<StoreResponse>;
 
-    /// Takes a request that [`try_respond`](Self::try_respond) left open, and responds within a
-    /// bounded time. The responder may call back into the store, so use it with no lock held.
+    /// Takes a request that [`try_respond`](Self::try_respond) did not respond to, and responds
+    /// within a bounded time. The responder may call back into the store, so use it with no lock
+    /// held.
     fn submit(&self, request: StoreRequest, responder: Responder);
 
     /// Changes a key's usage by the charge's cost. Nobody waits for the result.

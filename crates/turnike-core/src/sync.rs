@@ -1,5 +1,5 @@
-//! The locks that order the engine's threads. Under `--cfg loom` they are loom's, so that the models
-//! in `tests/loom.rs` run every interleaving of the real code.
+//! The locks that order the engine's threads. Under `--cfg loom` they are loom's, so that the
+//! models in `tests/loom.rs` run every interleaving of the real code.
 
 #[cfg(not(loom))]
 pub(crate) use {parking_lot::Mutex, std::thread_local};

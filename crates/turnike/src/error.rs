@@ -42,7 +42,7 @@ pub struct Location {
     pub(crate) excerpt: Option<(String, usize)>,
 }
 
-/// The way to a setting, by the names that the file uses: `policies.search[1].queue`.
+/// The path to a setting, by the names that the file uses: `policies.search[1].queue`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct SettingPath(pub(crate) Vec<Step>);
 
@@ -99,7 +99,7 @@ impl Problem {
         self.help.as_deref()
     }
 
-    /// Its place, if the setting is in a file.
+    /// The mistake's location, if the setting is in a file.
     pub fn location(&self) -> Option<&Location> {
         self.location.as_deref()
     }
@@ -216,14 +216,14 @@ impl fmt::Display for ConfigError {
     }
 }
 
-/// Reads as its `Display` does, since `main` and `unwrap` print this one.
+/// Prints the same as `Display`, since `main` and `unwrap` show errors with `Debug`.
 impl fmt::Debug for ConfigError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Display::fmt(self, f)
     }
 }
 
-/// Reads as its `Display` does, which hides what must not be shown.
+/// Prints the same as `Display`, which hides what must not be shown.
 impl fmt::Debug for Problem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Display::fmt(self, f)

@@ -19,7 +19,7 @@
 //! Start at [`Turnike`] for HTTP, at [`Limiter`] for jobs and outbound calls, and at [`testing`]
 //! to test your limits without sleeping.
 
-// The groups are layers, lowest first. A module imports from its own layer and from those before it.
+// The groups are layers, lowest first. A module imports from its own layer and from earlier ones.
 pub mod config;
 #[cfg(feature = "file")]
 mod document;

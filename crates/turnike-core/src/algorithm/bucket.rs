@@ -61,7 +61,7 @@ impl State for Bucket {
         self.set_debt(rule, now, self.debt(rule, now) + product(cost, rule.period));
     }
 
-    /// A debt within the capacity is below its ceilings, so they need no check.
+    /// A debt within the capacity is below the ceilings in `set_debt`, so this skips them.
     #[inline(always)]
     fn charge_within_room(&mut self, rule: &Rule, now: Nanos, cost: u64) {
         self.full_at = { self.full_at }.max(product(now, rule.count)) + product(cost, rule.period);
@@ -73,8 +73,8 @@ impl State for Bucket {
         now + reset_in
     }
 
-    /// Gives back only what has not been refilled since: the rest would be handed out twice.
-    /// [`Refunds`](super::Refunds) keeps `refilled_at` true when other charges are refunded.
+    /// Gives back only what has not been refilled since the charge, or the rest would be handed out
+    /// twice. [`Refunds`](super::Refunds) corrects `refilled_at` for refunds of other charges.
     fn refund(&mut self, rule: &Rule, now: Nanos, cost: u64, refilled_at: Nanos) {
         let time_left = refilled_at.saturating_sub(now).next_multiple_of(MICROSECOND);
         let refund = product(cost, rule.period).min(product(time_left, rule.count));
@@ -82,8 +82,8 @@ impl State for Bucket {
     }
 
     fn adopt(&mut self, rule: &Rule, now: Nanos, used: u64, reset_in: Nanos) {
-        // The store rounded both figures up, so the smaller is closer. An empty bucket may be in
-        // debt besides, which only the time tells.
+        // The store rounded both figures up, so the smaller is closer. An empty bucket may owe more
+        // than its capacity, which only `reset_in` shows.
         let by_time = product(reset_in, rule.count);
         let by_count = if used < rule.capacity { product(used, rule.period) } else { by_time };
         self.set_debt(rule, now, by_time.min(by_count));

@@ -3,7 +3,7 @@
 use super::{Availability, Rule, State, countable};
 use crate::clock::Nanos;
 
-/// The permits that are out. A release is a refund.
+/// The number of permits that one key holds. A release is handled as a refund.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Held(u64);
 
@@ -47,6 +47,6 @@ impl State for Held {
         self.0 = self.0.saturating_sub(cost);
     }
 
-    /// Other processes' permits would never be released here, so only our own are counted.
+    /// Ignores the store's usage, because other processes' permits would never be released here.
     fn adopt(&mut self, _: &Rule, _: Nanos, _: u64, _: Nanos) {}
 }

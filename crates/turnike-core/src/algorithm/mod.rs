@@ -16,8 +16,8 @@ pub(crate) use sliding::Sliding;
 
 use crate::{Algorithm, SECOND, clock::Nanos};
 
-/// Costs settled afterwards can take usage past the limit, but not past this: it stays exact in a
-/// store that counts in doubles.
+/// The most usage that a key can have. Costs settled afterwards can take usage past the limit, and
+/// this ceiling keeps it exact in a store that counts in doubles.
 pub const MAX_USED: u64 = 1_000_000_000_000_000;
 
 /// The longest that a bucket's debt can take to refill: 100 years of 365 days.
@@ -70,8 +70,8 @@ pub enum Availability {
 }
 
 impl Availability {
-    /// Whether a clock's `lag` may be all that is missing. A client that waited for its retry
-    /// time must not be refused for that.
+    /// Whether the cost fits within `lag`, so that only a lagging clock may be refusing it. A
+    /// client that waited for its retry time must not be refused for that.
     #[inline(always)]
     pub(crate) fn is_due_within(self, lag: Nanos) -> bool {
         matches!(self, Self::After(wait) if wait <= lag)
@@ -88,7 +88,7 @@ pub struct LimitStatus {
     pub remaining: u64,
     /// The time until the quota is whole again; zero for concurrency.
     pub reset_in: Nanos,
-    /// Identifies what was charged to a later refund.
+    /// The stamp by which a later refund identifies this charge.
     pub stamp: Stamp,
 }
 
@@ -120,18 +120,18 @@ pub enum Adjustment {
 pub struct Stamp {
     /// When a window was charged, or when a bucket's refill will have made up for the charge.
     pub time: u64,
-    /// Tells which of a bucket's refunds came after the charge.
+    /// A number that tells which of a bucket's refunds came after the charge.
     pub generation: u64,
 }
 
 /// One key's state. The default is a new key's. `now` never decreases from call to call, and every
 /// other method may assume that [`expire`](Self::expire) has run for it.
 pub(crate) trait State: Clone + Default {
-    /// Lets go of the permits whose time has passed.
+    /// Frees the permits whose time has passed.
     fn expire(&mut self, rule: &Rule, now: Nanos);
 
-    /// Whether the state has equalled a new key's since the moment `at`, which may be past. It needs
-    /// no [`expire`](Self::expire).
+    /// Whether the state has equalled a new key's since the moment `at`, which may be past. It
+    /// needs no [`expire`](Self::expire).
     fn is_idle(&self, rule: &Rule, at: Nanos) -> bool;
 
     /// Permits in use, rounded up.

@@ -3,8 +3,8 @@
 use super::{Availability, Bucket, LimitStatus, Rule, State};
 use crate::clock::Nanos;
 
-/// A [`Bucket`] and the count that it is scaled by. It refills at the rate of its last charge, as in
-/// a shared store, and its debt carries over to a new rate.
+/// A [`Bucket`] and the count that it is scaled by. It refills at the rate of its last charge, as
+/// in a shared store, and its debt carries over to a new rate.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct RatedBucket {
     pub(crate) bucket: Bucket,
@@ -18,7 +18,7 @@ impl RatedBucket {
 }
 
 impl State for RatedBucket {
-    /// Changes over to the rule's rate, which the other methods then rely on.
+    /// Converts the bucket to the rule's rate, which the other methods rely on.
     fn expire(&mut self, rule: &Rule, now: Nanos) {
         if self.count != rule.count {
             self.bucket.convert(&self.own_rule(rule), rule, now);
@@ -54,14 +54,15 @@ impl State for RatedBucket {
         self.bucket.adopt(rule, now, used, reset_in);
     }
 
-    /// A cell keeps its slowest key's rate, so that no key gains from sharing it with a faster one.
+    /// An overflow cell keeps its slowest key's rate, so that no key gains from sharing it with a
+    /// faster one.
     fn share_cell(&mut self, cell: &Self, rule: &Rule, now: Nanos) {
         if cell.count < self.count && !cell.is_idle(rule, now) {
             self.expire(&cell.own_rule(rule), now);
         }
     }
 
-    /// A cost of 0 only looks, so it must not change the rate at which the key refills.
+    /// A cost of 0 only checks, so it must not change the rate at which the key refills.
     #[inline(always)]
     fn decide(&mut self, rule: &Rule, now: Nanos, cost: u64, commit: bool) -> LimitStatus {
         let mut copy = *self;

@@ -1,4 +1,4 @@
-//! What keeps a bucket from giving back tokens that its refill has already made up for.
+//! Refund records, which keep a bucket from giving back tokens that it has already refilled.
 //!
 //! The refill serves charges in order, and a charge's stamp says when it will have been served.
 //! Refunding one brings the later ones forward, which their stamps do not show. So such a refund
@@ -8,21 +8,23 @@
 use super::{Bucket, Rule, Stamp, State};
 use crate::clock::{MICROSECOND, Nanos};
 
-/// Beyond this, the two generations that end closest together are merged, at the earlier end.
+/// The most generations that a key keeps. Beyond this, the two that end closest together are
+/// merged, at the earlier end.
 const MAX_GENERATIONS: usize = 64;
 
-/// One key's refunds that overtook other charges. Most keys never have any.
+/// The record of one key's refunds that brought later charges forward. Most keys never have one.
 #[derive(Debug, Default)]
 pub(crate) struct Refunds {
     /// The closed generations, oldest first. Each ends later than the one before.
     generations: Vec<Generation>,
-    /// When every outdated stamp has passed, and so can claim nothing.
+    /// The time by which every outdated stamp has passed, so that the record can be dropped.
     needed_until: u64,
 }
 
 #[derive(Clone, Copy, Debug)]
 struct Generation {
-    /// The generation holds the charges whose stamps have a lower number, unless an older generation does.
+    /// The generation holds the charges whose stamps have a lower number, unless an older
+    /// generation does.
     next_number: u64,
     /// When the refill will have made up for all of its charges.
     ends: u64,
@@ -64,7 +66,7 @@ impl Refunds {
 
     /// Notes that a refund to generation `refunded` moved the time at which the bucket is full.
     fn close_generation(&mut self, now: u64, refunded: u64, before: u64, after: u64) {
-        // Numbers follow the clock, so they go on rising after this record has been dropped.
+        // Generation numbers follow the clock, so they keep rising after this record is dropped.
         let next_number = self.generation().max(now) + 1;
         self.needed_until = self.needed_until.max(before).max(next_number);
         self.generations.push(Generation { next_number, ends: before });

@@ -21,7 +21,7 @@ struct Segment {
 pub(crate) struct Sliding {
     used: u64,
     first_return: Nanos,
-    /// The newest segment holds whatever the others do not.
+    /// When the newest segment returns. Its count is `used` less the counts of the others.
     last_return: Nanos,
     /// The oldest segment's permits, unless it is also the newest.
     first_count: u64,
@@ -47,7 +47,7 @@ impl Sliding {
         Segment { count, returns_at: self.last_return }
     }
 
-    /// Drops the oldest segment, and the others between that have returned.
+    /// Drops the oldest segment, and those in `between` that have returned too.
     #[cold]
     fn drop_older(&mut self, now: Nanos) {
         let mut taken = 0;
@@ -155,7 +155,7 @@ impl State for Sliding {
         if self.used <= allowed {
             return Availability::Now;
         }
-        // The oldest segment has at least that one permit.
+        // Only one permit is missing, and the oldest segment holds at least one.
         if self.used - 1 == allowed {
             return Availability::After(self.first_return - now);
         }
@@ -190,8 +190,8 @@ impl State for Sliding {
         });
     }
 
-    /// A store's report has no segments. Permits that are new to us are dated at the store's last grant,
-    /// and those that it no longer counts are taken to be our oldest.
+    /// A store reports no segments. Extra permits are dated at the store's last grant, and those
+    /// that it no longer counts are taken from the oldest segments.
     fn adopt(&mut self, rule: &Rule, now: Nanos, used: u64, reset_in: Nanos) {
         if used > self.used {
             let not_before = if self.used > 0 { self.last_return } else { 0 };

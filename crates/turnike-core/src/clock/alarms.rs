@@ -6,7 +6,7 @@ use super::Nanos;
 
 /// Something that a [`Clock`](super::Clock) calls at a set time.
 pub trait Alarm: Send + Sync {
-    /// The time has come. The alarm is no longer set.
+    /// The clock calls this when the alarm is due. By then it is no longer set.
     fn ring(&self);
 }
 
@@ -15,7 +15,7 @@ pub trait Alarm: Send + Sync {
 pub(super) struct Alarms(Vec<(Nanos, Weak<dyn Alarm>)>);
 
 impl Alarms {
-    /// Returns whether the alarm now rings sooner than it would have.
+    /// Sets the alarm, and returns whether it now rings sooner than it would have.
     pub(super) fn set(&mut self, at: Nanos, alarm: Weak<dyn Alarm>) -> bool {
         match self.0.iter_mut().find(|(_, other)| other.ptr_eq(&alarm)) {
             Some((set_for, _)) if *set_for <= at => return false,

@@ -1,4 +1,5 @@
-//! The time between two close readings of the system's precise clock, from the processor's counter.
+//! The fine clock, which extrapolates from a recent reading of the precise clock with the
+//! processor's cycle counter.
 //!
 //! The system reads that counter too, but behind a fence that costs more than a whole decision.
 
@@ -10,7 +11,7 @@ use super::Nanos;
 /// the harm of one that drifts or jumps.
 const REACH: Nanos = 100_000;
 
-/// A reading that took longer was interrupted, and says too little about the counter.
+/// A clock reading that takes longer than this was interrupted, and is no use as an anchor.
 const LONGEST_READING: Nanos = 1000;
 
 #[derive(Clone, Copy)]

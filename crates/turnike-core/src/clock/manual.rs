@@ -15,7 +15,7 @@ use super::{
 };
 use crate::sync::Mutex;
 
-/// About 146 years, which leaves every deadline room in 64 bits.
+/// The clock stops at about 146 years, so that every deadline fits in 64 bits.
 const END_OF_TIME: Nanos = 1 << 62;
 
 /// A clock for tests and replays. Clones share one time.
@@ -82,7 +82,7 @@ impl ManualClock {
         UNIX_EPOCH + Duration::from_nanos(self.wall())
     }
 
-    /// Steps the time of day, as an administrator might. Limits do not notice.
+    /// Steps the time of day, as an administrator might. No decision depends on it.
     pub fn set_wall_time(&self, time: SystemTime) {
         let wall = nanos(time.duration_since(UNIX_EPOCH).unwrap_or_default());
         self.0.wall_minus_now.store(wall.wrapping_sub(self.now()), SeqCst);

@@ -51,7 +51,8 @@ impl Clock {
         }
     }
 
-    /// Monotonic time, nearly as cheap and up to a few microseconds behind.
+    /// Monotonic time, nearly as cheap as [`coarse`](Self::coarse) and up to a few microseconds
+    /// behind.
     #[inline(always)]
     pub(crate) fn fine(&self) -> Nanos {
         match &self.0 {

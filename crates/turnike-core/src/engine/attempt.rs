@@ -36,7 +36,7 @@ pub(super) enum Attempt<'a> {
     NeedsStore(&'a dyn Store, StoreRequest),
 }
 
-/// Decides the charges as far as that takes no waiting.
+/// Decides the charges, or returns the request that the store must respond to first.
 pub(super) fn start<'a>(
     env: &'a Arc<Environment>,
     charges: &mut [Charge<'_>],
@@ -124,7 +124,7 @@ fn follow_store(
         let Charge { counter, key, cost, rule, ref mut status, ref mut findings, .. } = *charge;
         counter.handle().table.with_shard(key, |shard, hashed| {
             let knows_more = shard.is_unsynced(hashed, || now);
-            // A charge that was unsynced when the attempt began has been made and counted in memory.
+            // An unsynced charge was already made and counted in memory, by `start`.
             if is_admitted && !findings.is_unsynced {
                 shard.count(is_charged);
                 if is_charged && (knows_more || counter.is_concurrency()) {
@@ -132,7 +132,8 @@ fn follow_store(
                 }
             }
             if !counter.is_concurrency() {
-                // A key with nothing left by this charge's own rule may have used more than that.
+                // With 0 remaining under the charge's own rule, the key may have used more than
+                // that rule's capacity, so memory keeps any higher usage.
                 let only_if_more = knows_more || (rule.is_some() && status.remaining == 0);
                 let (used, reset_in) =
                     (findings.capacity.saturating_sub(status.remaining), status.reset_in);
@@ -213,7 +214,8 @@ pub(super) async fn inspect(
     Ok(())
 }
 
-/// Gives a charge the store's status, unless that in memory counts too and is stricter.
+/// Gives a charge the store's status, unless its key is unsynced and the status in memory is
+/// stricter.
 fn take_status(charge: &mut Charge<'_>, in_store: LimitStatus) {
     let strictness = |status: &LimitStatus| {
         let wait = match status.availability {

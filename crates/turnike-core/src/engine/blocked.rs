@@ -1,4 +1,4 @@
-//! What to make of a request that is blocked: where it may wait, or how it is refused.
+//! The handling of a blocked request: which queue it may wait in, or how it is refused.
 
 use super::Charge;
 use crate::{
@@ -24,7 +24,8 @@ impl Charge<'_> {
     }
 }
 
-/// Whether every limit that blocks a new request has a queue, and the longest one's has room.
+/// Whether every limit that blocks a new request has a queue, and the longest blocker's queue has
+/// room.
 pub(super) fn may_wait(charges: &[Charge<'_>]) -> bool {
     all_blockers_queue(charges)
         && Charge::longest_blocker(charges).is_some_and(|it| it.findings.has_room_in_queue)
@@ -39,9 +40,9 @@ fn all_blockers_queue(charges: &[Charge<'_>]) -> bool {
 
 /// The entry with which a blocked request asks to wait in its longest blocker's queue.
 ///
-/// The statuses were read between `started_at` and `now`. Counting from the former neither delays
-/// an attempt nor overstates a wait. An attempt in a store counts from the latter, because an early
-/// one would waste a call.
+/// The statuses were read between `started_at` and `now`. Waits count from `started_at`, so that
+/// none is overstated. The next attempt in a store counts from `now`, because an early one would
+/// waste a call.
 ///
 /// A waiter is also decided when it comes to the head of its `current` queue. While that limit has
 /// no room, the waiter stays, since a blocking limit without a queue may be free by then.
@@ -125,8 +126,8 @@ fn own_wait(status: &LimitStatus) -> Nanos {
     if let Availability::After(wait) = status.availability { wait } else { 0 }
 }
 
-/// Estimates when `cost` permits are free after `queued` others have been served. It needs only the status,
-/// so that stores need know nothing of queues.
+/// Estimates when `cost` permits are free after `queued` others have been served. It needs only the
+/// status, so that stores need know nothing of queues.
 fn estimate(rule: &Rule, status: &LimitStatus, cost: u64, queued: u64) -> Nanos {
     let scale = |span: Nanos, by: u64, over: u64| {
         let scaled = (u128::from(span) * u128::from(by)).div_ceil(over.max(1).into());
@@ -134,7 +135,7 @@ fn estimate(rule: &Rule, status: &LimitStatus, cost: u64, queued: u64) -> Nanos 
     };
     let wanted = cost.max(1) + queued;
     let beyond_capacity = wanted.saturating_sub(rule.capacity);
-    // `free` permits are there after `first`, and all of them after the reset.
+    // `free` permits are available after `first`, and the whole capacity after the reset.
     let (first, free) = (own_wait(status), status.remaining.max(cost).max(1));
     let wait = match rule.algorithm {
         _ if wanted <= free => first,

@@ -20,12 +20,12 @@ pub struct Charge<'a> {
     pub counter: &'a Counter,
     /// Whose budget it is.
     pub key: Key,
-    /// The permits to take. A cost of 0 only asks whether any are left.
+    /// The permits to take. A cost of 0 only checks whether any are left.
     pub cost: u64,
     /// This charge's own numbers, in place of the counter's. The key keeps its usage when they
     /// change. The rule must have the counter's algorithm and period.
     pub rule: Option<&'a Rule>,
-    /// A number by which the caller knows the charge again.
+    /// A number by which the caller identifies the charge, since the engine may reorder charges.
     pub tag: usize,
     /// Whether the cost is the request's own, so that [`Grant::settle`](super::Grant::settle)
     /// corrects it.
@@ -47,9 +47,9 @@ pub type Charges<'a> = SmallVec<[Charge<'a>; 4]>;
 pub(super) struct Findings {
     /// The most permits that the key can have, or 0 if the store could not tell its usage.
     pub(super) capacity: u64,
-    /// The permits that waiters on this key want, if they bear on this request.
+    /// The permits that this key's waiters are queued for, or 0 if they do not affect this request.
     pub(super) queued: u64,
-    /// Whether those waiters go first.
+    /// Whether the request must yield to this key's waiters.
     pub(super) is_behind: bool,
     pub(super) has_queue: bool,
     /// Whether the queue has room for a new request. Knowing it spares a refusal the queue's lock.
@@ -114,7 +114,7 @@ impl<'a> Charge<'a> {
         })
     }
 
-    /// What is left, if this is an enforced rate limit.
+    /// The key's quota, if this is an enforced rate limit.
     #[inline]
     pub(super) fn quota(&self) -> Option<Quota> {
         let Findings { capacity: limit, is_shadow, .. } = self.findings;

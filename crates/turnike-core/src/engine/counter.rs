@@ -29,12 +29,13 @@ struct SharedCounter {
     by_thread: [OnceLock<Arc<CounterHandle>>; 1 << HANDLE_BITS],
 }
 
-/// All that it takes to reach a counter's usage. The alignment keeps it apart from the reference
-/// count before it.
+/// What a receipt needs to reach a counter's usage. The alignment keeps it off the cache line of
+/// its `Arc`'s reference count.
 #[derive(Clone, Debug)]
 #[repr(align(64))]
 pub(super) struct CounterHandle {
-    /// With a shared store, the table follows the store, to go on from there in an outage.
+    /// With a shared store, the table mirrors the store's usage, so that it can take over in an
+    /// outage.
     pub(super) table: Arc<Table>,
     pub(super) is_concurrency: bool,
     identity: Arc<str>,
@@ -68,7 +69,7 @@ impl Counter {
     }
 
     /// Applies a new config and keeps the usage. One with another algorithm or period is ignored.
-    /// Waiters follow at the next [`Engine::review`](super::Engine::review).
+    /// Waiters are decided again at the next [`Engine::review`](super::Engine::review).
     pub fn set_config(&self, config: LimitConfig) {
         if self.accepts(&config) {
             self.handle().table.set_config(config, self.handle().env.clock.precise());

@@ -34,7 +34,8 @@ pub struct Options {
     pub clock: Clock,
     /// The most keys that one limit tracks in memory. See [`check_max_keys`].
     pub max_keys: usize,
-    /// The most requests that wait at once. At this bound, the client with most of them gives way.
+    /// The most requests that wait at once. At this bound, the client with the most waiters has one
+    /// evicted.
     pub max_waiters: usize,
     /// Where the limits that are not `local` are counted. Without a store, all count in memory.
     pub store: Option<Arc<dyn Store>>,
@@ -56,7 +57,7 @@ impl Default for Options {
 
 /// How a counter reaches the waiters, which are a layer above it.
 pub(super) trait Notify: Send + Sync {
-    /// Permits have come back to a key for which requests wait.
+    /// Reports that permits have come back to a key for which requests wait.
     fn notify(&self, queue: QueueId);
 }
 

@@ -75,7 +75,8 @@ pub(super) fn admit_two<'a>(
     Some(grant)
 }
 
-/// Locks the charge's shard, if nothing but the key's state there decides.
+/// Locks the charge's shard. Returns `None` if the shard has waiters, or if the limit is a shadow
+/// limit or counts in a shared store.
 #[inline(always)]
 fn lock<'a>(
     env: &Environment,

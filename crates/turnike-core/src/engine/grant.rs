@@ -37,7 +37,8 @@ pub struct Grant {
 #[derive(Debug, Default)]
 struct Receipts {
     made: Vec<Receipt>,
-    /// The counter of each receipt. Without it a receipt is plain data, which is written in place.
+    /// The counter of each receipt. They are kept apart so that a receipt is plain data, which is
+    /// cheap to write.
     counters: Vec<Arc<CounterHandle>>,
     deferred: Option<Arc<Deferred>>,
 }
@@ -57,7 +58,7 @@ struct Receipt {
     is_settled: bool,
 }
 
-/// What a caller chooses receipts by.
+/// The fields by which a caller picks the receipts to settle or refund.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 struct ReceiptLabel {
     tag: usize,
@@ -70,7 +71,8 @@ pub(super) struct Deferred(Mutex<DeferredState>);
 
 #[derive(Debug)]
 enum DeferredState {
-    /// The store has not responded. Each charge has the cost that it was settled at meanwhile.
+    /// The store has not responded yet. Each charge is listed with its true cost, if it has been
+    /// settled meanwhile.
     Sent(Vec<(ReceiptLabel, Option<u64>)>),
     Made(Grant),
 }
@@ -138,18 +140,18 @@ impl Grant {
             || self.made().any(|receipt| receipt.is_concurrency)
     }
 
-    /// Whether the grant holds a permit that others may be refused for.
+    /// Whether the grant holds a concurrency permit of an enforced limit.
     pub fn holds_enforced_permits(&self) -> bool {
         self.made().any(|receipt| receipt.is_concurrency && !receipt.is_shadow)
     }
 
-    /// Replaces the cost of each [weighted](Charge::is_weighted) rate charge with the true one. Only
-    /// the first settlement or refund of a charge counts.
+    /// Replaces the cost of each [weighted](Charge::is_weighted) rate charge with the true one.
+    /// Only the first settlement or refund of a charge counts.
     pub fn settle(&mut self, true_cost: u64) {
         self.settle_each(&|label| label.is_weighted.then_some(true_cost));
     }
 
-    /// Refunds each rate charge whose [tag](Charge::tag) `is_refunded` picks.
+    /// Refunds each rate charge for whose [tag](Charge::tag) `is_refunded` returns true.
     pub fn refund(&mut self, is_refunded: impl Fn(usize) -> bool) {
         self.settle_each(&|label| is_refunded(label.tag).then_some(0));
     }
@@ -251,7 +253,8 @@ impl Deferred {
         Arc::new(Self(Mutex::new(DeferredState::Sent(unsettled))))
     }
 
-    /// Takes the grant for the charges that the store made, and settles what was settled meanwhile.
+    /// Keeps the grant for the charges that the store made, and applies any settlements made
+    /// meanwhile.
     pub(super) fn complete(&self, mut grant: Grant) {
         let mut state = self.0.lock();
         if let DeferredState::Sent(charges) = &*state {

@@ -1,12 +1,13 @@
-//! What makes a limit the same limit, across changes and across processes.
+//! Identity strings, by which a limit is recognised across reloads and across processes.
 
 use std::collections::HashMap;
 
 use crate::{Algorithm, Limit};
 
 /// Names each of a policy's limits by the policy and its own tier, algorithm, period and `per`.
-/// Twins are numbered in order, those in shadow last, so that adding one renames no enforced limit.
-/// Limits that name a [counter](Limit::counter) have that name in place of their tier and number.
+/// Limits with the same name are numbered in order, shadow limits last, so that adding one renames
+/// no enforced limit. Limits that name a [counter](Limit::counter) have that name in place of their
+/// tier and number.
 ///
 /// Shared stores derive their keys from these names, so the spelling is part of the stored format.
 pub fn identities<'a>(policy: &str, limits: impl IntoIterator<Item = &'a Limit>) -> Vec<String> {

@@ -69,7 +69,7 @@ fn decide_in_order(
     first.observe(shard, state);
     let Charge { key, cost, rule, ref mut status, ref mut findings, .. } = *first;
     let mut commit = commit && !findings.is_behind;
-    // The last charge needs no check of its own, since nothing after it can fail.
+    // The last charge is checked and made in one step, since nothing after it can fail.
     if !rest.is_empty() {
         commit &= findings.is_shadow
             || shard.status(hashed, rule, now, cost).availability == Availability::Now;

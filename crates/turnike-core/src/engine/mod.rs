@@ -149,7 +149,7 @@ impl Engine {
         self.env.store.as_deref()
     }
 
-    /// How many decisions have followed [`Options::on_error`] for want of the store's response.
+    /// How many decisions have followed [`Options::on_error`] because the store gave no response.
     pub fn store_errors(&self) -> u64 {
         self.env.store_errors.load(Relaxed)
     }

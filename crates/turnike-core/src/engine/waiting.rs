@@ -34,12 +34,13 @@ use crate::{
 /// Whether a request may wait in a queue.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum WaitPolicy<'a> {
-    /// It is refused instead. It still waits for a shared store.
+    /// The request is refused instead of queued. It still waits for a shared store.
     Never,
-    /// It waits if every limit that blocks it has a queue with room.
+    /// The request waits if every limit that blocks it has a queue, and the longest blocker's has
+    /// room.
     Queue,
-    /// It waits as with [`Queue`](Self::Queue). Among [`Options::max_waiters`] it counts as this
-    /// client's, instead of as its key's.
+    /// The request waits as with [`Queue`](Self::Queue), but counts towards this client's share of
+    /// [`Options::max_waiters`] instead of its key's.
     QueueAs(&'a Key),
 }
 
@@ -62,7 +63,7 @@ pub enum Decided {
     Admitted(OwnedCharges, Grant),
     /// No charge was made.
     Refused(OwnedCharges, Refusal),
-    /// One of its limits was replaced while it waited, so the caller must start again.
+    /// One of the request's limits was replaced while it waited, so the caller must start again.
     Outdated,
 }
 
@@ -83,16 +84,17 @@ struct PendingRequest {
     ticket: Ticket,
     charges: OwnedCharges,
     may_wait: bool,
-    /// Whose waiter it counts as, if not its key's.
+    /// The client whose share of `max_waiters` it counts towards, if that is not its key.
     client: Option<Key>,
     /// When its latest attempt as a waiter began, if it has had one.
     attempted_at: Option<Nanos>,
-    /// Where it last waited.
+    /// The queue in which it last waited.
     queue: Option<QueueId>,
     sender: Sender<Decided>,
 }
 
-/// The alignment keeps what waiters write off the cache lines of other data.
+/// The owner of the wait queue, which makes the attempts of waiters. The alignment keeps its writes
+/// off the cache lines of other data.
 #[repr(align(128))]
 pub(super) struct Scheduler {
     pub(super) env: Arc<Environment>,
@@ -236,8 +238,9 @@ impl Scheduler {
 
     /// Makes an attempt for every waiter that is due, and sets the alarm for the next one.
     fn serve(&self) {
-        // An attempt can give permits back, which notifies a queue. The loop that is already running
-        // on this thread will come to that. A nested loop for each waiter would overflow the stack.
+        // An attempt can give permits back, which notifies a queue. The loop that is already
+        // running on this thread will serve that queue. A nested loop for each waiter would
+        // overflow the stack.
         let Some(serving) = Serving::begin(self) else { return };
         loop {
             let mut queue = self.queue.lock();

@@ -44,7 +44,7 @@ impl LimiterBuilder {
     }
 
     /// The most keys that each limit tracks in memory (default 1,000,000). No key is evicted to
-    /// make availability: further keys share as many overflow cells.
+    /// make room: further keys share overflow cells, of which there are about as many.
     pub fn max_keys(mut self, max_keys: usize) -> Self {
         self.options.max_keys = max_keys;
         self

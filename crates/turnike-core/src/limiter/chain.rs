@@ -136,7 +136,7 @@ impl Chain {
 impl ChainLimit {
     #[inline(always)]
     fn charge(&self, key: Key, cost: u64, options: AcquireOptions) -> Charge<'_> {
-        // A cost of 0 only looks, also at the limits that count 1.
+        // A cost of 0 only checks, even at the limits that otherwise count 1.
         let mut charge =
             Charge::new(&self.counter, key, if self.takes_cost { cost } else { cost.min(1) });
         (charge.is_weighted, charge.is_refundable) = (self.takes_cost, options.is_refundable);
@@ -162,7 +162,7 @@ fn result_of(decided: Decided) -> Result<Grant, Refusal> {
     }
 }
 
-/// Returns the limits that count, and their configs.
+/// Returns the limits that are not unlimited, and their configs.
 fn validate(limits: &[Limit]) -> Result<(Vec<&Limit>, Vec<LimitConfig>), LimitError> {
     if limits.is_empty() {
         return Err(LimitError::Empty);

@@ -79,9 +79,9 @@ impl Limiter {
         self.0.acquire(self.0.key(key), cost, AcquireOptions::RESERVE).await.map(Reservation::from)
     }
 
-    /// The key's standing under each limit that counts, in the order given.
+    /// The key's usage of each limit that counts, in the order given.
     pub fn usage(&self, key: impl AsKey) -> Vec<Usage> {
-        // Without a store, the answer is ready at once and is never an error.
+        // Without a store, the result is ready at once and is never an error.
         pollster::block_on(self.0.usage(self.0.key(key))).unwrap_or_default()
     }
 

@@ -2,8 +2,8 @@
 
 use crate::{Quota, engine::Grant};
 
-/// Leave to go ahead. Under a concurrency limit, keep it while the work runs: dropping it returns
-/// the permit, and never blocks.
+/// Permission to go ahead. Under a concurrency limit, keep it while the work runs: dropping it
+/// returns the permit, and never blocks.
 #[derive(Debug)]
 pub struct Permit(Grant);
 

@@ -8,9 +8,10 @@ use super::{
 };
 use crate::{AsKey, Limit, LimitError, Refusal, Stats, Usage, store_api::StoreError};
 
-/// A [`Limiter`](super::Limiter) whose counts live in a [`Store`](crate::store::Store), so that several processes share
-/// them. Its methods mean the same, and wait for the store's answer; dropping one of their futures
-/// gives back what the store grants to it. Queues are ordered within one process.
+/// A [`Limiter`](super::Limiter) whose counts live in a [`Store`](crate::store::Store), so that
+/// several processes share them. Its methods mean the same, and wait for the store's response;
+/// dropping one of their futures gives back what the store grants to it. Queues are ordered within
+/// one process.
 ///
 /// For other settings, see [`LimiterBuilder::build_shared`](super::LimiterBuilder::build_shared).
 #[derive(Clone, Debug)]
@@ -50,7 +51,7 @@ impl SharedLimiter {
         self.0.acquire(self.0.key(key), cost, AcquireOptions::RESERVE).await.map(Reservation::from)
     }
 
-    /// The key's standing under each limit that counts, in the order given.
+    /// The key's usage of each limit that counts, in the order given.
     pub async fn usage(&self, key: impl AsKey) -> Result<Vec<Usage>, StoreError> {
         self.0.usage(self.0.key(key)).await
     }
@@ -59,7 +60,7 @@ impl SharedLimiter {
     pub async fn reset(&self, key: impl AsKey) -> Result<(), StoreError> {
         let key = self.0.key(key);
         self.0.reset(key);
-        // The store answers this look only after it has made the reset.
+        // The store responds to this check only after it has made the reset.
         self.0.usage(key).await.map(drop)
     }
 

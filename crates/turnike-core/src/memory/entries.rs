@@ -27,7 +27,8 @@ pub(crate) enum EntryKind {
     Overflow,
 }
 
-/// Short keys, addresses among them, have a table of their own with smaller entries.
+/// The states of one shard's keys. Short keys, such as addresses, have a table of their own with
+/// smaller entries.
 #[derive(Default)]
 #[repr(C)]
 pub(super) struct Entries<S> {
@@ -37,7 +38,8 @@ pub(super) struct Entries<S> {
     cells: Box<[S]>,
 }
 
-/// Holds each key as its first `WORDS` words, since its 128-bit halves would pad every entry.
+/// A hash table that holds each key as its first `WORDS` words, since 128-bit halves would pad
+/// every entry.
 #[derive(Default)]
 struct KeyMap<const WORDS: usize, S>(HashTable<([u64; WORDS], S)>);
 
@@ -71,7 +73,8 @@ impl<const WORDS: usize, S: State> KeyMap<WORDS, S> {
 
     fn sweep(&mut self, layout: &Layout, mut is_idle: impl FnMut(&mut S) -> bool) {
         let rehash = Self::rehash(layout);
-        // The size is judged before the sweep, so that keys which come back every window keep their room.
+        // The size is judged before the sweep, so that keys which come back every window keep their
+        // room.
         let needed = self.0.len().max(SPARSE);
         if self.0.capacity() > needed * SPARSE {
             self.0.shrink_to(needed * 2, rehash);
@@ -93,8 +96,8 @@ impl<S: State> Entries<S> {
         if key.key.is_narrow() { self.narrow.get(key) } else { self.wide.get(key) }
     }
 
-    /// The state of a key without an entry. It may have been counted in a cell, so it has the
-    /// cell's.
+    /// The state of a key without an entry. It is a copy of the key's overflow cell, where the key
+    /// may have been counted.
     pub(super) fn inherited(&self, key: HashedKey<'_>) -> S {
         if self.cells.is_empty() { S::default() } else { self.cells[key.cell()].clone() }
     }
@@ -128,7 +131,7 @@ impl<S: State> Entries<S> {
         }
     }
 
-    /// Drops what equals a new key's state, and returns the number of states looked at.
+    /// Drops idle entries and cells, and returns the number of states that it visited.
     pub(super) fn sweep(&mut self, layout: &Layout, rule: &Rule, now: Nanos) -> usize {
         let idle_since = now.saturating_sub(SHORTEST_STAY.saturating_sub(rule.life_of_a_permit()));
         let is_idle = |state: &mut S| state.is_idle(rule, idle_since);

@@ -11,7 +11,7 @@ const KEPT_CAPACITY: usize = 64;
 
 #[repr(C)]
 pub(super) struct Holders {
-    /// Few requests run at once, so most shards need only this slot. It is free while it holds no
+    /// An inline slot for one key, which is all that most shards need. It is free while it holds no
     /// permits.
     first: (Key, Held),
     others: HashTable<(Key, Held)>,

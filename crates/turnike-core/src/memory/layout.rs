@@ -10,8 +10,8 @@ use siphasher::sip::SipHasher13;
 
 use crate::key::{Key, secret};
 
-/// A shard's share of `max_keys`. It is small because growing or sweeping a shard holds its lock.
-/// A shard's hash table doubles at 3,584 keys, which chance rarely takes a share of 3,400 to.
+/// A shard's share of `max_keys`. It is small because growing or sweeping a shard holds its lock. A
+/// shard's hash table doubles at 3,584 keys, and a shard that expects 3,400 rarely gets that many.
 pub(super) const KEYS_PER_SHARD: usize = 3400;
 
 /// What the shards of one table have in common.
@@ -86,7 +86,7 @@ impl Layout {
         self.tracked_keys.0.fetch_sub(count, Relaxed);
     }
 
-    /// Whether the keys are too few to be worth a pass over all shards, or to crowd out any.
+    /// Whether the table is nearly empty, so that frequent sweeps would not pay.
     pub(super) fn is_sparse(&self) -> bool {
         self.tracked_keys.0.load(Relaxed) < self.max_keys.load(Relaxed) / 1000
     }

@@ -1,13 +1,14 @@
 //! The lock of a shard.
 //!
 //! A lock that wakes its waiters needs an atomic exchange to unlock, which is a third of a whole
-//! decision. This one unlocks with a plain store, and its waiters look again by themselves.
+//! decision. This one unlocks with a plain store, and its waiters poll it.
 
 use std::{hint, thread, time::Duration};
 
 use spin::mutex::{SpinMutex, SpinMutexGuard};
 
-/// Each spin is twice as long as the one before; together they take a few microseconds.
+/// The number of rounds of spinning. Each is twice as long as the one before, and together they
+/// take a few microseconds.
 const SPINS: u32 = 7;
 const YIELDS: u32 = 8;
 const NAP: Duration = Duration::from_micros(50);

@@ -19,7 +19,7 @@ use crate::{
     key::Key,
 };
 
-/// What decisions need to know of a key's queue. The shard keeps it so that they need no other lock.
+/// A summary of a key's queue. The shard keeps it so that decisions need no other lock.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Backlog {
     pub(crate) requests: u64,
@@ -79,7 +79,8 @@ macro_rules! match_states {
     };
 }
 
-/// The methods that take an `own` rule use the limit's if it is `None`.
+/// A part of one limit's keys, with their states. A method that takes an `own` rule uses the
+/// limit's rule if that is `None`.
 // The fields are in this order so that an admission touches few cache lines.
 #[repr(C)]
 pub(crate) struct Shard {
@@ -135,14 +136,14 @@ impl Shard {
         self.is_plain = !self.config.shadow && self.backlogs.is_empty();
     }
 
-    /// Returns the time for an operation that read the clock at `now`, which never goes back.
+    /// Advances the shard's time to `now` unless it is later already, and returns that time.
     #[inline]
     fn advance_to(&mut self, now: Nanos) -> Nanos {
         self.latest = self.latest.max(now);
         self.latest
     }
 
-    /// Makes the states ready for a key's own rule. Only buckets must change for that.
+    /// Prepares the states for charges that bring their own rule. Only buckets need converting.
     #[cold]
     fn allow_own_rules(&mut self, layout: &Layout) {
         if let ShardStates::Bucket(entries) = &mut self.states {
@@ -152,8 +153,9 @@ impl Shard {
         }
     }
 
-    /// Checks `cost`, and charges it if it fits and `commit` is set. This is the one step of every
-    /// decision in memory. It returns `None`, and does nothing, for a key that needs a new entry.
+    /// Checks `cost`, and charges it if it fits and `commit` is set. Every decision in memory
+    /// starts with this step. It returns `None`, and does nothing, for a key that needs a new
+    /// entry.
     #[inline(always)]
     pub(crate) fn decide_known(
         &mut self,

@@ -1,5 +1,5 @@
-//! Dropping idle keys in passing: decisions do it, a slice each, so that an idle limiter uses no
-//! CPU and no decision pauses for long.
+//! The sweeper, which drops idle keys. Each decision sweeps at most one slice, so an idle limiter
+//! uses no CPU and no decision pauses for long.
 
 use std::sync::{
     Arc, Weak,
@@ -9,11 +9,11 @@ use std::sync::{
 use super::{Table, layout::KEYS_PER_SHARD};
 use crate::{algorithm::Rule, clock::Nanos, sync::Mutex};
 
-/// The rest between two passes over all tables.
+/// The pause between two passes over all tables.
 const INTERVAL: Nanos = 1_000_000_000;
 
-/// A table rests for this part of its period, if that is longer. Its keys live for about a period,
-/// so more passes would free little, and each looks at every key.
+/// How often a table is swept in one period, within `INTERVAL` and `LONGEST_REST`. Its keys live
+/// for about a period, so more sweeps would free little, and each visits every key.
 const PASSES_PER_PERIOD: Nanos = 4;
 const LONGEST_REST: Nanos = 60 * INTERVAL;
 
@@ -37,7 +37,8 @@ struct Cursor {
 struct SweptTable {
     table: Weak<Table>,
     rest: Nanos,
-    /// A sparse table rests this long, since the keys that come meanwhile must stay that long anyway.
+    /// The pause for a nearly empty table. It is longer, since keys that arrive meanwhile must stay
+    /// that long anyway.
     long_rest: Nanos,
     due_at: Nanos,
 }

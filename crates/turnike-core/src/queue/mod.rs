@@ -35,13 +35,13 @@ pub(crate) type QueueId = (u64, Key);
 /// How far a request has come with its wait, which decides whom it must yield to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum WaitState {
-    /// It has not waited.
+    /// The request has not waited.
     New,
-    /// It is at the head of its queue.
+    /// The request is at the head of its queue.
     Waiting(Ticket),
-    /// It has reached its deadline, and this is its last attempt.
+    /// The request has reached its deadline, and this is its last attempt.
     Expired(Ticket),
-    /// It was pushed out of its queue, and makes a last attempt behind everyone.
+    /// The request was pushed out of its queue, and makes a last attempt behind everyone.
     Evicted,
 }
 
@@ -67,7 +67,7 @@ pub(crate) struct WaitQueue<R> {
     max_waiters: usize,
 }
 
-/// At one instant, attempts come before deadlines.
+/// What a timer starts. At the same instant, attempts sort before deadlines.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Event {
     Attempt(QueueId),
@@ -91,7 +91,7 @@ struct Waiter<R> {
 struct KeyQueue {
     table: Arc<Table>,
     order: Order,
-    /// The permits that each waiter wants.
+    /// The waiters by ticket, each with the permits that it is queued for.
     members: BTreeMap<Ticket, u64>,
     permits: u64,
     next: NextAttempt,
@@ -144,7 +144,8 @@ impl<R> WaitQueue<R> {
         }
     }
 
-    /// Parks a new request, or a waiter whose attempt failed. Hands the request back if it cannot wait.
+    /// Parks a new request, or a waiter whose attempt failed. Returns the request if it cannot
+    /// wait.
     ///
     /// When `max_waiters` wait already, the client that holds most places gives one up.
     pub(crate) fn park(
@@ -190,7 +191,8 @@ impl<R> WaitQueue<R> {
         Ok(())
     }
 
-    /// Whether a newcomer gets one of the `max_waiters` places.
+    /// Gives a newcomer one of the `max_waiters` places, evicting another waiter if need be.
+    /// Returns whether it got one.
     fn take_place(&mut self, client: Key, ticket: Ticket, now: Nanos) -> bool {
         if self.shares.total() >= self.max_waiters {
             let Some(loser) = self.giving_way_to(client) else { return false };
@@ -200,7 +202,8 @@ impl<R> WaitQueue<R> {
         true
     }
 
-    /// The waiter of the client that holds most which would be served last.
+    /// The waiter to evict for `newcomer`: the last to be served of the client that holds the most
+    /// places.
     fn giving_way_to(&self, newcomer: Key) -> Option<Ticket> {
         let tickets = self.shares.giving_way_to(newcomer)?;
         let newest = tickets.last()?;

@@ -28,8 +28,8 @@ pub struct Config {
     pub policies: BTreeMap<String, Vec<Limit>>,
     /// Patterns such as `"GET /orders/{id}"`, and what applies there. Their order does not matter.
     pub routes: Vec<(String, Route)>,
-    /// Who is in each tier, over their own: `"caller:42"`, `"org:123"` for an attribute, or an
-    /// address or range.
+    /// The members of each tier: `"caller:42"`, `"org:123"` for an attribute, or an address or
+    /// range. This overrides a caller's own tier.
     pub tiers: BTreeMap<String, Vec<String>>,
     /// What the client is told.
     pub response: Response,
@@ -45,7 +45,8 @@ pub struct Clients {
     pub trusted_proxies: Vec<String>,
     /// The addresses and ranges that are never limited.
     pub allow: Vec<String>,
-    /// `"forwarded"`, or any header that holds a list of addresses.
+    /// The header in which trusted proxies name the client: `"forwarded"`, or any that holds a list
+    /// of addresses.
     pub forwarded_header: String,
     /// How many leading bits of an IPv6 address make one client.
     pub ipv6_prefix: u8,
@@ -72,7 +73,7 @@ pub struct Route {
     pub policies: Vec<String>,
     /// What a request costs under weighted limits; `None` stands for 1.
     pub cost: Option<u64>,
-    /// Whether the global policy applies besides.
+    /// Whether the global policy applies too.
     pub global: bool,
 }
 

@@ -6,12 +6,12 @@ use turnike_redis::{RedisSettings, SettingsError};
 
 use crate::error::{ConfigError, Problem, SettingPath};
 
-/// Where Redis is, as a [`Config`](crate::Config) has it. A URL or [`RedisSettings`] converts into one. Without a
-/// URL or a variable, the counts stay in memory.
+/// Where Redis is, as a [`Config`](crate::Config) has it. A URL or [`RedisSettings`] converts into
+/// one. Without a URL or a variable, the counts stay in memory.
 #[derive(Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Redis {
-    /// All that does not come from the environment.
+    /// The settings that do not come from the environment.
     pub settings: RedisSettings,
     /// The variable that holds the URL, or several with spaces between.
     pub url_env: Option<String>,
@@ -33,7 +33,7 @@ impl Redis {
         Ok(())
     }
 
-    /// Finds a mistake that is one on every machine, whatever its variables and files.
+    /// Finds a mistake that does not depend on the machine's variables and files.
     #[cfg(feature = "file")]
     pub(crate) fn check_values(&self) -> Option<Problem> {
         let mut settings = self.settings.clone();
@@ -73,7 +73,8 @@ impl Redis {
         }
     }
 
-    /// Not an error, since one file may serve programs that give a URL and programs that do not.
+    /// Warns of Redis settings without a URL. That is no error, since one file may serve programs
+    /// that give a URL and programs that do not.
     pub(crate) fn warn_if_unused(&self) {
         if !self.is_set() && *self != Self::default() {
             tracing::warn!(

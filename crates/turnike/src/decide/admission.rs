@@ -50,8 +50,8 @@ impl Admission {
         self
     }
 
-    /// Adds the quota headers to the response and makes the refunds that its status earns. Keep
-    /// what it returns until the response's body has ended.
+    /// Adds the quota headers to the response and makes the refunds that its status earns. Keep the
+    /// returned hold until the response's body has ended.
     #[inline]
     #[must_use = "dropping it releases the request's concurrency permits"]
     pub fn finish(mut self, status: StatusCode, headers: &mut HeaderMap) -> Option<Hold> {

@@ -36,7 +36,7 @@ struct Facts {
 }
 
 impl Decision {
-    /// What an extractor says when there is none.
+    /// The error message of an extractor when the request has no decision.
     #[cfg(any(feature = "axum", feature = "actix"))]
     pub(crate) const MISSING: &str = "no rate limit decision: call `expose_decision()` on Turnike's builder, and add its layer after this route";
 

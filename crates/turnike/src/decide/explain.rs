@@ -16,15 +16,15 @@ pub struct Explanation {
     pub address: Option<IpAddr>,
     /// The verified caller.
     pub caller: Option<Client>,
-    /// Its tier; `*` for one that the rules do not mention.
+    /// The request's tier, which is `*` for one that the rules do not mention.
     pub tier: String,
     /// Whether the address is on the allowlist, so that nothing else was looked at.
     pub is_allowed: bool,
-    /// Whether it is a CORS preflight.
+    /// Whether the request is a CORS preflight.
     pub is_preflight: bool,
-    /// The distinct readings of its method and path, the one as sent first.
+    /// The distinct variants of the request's method and path. The first is the one as sent.
     pub readings: Vec<PathReading>,
-    /// What it would be charged.
+    /// The limits that the request would be charged to.
     pub limits: Vec<AppliedLimit>,
 }
 
@@ -32,14 +32,14 @@ pub struct Explanation {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct PathReading {
-    /// The method, so read.
+    /// The method in this variant.
     pub method: Method,
-    /// The path, so read.
+    /// The path in this variant.
     pub path: String,
     /// The winning route's place in [`Config::routes`](crate::Config::routes).
     pub route: Option<usize>,
-    /// Whether it only adds its route's policies, as `/login` does for `/login.json`, and never
-    /// brings back the global one.
+    /// Whether this variant only adds its route's policies, as `/login` does for `/login.json`, and
+    /// never brings back the global one.
     pub is_supplementary: bool,
 }
 

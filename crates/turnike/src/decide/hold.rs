@@ -10,7 +10,7 @@ use turnike_core::engine::Grant;
 pub struct Hold(pub(super) Arc<Mutex<Grant>>);
 
 impl Hold {
-    /// False if all of the permits are of shadow limits, which must change nothing.
+    /// Whether any permit is of an enforced limit. Permits of shadow limits must change nothing.
     pub fn is_enforced(&self) -> bool {
         self.0.lock().holds_enforced_permits()
     }

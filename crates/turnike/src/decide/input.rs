@@ -42,7 +42,7 @@ pub(crate) struct Scope<'a> {
 #[derive(Default)]
 pub(crate) struct Ledger(pub(super) SmallVec<[PolicyId; 4]>);
 
-/// A copy is empty. A handler that copies its request's extensions into new requests, as one for a
+/// A clone is empty. A handler that copies its request's extensions into new requests, as one for a
 /// batch may, must not make those free.
 impl Clone for Ledger {
     fn clone(&self) -> Self {

@@ -31,13 +31,14 @@ use crate::{
 #[must_use]
 #[non_exhaustive]
 pub enum Verdict {
-    /// Pass it on.
+    /// The request is admitted: pass it on.
     Admit(Admission),
-    /// Answer it with [`Turnike::respond`](crate::Turnike::respond).
+    /// The request is refused: respond with [`Turnike::respond`](crate::Turnike::respond).
     Refuse(Rejection),
-    /// Await this, and give the result to [`Turnike::resume`](crate::Turnike::resume).
+    /// The request must wait: await this, and give the result to
+    /// [`Turnike::resume`](crate::Turnike::resume).
     Wait(Waiting),
-    /// A limit needs the peer's address and the server gave none. The fix has been logged; answer
+    /// A limit needs the peer's address and the server gave none. The fix has been logged; respond
     /// with [`no_peer_response`](super::no_peer_response).
     NoPeer,
 }
@@ -72,7 +73,7 @@ impl Future for Waiting {
     }
 }
 
-/// A cost that a request is about to claim, for
+/// A charge that a request is about to make, for
 /// [`Turnike::decide_observed`](crate::Turnike::decide_observed).
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
@@ -85,7 +86,7 @@ pub struct Claimed {
     pub cost: u64,
 }
 
-/// All that it takes to decide a request.
+/// Everything that is needed to decide a request.
 #[derive(Debug)]
 pub(crate) struct Pipeline {
     pub(crate) engine: Engine,
@@ -115,7 +116,8 @@ impl Pipeline {
         let (rules, slot, mut client) = (&*self.rules.load(), &mut None, None);
         let request = self.request(rules, input, slot, &mut client);
         if let (Input::Request(head, scope), Some(request)) = (input, &request) {
-            // A policy layer may stand before authentication, so it is no sign of unidentified callers.
+            // A policy layer may run before authentication, so a missing caller there is no sign of
+            // a mistake.
             self.warnings.check(rules, head, request.client, scope.policy.is_none());
         }
         let mut selection = Selection::new(rules);
@@ -130,7 +132,8 @@ impl Pipeline {
                 .iter()
                 .for_each(|it| observe(Claimed { limit: it.tag, key: it.key, cost: it.cost }));
         }
-        // A waiter counts as its sender's, who may wait under many keys of its own choice.
+        // A waiter counts towards its sender's share of `max_waiters`, not its key's, because a
+        // sender may be able to choose many keys.
         let sender = request.as_ref().filter(|_| *has_queue).and_then(|request| {
             Some(KeySource::Caller.read(request, &mut Buffer::new())?.key(&rules.keys))
         });
@@ -198,7 +201,8 @@ impl Pipeline {
             && charges.iter().all(|a| now.charges.iter().any(|b| is_same(a, b)))
     }
 
-    /// Identifies the client of an HTTP request. What is learnt is kept in the two slots.
+    /// Identifies the client of an HTTP request. The result borrows from `caller` and `client`,
+    /// which this fills in.
     #[inline(always)]
     pub(super) fn request<'a, 'h: 'a>(
         &self,

@@ -16,7 +16,7 @@ use crate::{
     rules::{BoundLimit, Hooks, KeyContext, KeySource, Rules, Tier, TierChoice},
 };
 
-/// A policy that applies, and the route that the request matched when it was found to.
+/// A policy that applies to a request, and the route under which it applies.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Applied {
     pub(super) policy: usize,
@@ -25,7 +25,7 @@ pub(super) struct Applied {
 
 pub(super) type AppliedList = SmallVec<[Applied; 4]>;
 
-/// What a request has to pay.
+/// The charges of one request, and the policies that they come from.
 pub(super) struct Selection<'r> {
     rules: &'r Rules,
     pub(super) charges: Charges<'r>,
@@ -44,16 +44,16 @@ pub(super) struct Selector<'s, 'r> {
     ledger: &'s Ledger,
     gives_back: bool,
     is_preflight: bool,
-    /// What the cost closure says, once it has been asked.
+    /// The result of the cost closure, which is called at most once.
     cost: OnceCell<Option<u64>>,
 }
 
 /// Where a request's policies come from.
 #[derive(Clone, Copy, PartialEq)]
 enum Policies {
-    /// They are the global one and those of the route table.
+    /// The global policy and those of the route table apply.
     ByRoute,
-    /// A layer names this one.
+    /// Only this policy applies, because a layer names it.
     Only(usize),
 }
 
@@ -85,7 +85,7 @@ impl<'r> Selection<'r> {
         for (&tag, takes_cost) in
             tags.iter().zip(takes_cost(tags.iter().map(|&tag| &rules.limits[tag].limit)))
         {
-            // A cost of 0 only looks, also at the limits that count 1.
+            // A cost of 0 only checks, even at the limits that otherwise count 1.
             let mut charge =
                 rules.charge(tag, call.key, if takes_cost { call.cost } else { call.cost.min(1) });
             (charge.is_weighted, charge.is_refundable) = (takes_cost, call.is_refundable);
@@ -94,7 +94,7 @@ impl<'r> Selection<'r> {
         self.applied.push(Applied { policy, route: None });
     }
 
-    /// Adds what the request pays under every variant of its method and path.
+    /// Adds the request's charges under every variant of its method and path.
     #[inline(always)]
     pub(super) fn add_request(
         &mut self,
@@ -121,7 +121,8 @@ impl<'r> Selection<'r> {
         let only = |name| rules.policy(name).map_or(Policies::ByRoute, Policies::Only);
         let usual = scope.policy.map_or(Policies::ByRoute, only);
         let Some(layer) = scope.routes else { return selector.add_policies(rules, usual) };
-        // A spelling that only some servers read as one of the layer's routes pays both ways.
+        // A path that only some servers read as one of the layer's routes is charged to both that
+        // route's policy and the usual one.
         let mut all = SmallVec::<[_; 4]>::new();
         layer.table.each_match(head, |matched| {
             let route = matched.route().map(|index| layer.routes[index].1.as_deref().map(only));
@@ -183,8 +184,8 @@ impl<'r> Selector<'_, 'r> {
         }
     }
 
-    /// Adds a policy that is not the route's own. A supplementary variant never brings one in, but
-    /// holds one that applies already to its route's cost and keys.
+    /// Adds a policy that is not the route's own. A supplementary variant adds no new policy, but
+    /// applies its route's cost and keys to one that is already selected.
     #[inline]
     fn add_general(&mut self, policy: Option<usize>, kinds: Kinds, matched: &RouteMatch<'_>) {
         if let Some(policy) = policy
@@ -269,7 +270,8 @@ impl<'r> Selector<'_, 'r> {
         }
     }
 
-    /// `key` is `None` if it takes the client's address and there is none.
+    /// Adds a charge, or merges it with one on the same counter and key. `key` is `None` if the
+    /// limit needs the client's address and the request has none.
     #[inline(always)]
     fn add_charge(&mut self, tag: usize, key: Option<Key>, cost: u64) {
         let Selection { rules, charges, lacks_peer, has_queue, .. } = self.selection;
@@ -298,7 +300,8 @@ impl<'r> Selector<'_, 'r> {
         let from_closure = self.cost.get_or_init(|| self.hooks.cost.as_ref()?(self.request.head));
         let of_route = matched.route().map(|index| self.selection.rules.routes[index].cost);
         let cost = from_closure.or(of_route).unwrap_or(1);
-        // A preflight is anonymous, and must not lock out a tier that can afford the route.
+        // A preflight is anonymous, so its cost is capped at the capacity. Otherwise its refusal
+        // would lock out a tier that can afford the route.
         if self.is_preflight { cost.min(limit.config.rule().capacity) } else { cost }
     }
 }

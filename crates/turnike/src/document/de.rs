@@ -11,7 +11,8 @@ use serde::de::{
 use super::tree::{Node, Value};
 use crate::error::{MAX_SHOWN, Problem, SettingPath, Step, did_you_mean};
 
-/// What could be read of the node at `at`. It is whole only if no problem was added.
+/// Deserializes as much as it can of the node at `at`. The result is complete only if no problem
+/// was added.
 pub(crate) fn read<T: DeserializeOwned>(
     node: &Node,
     at: &SettingPath,
@@ -42,7 +43,7 @@ struct Failure(Box<Error>);
 
 #[derive(Debug)]
 struct Error {
-    /// Its path grows as the error travels outwards.
+    /// The problem's path grows as the error travels outwards.
     problem: Problem,
     /// The address of the innermost table entry that holds the mistake.
     entry: Option<usize>,
@@ -90,7 +91,7 @@ fn in_plain_words(expected: &dyn Expected) -> String {
 }
 
 impl de::Error for Failure {
-    /// What follows the last semicolon is the fix.
+    /// Takes what follows the message's last semicolon as the fix.
     fn custom<T: fmt::Display>(message: T) -> Self {
         let message = message.to_string();
         match message.rsplit_once("; ") {
@@ -256,7 +257,7 @@ impl<'de> de::SeqAccess<'de> for Items<'_> {
 
 struct MapEntries<'a> {
     reader: NodeReader<'a>,
-    /// The next one is last.
+    /// The entries still to be read, in reverse order.
     left: Vec<(&'a str, &'a Node)>,
     known: Option<&'static [&'static str]>,
 }

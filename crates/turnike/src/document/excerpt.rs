@@ -33,7 +33,7 @@ fn credentials(text: &str) -> Option<usize> {
     text.find("://").map(|start| start + 3).filter(|start| text[*start..].contains(['@', '?']))
 }
 
-/// Takes a secret value out of the problem's words, and tells whether the node may be one.
+/// Removes a secret value from the problem's text, and returns whether the node may hold a secret.
 pub(super) fn withhold(problem: &mut Problem, node: &Node) -> bool {
     let mut keys = problem.at.0.iter().filter_map(|step| match step {
         Step::Key(key) => Some(key.as_str()),
@@ -63,7 +63,7 @@ pub(super) fn withhold(problem: &mut Problem, node: &Node) -> bool {
         }
         is_secret = true;
     }
-    // Nothing is known of an unknown key, or of its value.
+    // An unknown key may be a secret, and so may its value.
     let is_unknown = !is_rule && problem.message == "unknown key";
     if let (true, Some(Step::Key(key))) = (is_unknown, problem.at.0.last_mut())
         && !is_setting_name(key)
@@ -102,7 +102,8 @@ pub(super) fn of(line: &str, before: usize, is_secret: bool) -> Option<(String, 
     (!text.trim().is_empty()).then_some((text, before - start + usize::from(start > 0)))
 }
 
-/// A table's header, or `key =`. Any other line could be a piece of a secret.
+/// The part of `line` that is a table's header, or `key =`. Any other line could be a piece of a
+/// secret.
 fn key_alone(line: &str) -> Option<&str> {
     let (key, end) = match line.trim().strip_prefix('[') {
         Some(header) => (header.trim_matches(['[', ']']), line.len()),

@@ -1,4 +1,4 @@
-//! A TOML file, and pointing at places in it.
+//! A parsed TOML file, and errors that point at places in it.
 
 pub(crate) mod de;
 mod excerpt;
@@ -208,7 +208,8 @@ impl Document {
         ConfigError { problems }
     }
 
-    /// A piece counts its entries from 0, and gives an only entry no number.
+    /// Renumbers an entry from its place in a piece to its place in the whole file. A piece counts
+    /// from 0, and gives an only entry no number.
     fn number_in_whole_file(&self, SettingPath(steps): &mut SettingPath) {
         match (self.0.first_entry, steps.get_mut(1)) {
             (0, _) | (_, None) => {}
@@ -225,12 +226,13 @@ impl fmt::Debug for Document {
     }
 }
 
-/// One problem for each line at fault: the rest on that line follow from the first.
+/// Reports one problem for each line at fault, since further errors on a line follow from the
+/// first.
 fn syntax_error<'a>(text: &Text, errors: impl Iterator<Item = (usize, &'a str)>) -> ConfigError {
     let mut errors = Vec::from_iter(errors);
     errors.sort_by_cached_key(|(offset, _)| text.line_at(*offset));
     errors.dedup_by_key(|(offset, _)| text.line_at(*offset));
-    // After a string or a bracket that is left open, the parser faults sound lines too.
+    // After a string or a bracket that is left open, the parser reports errors on valid lines too.
     let derails =
         |message: &str| ["`\"`", "`'`", "`,`", "`]`", "`}`"].iter().any(|it| message.contains(it));
     if let Some(last) = errors.iter().position(|(_, message)| derails(message)) {

@@ -1,4 +1,4 @@
-//! What a TOML text's tokens tell before it is parsed. The parser recurses once for each level, and
+//! Checks on a TOML text's tokens before it is parsed. The parser recurses once for each level, and
 //! takes some twenty times the text's size in memory, so both are bounded first.
 
 use std::ops::Range;
@@ -17,7 +17,7 @@ const PIECE_BYTES: usize = 32 << 10;
 /// The offset at which `text` gets deeper than [`MAX_DEPTH`]. Dots count as brackets do, which the
 /// parser's own limit overlooks.
 pub(super) fn too_deep(text: &str) -> Option<usize> {
-    // Each open bracket's closer, and the depth inside it.
+    // The stack holds each open bracket's closer, and the depth inside it.
     let mut open: Vec<(TokenKind, usize)> = Vec::new();
     let mut depth = 0;
     for token in Source::new(text).lex() {
@@ -61,7 +61,7 @@ pub(super) fn pieces(text: &str) -> Vec<TextPiece> {
     let mut tokens = Source::new(text).lex().filter(|it| it.kind() != TokenKind::Whitespace);
     let mut line = Vec::new();
     loop {
-        // Enough of a line to tell a header, and a short part of a longer line.
+        // Five tokens are enough to recognise a header, so a longer line is read in parts.
         let is_line_start = line.last().is_none_or(|it: &Token| it.kind() == TokenKind::Newline);
         line.clear();
         while line.len() < 5 && line.last().is_none_or(|it| it.kind() != TokenKind::Newline) {
@@ -87,13 +87,13 @@ fn is_entry_header(line: &[Token]) -> bool {
 #[derive(Default)]
 struct Cutter {
     done: Vec<TextPiece>,
-    /// Its range is empty until it has a token.
+    /// The piece being built. Its range is empty until it has a token.
     current: TextPiece,
     entries: usize,
     depth: usize,
     /// The text's opening `name = [`, while that list lasts.
     list: Option<Range<usize>>,
-    /// How many tokens that mean something have passed, and the kind of the last.
+    /// How many tokens have passed, apart from newlines and comments.
     seen: usize,
     last: Option<TokenKind>,
 }
@@ -137,7 +137,7 @@ impl Cutter {
         self.last = Some(kind);
     }
 
-    /// The next entry starts at `offset`.
+    /// Starts a new piece if the current one is full. The next entry starts at `offset`.
     fn cut_if_full(&mut self, offset: usize) {
         if self.current.range.is_empty() || offset - self.current.range.start < PIECE_BYTES {
             return;

@@ -12,8 +12,8 @@ use memchr::memchr_iter;
 
 use crate::error::{ConfigError, Location, Problem, SettingPath};
 
-/// The contents of the file at `path`. Past `max_bytes`, the error names the limit, and no more than
-/// that is ever read.
+/// The contents of the file at `path`. Past `max_bytes`, the error names the limit, and no more
+/// than that is ever read.
 pub fn read_bytes(path: impl AsRef<Path>, max_bytes: usize) -> Result<Vec<u8>, ConfigError> {
     let (path, most) = (path.as_ref(), (max_bytes as u64).saturating_add(1));
     let read = || -> io::Result<_> {
@@ -21,7 +21,7 @@ pub fn read_bytes(path: impl AsRef<Path>, max_bytes: usize) -> Result<Vec<u8>, C
         if length >= most {
             return Ok(None);
         }
-        // A pipe or a device has no length.
+        // A pipe or a device reports no length, so the read itself is bounded too.
         let mut bytes = Vec::with_capacity(length as usize);
         File::open(path)?.take(most).read_to_end(&mut bytes)?;
         Ok(Some(bytes).filter(|bytes| bytes.len() <= max_bytes))
@@ -43,12 +43,12 @@ pub(crate) struct Text {
     pub(crate) path: PathBuf,
     name: Arc<str>,
     pub(crate) content: String,
-    /// How many lines end before each block. Made when a place is first asked for.
+    /// How many lines end before each block. It is computed on first use.
     lines_before: OnceLock<Vec<usize>>,
 }
 
 impl Text {
-    /// TOML is UTF-8 by definition.
+    /// Decodes a file's bytes as UTF-8, which TOML requires, and drops a byte order mark.
     pub(crate) fn decode(path: &Path, bytes: Vec<u8>) -> Result<Self, Problem> {
         let problem = |what: &str| about(path, what).with_help("save it as UTF-8".to_owned());
         if bytes.contains(&0) {
@@ -79,7 +79,8 @@ impl Text {
         1 + lines_before[offset / BLOCK] + count(&bytes[offset / BLOCK * BLOCK..offset])
     }
 
-    /// `quote` gets the line, and how many of its characters precede `offset`.
+    /// The location of `offset`. `quote` makes its excerpt from the line and the number of
+    /// characters before `offset`.
     pub(crate) fn location(
         &self,
         offset: usize,

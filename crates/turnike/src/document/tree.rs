@@ -11,7 +11,7 @@ use crate::error::Step;
 
 #[derive(Debug)]
 pub(crate) struct Node {
-    /// The byte at which its key starts, or without one its value.
+    /// The offset of the node's key, or of its value if it has no key.
     pub(crate) offset: usize,
     pub(crate) value: Value,
 }
@@ -24,12 +24,12 @@ pub(crate) enum Value {
     Boolean(bool),
     List(Vec<Node>),
     Table(BTreeMap<String, Node>),
-    /// What no setting takes, in words.
+    /// A value of a type that no setting takes, described in words.
     Other(&'static str),
 }
 
 impl Node {
-    /// `place` turns an offset in what was parsed into one in the file.
+    /// Builds the tree. `place` turns an offset in what was parsed into one in the file.
     pub(crate) fn root(table: DeTable<'_>, place: &impl Fn(usize) -> usize) -> Self {
         Self::new(0, DeValue::Table(table), place)
     }
@@ -65,7 +65,7 @@ impl Node {
         entries
     }
 
-    /// A list of one and its item stand for each other.
+    /// Looks up `key` in a table. A list of one and its item stand for each other.
     pub(crate) fn get(&self, key: &str) -> Option<&Self> {
         match &self.value {
             Value::Table(table) => table.get(key),

@@ -8,7 +8,8 @@ use crate::{Builder, Config, ConfigError, Turnike, document::Document, instance:
 /// A config file in which every key is known and every value has the right form. Its rules are
 /// checked against each other, and against the program, when they are built or reloaded.
 ///
-/// It dereferences to its [`Document`], which reads the `[serve]` table and knows where each key is.
+/// It dereferences to its [`Document`], which reads the `[serve]` table and knows where each key
+/// is.
 #[derive(Clone, Debug)]
 pub struct ConfigFile {
     document: Document,

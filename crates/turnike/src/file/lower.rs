@@ -1,4 +1,4 @@
-//! From the file's keys to a [`Config`].
+//! Converting the file's keys to a [`Config`].
 
 use turnike_core::{Limit, Order, Per};
 
@@ -31,7 +31,7 @@ pub(super) fn config(document: &Document) -> Result<Config, ConfigError> {
 fn further_problems(config: Config, known: &[Problem]) -> Vec<Problem> {
     let keys = config.policies.values().flatten().flat_map(|limit| &limit.per);
     let keys: Vec<_> = keys.filter(|per| matches!(per, Per::Key(_))).cloned().collect();
-    // Only the program knows its key closures.
+    // Only the program knows its key closures, so each one gets a stand-in.
     let builder = keys.into_iter().fold(Builder::from(config).in_memory(), |builder, per| {
         if let Per::Key(name) = per { builder.key(name, |_| None) } else { builder }
     });
@@ -48,7 +48,8 @@ fn further_problems(config: Config, known: &[Problem]) -> Vec<Problem> {
     problems
 }
 
-/// What could not be read gets a harmless stand-in, so that it causes no second mistake.
+/// Converts the file to a config. What could not be read gets a harmless stand-in, so that it
+/// causes no second mistake.
 fn lower(mut file: spec::File, document: &Document, problems: &mut Vec<Problem>) -> Config {
     let names = |section| {
         document.root().get(section).map(Node::entries).into_iter().flatten().map(|(name, _)| name)

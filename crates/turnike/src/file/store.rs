@@ -60,7 +60,8 @@ fn redis(
     problems.extend(
         made.map(|(_, key, text)| Problem::new(SettingPath::section("store").key(key), text)),
     );
-    // Absolute, so that the same file under another name is no change of settings.
+    // Paths are made absolute, so that another spelling of the config file's path is no change of
+    // settings.
     let beside = |file| {
         let path = document.directory().join(file);
         std::path::absolute(&path).unwrap_or(path)

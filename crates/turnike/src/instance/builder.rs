@@ -81,8 +81,8 @@ impl Builder {
         self.route(pattern, EXEMPT)
     }
 
-    /// Puts callers in a tier, over their own: `"caller:42"`, an attribute such as `"org:123"`, or
-    /// an address or range.
+    /// Puts callers in a tier, which overrides their own: `"caller:42"`, an attribute such as
+    /// `"org:123"`, or an address or range.
     pub fn tier(
         self,
         name: impl Into<String>,
@@ -309,7 +309,7 @@ impl Builder {
         })))
     }
 
-    /// Changes the config. A change on top of a file is made again on each later version of the file.
+    /// Changes the config. A change on top of a file is applied again when the file is reloaded.
     pub(crate) fn edit(mut self, edit: impl Fn(&mut Config) + Send + Sync + 'static) -> Self {
         edit(&mut self.config);
         #[cfg(feature = "file")]

@@ -23,7 +23,8 @@ impl Turnike {
         text
     }
 
-    /// The [metrics](Self::metrics) with their content type, for an axum or hyper handler to return.
+    /// The [metrics](Self::metrics) with their content type, for an axum or hyper handler to
+    /// return.
     pub fn metrics_response(&self) -> Response<String> {
         let mut response = Response::new(self.metrics());
         response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(CONTENT_TYPE));

@@ -1,4 +1,4 @@
-//! A running rate limiter: making, reloading, asking and inspecting it.
+//! A running rate limiter: building, reloading, calling and inspecting it.
 
 mod builder;
 #[cfg(feature = "prometheus")]

@@ -15,7 +15,7 @@ impl Turnike {
         Statistics::collect(&pipeline.rules.load_full(), &pipeline.engine, reloads)
     }
 
-    /// Whether the shared store is answering, as far as is known; `None` if there is none.
+    /// Whether the shared store is responding, as far as is known; `None` if there is none.
     pub fn store_health(&self) -> Option<Result<(), StoreError>> {
         self.0.pipeline.engine.store().map(|store| store.health())
     }
@@ -28,7 +28,8 @@ impl Turnike {
     }
 
     /// Forgets what `client` has used of the limits that [`inspect`](Self::inspect) shows, and
-    /// returns what that was. Its waiters are served; its concurrency permits stay out.
+    /// returns what that was. Its waiters are served; its concurrency permits stay with their
+    /// holders.
     ///
     /// It reaches this instance's memory and the shared store. What other instances count on their
     /// own, under `local` limits or in an outage, must be reset on each.
@@ -47,8 +48,8 @@ impl Turnike {
         self.0.pipeline.events.flush();
     }
 
-    /// Gives the advice for the warning that requests carry credentials and nobody is identified,
-    /// in place of that on the order of layers. Only the first call counts.
+    /// Sets the advice in the warning that requests carry credentials but no caller is identified.
+    /// It replaces the default advice about the order of layers. Only the first call counts.
     pub fn advise_on_unidentified(&self, advice: &'static str) {
         self.0.pipeline.warnings.identity_advice.get_or_init(|| advice);
     }

@@ -47,14 +47,14 @@ use crate::{
 #[derive(Clone, Debug)]
 pub struct Turnike(pub(crate) Arc<TurnikeState>);
 
-/// The alignment keeps the reference count, which every clone of a service writes, off the fields'
-/// cache lines.
+/// What the clones of a [`Turnike`] share. The alignment keeps the reference count, which every
+/// clone of a service writes, off the fields' cache lines.
 #[derive(Debug)]
 #[repr(align(128))]
 pub(crate) struct TurnikeState {
     pub(crate) pipeline: Pipeline,
     pub(crate) store: OpenStore,
-    /// Its lock also keeps reloads one at a time.
+    /// The log of reloads. Its lock also lets only one reload run at a time.
     pub(crate) reloads: Mutex<ReloadLog>,
     pub(crate) uses: Uses,
     #[cfg(feature = "file")]
@@ -67,10 +67,11 @@ pub(crate) struct TurnikeState {
 /// What the program has made from a Turnike. Its layers skip the work that nothing needs.
 #[derive(Debug, Default)]
 pub(crate) struct Uses {
-    /// How many different layers there are. With two, an inner one may refuse what an outer charged.
+    /// How many different layers there are. With two, an inner one may refuse what an outer
+    /// charged.
     pub(crate) layers: AtomicUsize,
     /// How often a layer has been made, cloned or put around a service. It tells whether a request
-    /// may pass two layers, even equal ones, and counts no further.
+    /// may pass two layers, even equal ones, and stops counting once that is so.
     pub(crate) layer_uses: AtomicUsize,
     pub(crate) has_limiter: AtomicBool,
 }

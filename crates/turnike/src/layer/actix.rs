@@ -63,7 +63,7 @@ pub struct ActixMiddleware {
 /// A service behind an [`ActixMiddleware`].
 pub struct ActixService<S>(Rc<(ActixMiddleware, S)>);
 
-/// What outer middleware of ours has left for inner.
+/// The extensions that an outer Turnike middleware leaves for an inner one.
 struct Carried(Extensions);
 
 impl Turnike {
@@ -178,7 +178,7 @@ where
                     return Err(error);
                 }
             };
-            // actix-web keeps the request until the body has ended, and a decision may hold permits.
+            // actix-web keeps the request until the body ends, and a decision may hold permits.
             response.request().extensions_mut().remove::<Carried>();
             response.request().extensions_mut().remove::<Decision>();
             let hold = finish(response.response_mut(), &mut pass);
@@ -200,8 +200,8 @@ where
     }
 }
 
-/// The route that the request will reach. Middleware on a scope runs before the router has come that
-/// far, so the decoded path, which is what the router reads, is matched here.
+/// The route that the request will reach. Middleware on a scope runs before the router has come
+/// that far, so the decoded path, which is what the router reads, is matched here.
 fn router_match(request: &ServiceRequest) -> Option<RouterMatch> {
     thread_local! {
         /// Each pattern is compiled once, and an app has only so many.

@@ -60,8 +60,8 @@ impl<B: Body<Data = Bytes>> Body for ResponseBody<B> {
         match self.project().source.project() {
             SourceProjection::Inner { mut body, hold } => {
                 let frame = ready!(body.as_mut().poll_frame(cx));
-                // The permits return before the last frame is sent, so that a client which has seen the end finds the
-                // permit free.
+                // The permits return before the last frame is sent, so that a client which has seen
+                // the end finds them free.
                 let goes_on = || {
                     matches!(&frame, Some(Ok(frame)) if frame.is_data()) && !body.is_end_stream()
                 };

@@ -69,7 +69,7 @@ impl<S: Service<Request<B>>, B> ResponseFuture<S, B> {
 }
 
 impl<S: Service<Request<B>>, B> Delayed<S, B> {
-    /// This is ready when the request is refused, or is admitted and the inner service can take it.
+    /// Resolves when the request is refused, or is admitted and the inner service is ready for it.
     fn poll_decided(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
         loop {
             match &mut self.step {

@@ -50,9 +50,9 @@ pub(super) struct Pass {
 /// Marks a refusal, whose quota headers are final, for the layers outside.
 #[derive(Clone)]
 pub(super) enum Refused {
-    /// The request never ran.
+    /// A layer refused the request, so it never ran.
     ByLayer,
-    /// The rejection is here until `on_rejected` has seen it.
+    /// A handler refused the request. The rejection stays here until `on_rejected` has seen it.
     ByHandler(Option<Rejection>),
 }
 

@@ -76,7 +76,8 @@ impl TurnikeLayer {
     }
 
     /// Makes this layer apply `policy` to the requests that match `pattern`, in place of what it
-    /// applies to the others. The pattern is a whole path, as in [`Builder::route`](crate::Builder::route).
+    /// applies to the others. The pattern is a whole path, as in
+    /// [`Builder::route`](crate::Builder::route).
     ///
     /// ```
     /// # use axum::{Router, routing::get};

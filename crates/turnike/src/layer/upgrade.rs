@@ -2,8 +2,8 @@
 //!
 //! Only the connection's I/O object outlives an upgrade, so the permits must travel in it. hyper
 //! offers no way to wrap that object, and makes an `OnUpgrade` only for a connection of its own. So
-//! it is shown one: a [`HoldingIo`] acts out a handshake in memory, and then passes everything through
-//! to the real upgraded connection.
+//! it is given one: a [`HoldingIo`] simulates a handshake in memory, and then passes everything
+//! through to the real upgraded connection.
 
 use std::{
     convert::Infallible,
@@ -32,7 +32,7 @@ use crate::decide::Hold;
 
 const HANDSHAKE: &[u8] = b"GET / HTTP/1.1\r\nhost: h\r\nconnection: upgrade\r\nupgrade: u\r\n\r\n";
 
-/// hyper never waits during the handshake, and needs one poll for it; the rest are to spare.
+/// The most polls for the simulated handshake. hyper needs only one, since it never waits there.
 const POLLS: usize = 8;
 
 /// If the request can be upgraded, makes its upgraded connection keep `hold`.
@@ -73,7 +73,7 @@ fn with_hold(real: OnUpgrade, hold: Hold) -> Option<OnUpgrade> {
 struct HoldingIo {
     /// What hyper has yet to read of the handshake.
     script: &'static [u8],
-    /// Set when the handshake is over.
+    /// Whether the simulated handshake is over.
     is_open: Arc<AtomicBool>,
     state: UpgradeState,
     _hold: Hold,

@@ -28,7 +28,7 @@ pub(crate) struct EventLog {
     most_refused: Box<MostRefused>,
 }
 
-/// The methods take no `request` where a handler used a policy directly.
+/// In these methods, `request` is `None` if a handler used a policy directly.
 impl EventLog {
     pub(crate) fn new(clock: &Clock) -> Self {
         Self {
@@ -58,8 +58,8 @@ impl EventLog {
         }
     }
 
-    /// Logs and lists a refusal. `limit` is the one that blocks longest, and `route` is the one under
-    /// which its policy applied.
+    /// Logs and lists a refusal. `limit` is the one that blocks longest, and `route` is the one
+    /// under which its policy applied.
     pub(crate) fn refusal(
         &self,
         rules: &Rules,
@@ -136,8 +136,9 @@ impl EventLog {
     }
 }
 
-/// Whose budget under `limit` the request used, if one name that may be shown says it all. It must
-/// hold for every way to read the request, since any of them may be the refused one.
+/// The client whose budget under `limit` the request used, if a single name that may be shown
+/// identifies it. Every way to read the request must agree, since any of them may be the refused
+/// one.
 fn owner(
     rules: &Rules,
     limit: &BoundLimit,
@@ -176,8 +177,8 @@ fn clip(text: &str) -> &str {
     &text[..text.floor_char_boundary(MAX_SHOWN_TEXT)]
 }
 
-/// Percent-encodes what is neither printable ASCII nor part of a word. A log format escapes the ASCII
-/// controls, but JSON passes on the others and the marks that reorder a line.
+/// Percent-encodes what is neither printable ASCII nor part of a word. A log format escapes the
+/// ASCII controls, but JSON passes on the others and the marks that reorder a line.
 fn printable(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     for c in text.chars() {

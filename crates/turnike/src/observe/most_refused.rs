@@ -27,13 +27,14 @@ pub struct RefusedClient {
     /// the limit is one of concurrency, or counts by a combination of values, or by a header or a
     /// key closure, whose values may be secrets and are not kept.
     pub is_resettable: bool,
-    /// Its refusals. Under a flood of other clients, its earliest ones may be missing.
+    /// How often the client was refused. Under a flood of other clients, the earliest refusals may
+    /// be missing.
     pub refusals: u64,
     /// The policy that refused it last.
     pub policy: String,
-    /// Which of its limits, such as `fixed 1m per header:x-tenant`.
+    /// The limit that refused it last, such as `fixed 1m per header:x-tenant`.
     pub limit: String,
-    /// When that was.
+    /// When it was last refused.
     pub last_refused: SystemTime,
 }
 
@@ -52,8 +53,8 @@ pub(super) struct MostRefused(Mutex<HashMap<Client, ClientRecord>>);
 #[derive(Debug)]
 struct ClientRecord {
     refusals: u64,
-    /// Its refusals, less what it lost each time that room was made. Without that loss, old entries
-    /// would keep a heavier newcomer out for ever.
+    /// The client's refusals, less what each `make_room` has subtracted. Without that decay, old
+    /// entries would keep a heavier newcomer out for ever.
     weight: u64,
     policy: Arc<str>,
     limit: Arc<str>,
@@ -110,8 +111,8 @@ impl ClientRecord {
     }
 }
 
-/// Takes the median weight from all, which frees at least half of the list. A client with over one
-/// in 512 of all refusals always stays.
+/// Subtracts the median weight from every entry, which frees at least half of the list. A client
+/// with over one in 512 of all refusals always stays.
 fn make_room(entries: &mut HashMap<Client, ClientRecord>, wall: Nanos) {
     let weight = |entry: &ClientRecord| if entry.is_stale(wall) { 0 } else { entry.weight };
     let mut weights: Vec<_> = entries.values().map(weight).collect();

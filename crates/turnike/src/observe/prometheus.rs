@@ -1,5 +1,5 @@
-//! The [statistics](crate::Turnike::statistics) as Prometheus metrics. They are worked out at each scrape,
-//! so requests pay nothing for them.
+//! The [statistics](crate::Turnike::statistics) as Prometheus metrics. They are worked out at each
+//! scrape, so requests pay nothing for them.
 //!
 //! ```
 //! # use axum::{Router, routing::get};
@@ -48,7 +48,8 @@ impl Families<'_> {
         self.counter("rejected", "Requests that the policy refused, by route pattern.", refusals)
     }
 
-    /// A limit has series only for what it can do, or has done before a reload.
+    /// Writes the metrics of limits. A limit has series only for what it can do, or has done before
+    /// a reload.
     fn of_limits(&mut self, limits: &[LimitStatistics]) -> fmt::Result {
         let those = |has: fn(&LimitStatistics) -> bool| {
             let labelled = limits.iter().filter(move |it| has(it));

@@ -45,7 +45,8 @@ pub struct LimitStatistics {
     pub label: String,
     /// The limit.
     pub limit: Limit,
-    /// Its figures. Those of a [counter](Limit::counter) that tiers share stand under its first limit.
+    /// The limit's statistics. Those of a [counter](Limit::counter) that tiers share stand under
+    /// its first limit.
     pub stats: Stats,
 }
 
@@ -84,14 +85,14 @@ pub(crate) struct ReloadLog {
 }
 
 impl PolicyStatistics {
-    /// All of its refusals.
+    /// The total of the policy's refusals.
     pub fn refused_total(&self) -> u64 {
         self.refused.iter().map(|refusals| refusals.count).sum()
     }
 }
 
 impl WaitingReload {
-    /// Why it waits, in words that follow the file's name.
+    /// Why the reload waits, in words that follow the file's name.
     pub fn reason(&self) -> &'static str {
         if self.is_open { "is held open by its writer" } else { "keeps changing" }
     }

@@ -10,7 +10,7 @@ use turnike_core::clock::{Alarm, Clock, Nanos};
 const INTERVAL: Nanos = 10_000_000_000;
 const LINES_PER_INTERVAL: u64 = 50;
 
-/// While a flood lasts, a few lines are enough to show who it is.
+/// The lines in each interval of a flood. A few are enough to show who causes it.
 const LINES_IN_A_FLOOD: u64 = 5;
 
 /// Lets some events of one kind be logged in each interval, and sums up the rest at its end.

@@ -12,7 +12,7 @@ use crate::{
     rules::{BoundLimit, KeyValue, Policy, Rules},
 };
 
-/// A client's standing under one limit.
+/// A client's usage of one limit.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct ClientUsage {
@@ -41,10 +41,10 @@ pub enum UsageError {
         /// The likely fix.
         help: String,
     },
-    /// The shared store did not answer.
+    /// The shared store did not respond.
     #[error(transparent)]
     Store(#[from] StoreError),
-    /// The client was reset in this instance's memory, and the shared store did not answer.
+    /// The client was reset in this instance's memory, but the shared store did not respond.
     #[error(
         "the client was reset in this instance, but Redis was not reached ({0}); \
          reset it on each instance, and again when Redis is back"
@@ -79,7 +79,7 @@ pub(crate) async fn reset(
     // The reset is made in an outage too, since it is then memory that refuses the client.
     budgets.iter().for_each(|budget| rules.limits[budget.limit].counter.reset(budget.key));
     let before = before.map_err(UsageError::ResetHereOnly)?;
-    // A shared store answers this only after it has made the resets.
+    // A shared store responds to this only after it has made the resets.
     usage_of(rules, engine, &budgets).await.map_err(UsageError::ResetHereOnly)?;
     Ok(before)
 }
@@ -116,7 +116,8 @@ async fn usage_of(
     Ok(found)
 }
 
-/// Any mistyped kind of client reads as an attribute, which must not pass for an idle client.
+/// The client's budgets. A value that no limit counts by is an error, because a mistyped kind of
+/// client parses as an attribute and would look like an idle client.
 fn counted_budgets(rules: &Rules, client: &Client) -> Result<Vec<Budget>, UsageError> {
     let found = budgets(rules, client);
     match client {
@@ -187,7 +188,8 @@ fn routes_by_policy(rules: &Rules) -> Vec<Vec<String>> {
     rules.policies.iter().enumerate().map(routes_of).collect()
 }
 
-/// The parts of the key that `client`'s requests have under this limit, if `client` alone settles it.
+/// The parts of the key that `client`'s requests have under this limit, if `client` alone
+/// determines it.
 fn parts(
     rules: &Rules,
     bound: &BoundLimit,

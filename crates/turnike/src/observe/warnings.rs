@@ -18,17 +18,19 @@ use crate::{
     rules::{ClientInfo, Rules},
 };
 
-/// After this many requests with credentials and no caller, the set-up is in doubt.
+/// After this many requests with credentials and no caller, a warning is logged.
 const UNIDENTIFIED_BEFORE_WARNING: u32 = 50;
 
-/// This many different entries before the same client make it look like a proxy.
+/// A client looks like a proxy once this many different addresses have preceded it in the forwarded
+/// header.
 const ENTRIES_BEFORE_WARNING: usize = 5;
 
 #[derive(Debug, Default)]
 pub(crate) struct SetupWarnings {
     has_warned_of_proxy: AtomicBool,
     hidden_proxy: HiddenProxy,
-    /// This is 0 when no callers are expected, once one has been seen, and after the warning.
+    /// The unidentified requests left before the warning. It is 0 when no callers are expected,
+    /// once one has been seen, and after the warning.
     unidentified_left: AtomicU32,
     pub(crate) identity_advice: OnceLock<&'static str>,
 }

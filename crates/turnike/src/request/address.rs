@@ -4,8 +4,8 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use turnike_core::key::{Key, KeyMaker, carried_ipv4};
 
-/// The bits of an IPv6 address, with IPv4 mapped into them. It stays in registers, where an
-/// [`IpAddr`] is 17 unaligned bytes whose every copy stalls.
+/// The bits of an IPv6 address, with IPv4 mapped into them. It stays in registers, whereas an
+/// [`IpAddr`] is 17 unaligned bytes that are slow to copy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Address(pub(super) u128);
 

@@ -10,18 +10,19 @@ use turnike_core::Per;
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum Client {
-    /// `203.0.113.7`. An IPv6 address stands for its prefix.
+    /// An address, as in `203.0.113.7`. An IPv6 address stands for its prefix.
     Address(IpAddr),
-    /// `user:42`
+    /// A user, as in `user:42`.
     User(String),
-    /// `api-key:billing`, by the key's id.
+    /// An API key by its id, as in `api-key:billing`.
     ApiKey(String),
     /// `caller:42`: the user and the API key of that id.
     Caller(String),
     /// `attr:org=acme` (or `org:acme`), `header:x-tenant=acme`, `param:id=7`, `key:tenant=acme`:
     /// all who have this value, in any spelling that shares its budget.
     Value(Per, String),
-    /// `text:ada@example.com`: a key that a handler gave to a [`PolicyLimiter`](crate::PolicyLimiter).
+    /// `text:ada@example.com`: a key that a handler gave to a
+    /// [`PolicyLimiter`](crate::PolicyLimiter).
     Text(String),
     /// `everyone`: the budgets that all clients share.
     Everyone,

@@ -10,11 +10,11 @@ use http::HeaderName;
 /// The syntax of the header.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Syntax {
-    /// `203.0.113.7, 10.0.0.1`
+    /// A list of addresses, as in `203.0.113.7, 10.0.0.1`.
     List,
-    /// `for=203.0.113.7;proto=https, for="[2001:db8::1]:443"`
+    /// RFC 7239's elements, as in `for=203.0.113.7;proto=https, for="[2001:db8::1]:443"`.
     Rfc7239,
-    /// `2001:db8::1:443`, where the last part is always the port.
+    /// An address and a port, as in `2001:db8::1:443`, where the last part is always the port.
     CloudFront,
 }
 

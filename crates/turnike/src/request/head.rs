@@ -70,7 +70,7 @@ impl<'a> RequestHead<'a> {
         let (method, headers, extensions) =
             (request.method(), request.headers(), request.extensions());
         let uri = request.uri();
-        // A nested router has had its prefix stripped.
+        // A nested axum router strips its prefix from the URI, so the original URI is used.
         #[cfg(feature = "axum")]
         let uri =
             extensions.get::<axum::extract::OriginalUri>().map_or(uri, |original| &original.0);
@@ -147,7 +147,7 @@ impl<'a> RequestHead<'a> {
         }
     }
 
-    /// A header's value in its one spelling, unless it is missing or empty.
+    /// A header's value in its canonical spelling, unless it is missing or empty.
     pub(crate) fn header<'b>(
         &self,
         name: &HeaderName,
@@ -178,7 +178,8 @@ impl<'a> RequestHead<'a> {
     }
 }
 
-/// Whether `name` is one of the `known` headers, which all start with `x`. CGI, PHP, Rack and WSGI read `x_http_method` as `x-http-method`.
+/// Whether `name` is one of the `known` headers, which all start with `x`. CGI, PHP, Rack and WSGI
+/// read `x_http_method` as `x-http-method`.
 #[inline]
 pub(crate) fn is_among(name: &HeaderName, known: &[&str]) -> bool {
     let name = name.as_str();

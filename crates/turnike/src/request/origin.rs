@@ -78,7 +78,7 @@ impl ClientRules {
         if self.is_trusted(address) {
             return self.walk(address, headers);
         }
-        // Comparing a dozen names, mostly by their length alone, is quicker than hashing one.
+        // Comparing a dozen names, mostly by length alone, is quicker than a hashed lookup.
         let forwards = headers.keys().any(|name| *name == self.header);
         Origin {
             address,

@@ -11,14 +11,14 @@ use crate::error::{Problem, SettingPath};
 /// Maps an address to the value of the narrowest range that holds it.
 #[derive(Debug)]
 pub(crate) struct Ranges<T> {
-    /// Disjoint and sorted: first address, last address, value.
+    /// The ranges, disjoint and sorted, each as its first address, last address and value.
     v4: Box<[(u32, u32, T)]>,
     v6: Box<[(u128, u128, T)]>,
 }
 
 impl<T: Copy + Eq> Ranges<T> {
     pub(crate) fn new(mut ranges: Vec<(IpNet, T)>) -> Self {
-        // A later insertion overwrites the part that it covers.
+        // Wider ranges go in first, because a later insertion overwrites the part that it covers.
         ranges.sort_by_key(|(range, _)| range.prefix_len());
         let (mut v4, mut v6) = (RangeInclusiveMap::new(), RangeInclusiveMap::new());
         for (range, value) in ranges {

@@ -1,4 +1,5 @@
-//! One spelling for the values that servers take for the same thing, so that they share a budget.
+//! A canonical spelling for the values that servers take for the same thing, so that they share a
+//! budget.
 //!
 //! It is the spelling that most clients send, so that most values are used as they are.
 
@@ -14,7 +15,7 @@ pub(crate) fn is_host(name: &str) -> bool {
     matches!(name, "host" | "x-forwarded-host")
 }
 
-/// The value of the header with this lower-case name.
+/// The canonical value of the header with this lower-case name.
 pub(crate) fn header<'a>(name: &str, text: &'a [u8], buffer: &'a mut Buffer) -> &'a [u8] {
     let text = text.trim_ascii();
     match name {
@@ -25,12 +26,13 @@ pub(crate) fn header<'a>(name: &str, text: &'a [u8], buffer: &'a mut Buffer) -> 
     }
 }
 
-/// The value of a path's parameter, which is decoded and in lower case already.
+/// The canonical value of a path's parameter, which is decoded and in lower case already.
 pub(crate) fn param(text: &[u8]) -> Buffer {
     Buffer::from_slice(value(text, &mut Buffer::new()))
 }
 
-/// A number or a UUID has one spelling, since frameworks parse an id before they look it up.
+/// Gives a number or a UUID its canonical spelling, since frameworks parse an id before they look
+/// it up.
 fn value<'a>(text: &'a [u8], buffer: &'a mut Buffer) -> &'a [u8] {
     let text = text.trim_ascii();
     let digits = text.strip_prefix(b"+").unwrap_or(text);
@@ -46,7 +48,8 @@ fn value<'a>(text: &'a [u8], buffer: &'a mut Buffer) -> &'a [u8] {
     buffer
 }
 
-/// Python and PostgreSQL take a UUID with hyphens in other places too, so they count for nothing.
+/// The digits of `text`, if it is a UUID. Hyphens are ignored, because Python and PostgreSQL accept
+/// them in other places too.
 fn uuid_digits(text: &[u8]) -> Option<impl Iterator<Item = u8>> {
     let text = match text {
         [b'{', inner @ .., b'}'] => inner,
@@ -59,7 +62,7 @@ fn uuid_digits(text: &[u8]) -> Option<impl Iterator<Item = u8>> {
     is_uuid.then_some(digits)
 }
 
-/// A host has no user, case, port or trailing dot.
+/// Lower-cases a host, and drops its user, port and trailing dots.
 fn host<'a>(text: &[u8], buffer: &'a mut Buffer) -> &'a [u8] {
     let text = text.rsplit(|&byte| byte == b'@').next().unwrap_or(text);
     let literal = || str::from_utf8(text).ok()?.strip_prefix('[')?.split_once(']')?.0.parse().ok();
@@ -75,14 +78,14 @@ fn host<'a>(text: &[u8], buffer: &'a mut Buffer) -> &'a [u8] {
     buffer
 }
 
-/// An origin has no case, and its scheme's usual port is the same as none.
+/// Lower-cases an origin, and drops its scheme's default port.
 fn origin<'a>(text: &[u8], buffer: &'a mut Buffer) -> &'a [u8] {
     buffer.extend(text.iter().map(u8::to_ascii_lowercase));
     let usual_port: &[u8] = if buffer.starts_with(b"https:") { b":443" } else { b":80" };
     buffer.strip_suffix(usual_port).unwrap_or(buffer)
 }
 
-/// A scheme such as `Bearer` has no case, and any space may follow it.
+/// Normalises the case of a scheme such as `Bearer`, and the space that follows it.
 fn credentials<'a>(text: &'a [u8], buffer: &'a mut Buffer) -> &'a [u8] {
     let Some(space) = text.iter().position(u8::is_ascii_whitespace) else {
         return value(text, buffer);

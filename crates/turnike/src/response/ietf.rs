@@ -28,7 +28,7 @@ pub(crate) struct IetfItem {
 }
 
 impl IetfItem {
-    /// `number` is the limit's place in a policy that has several.
+    /// Describes a limit. `number` is the limit's place in a policy that has several.
     pub(crate) fn new(policy: &str, number: Option<usize>, rule: Rule) -> Self {
         const SECOND: u128 = 1_000_000_000;
         let number = number.map(|number| format!(".{number}")).unwrap_or_default();
@@ -66,7 +66,8 @@ pub(crate) struct IetfFields {
 }
 
 impl IetfFields {
-    /// Lists the enforced limits, the tightest rate limit first, since simple clients read only that.
+    /// Lists the enforced limits, the tightest rate limit first, since simple clients read only
+    /// that.
     pub(crate) fn admitted<'a>(
         limits: impl Iterator<Item = (&'a IetfItem, Usage)>,
     ) -> Option<Self> {
@@ -76,7 +77,7 @@ impl IetfFields {
         });
         let (mut status, mut policy) = (String::with_capacity(64), String::with_capacity(64));
         for (position, &(item, usage)) in items.iter().enumerate() {
-            // One limit can be charged under two keys.
+            // A limit that was charged under two keys is listed only once.
             if items[..position].iter().any(|&(earlier, _)| ptr::eq(earlier, item)) {
                 continue;
             }
@@ -105,7 +106,7 @@ impl IetfFields {
         Some(Self { status: status.try_into().ok()?, policy: policy.try_into().ok()? })
     }
 
-    /// The fields are lists, so an inner layer's or an upstream's own items stay.
+    /// Appends the fields. They are lists, so an inner layer's or an upstream's own items stay.
     pub(crate) fn append_to(self, headers: &mut HeaderMap) {
         if headers.try_reserve(2).is_ok() {
             headers.append(RATE_LIMIT, self.status);

@@ -26,7 +26,7 @@ static DIGITS: &str = {
 
 const CHUNK_BYTES: usize = 2048;
 
-/// Enough for a minute's worth of reset times.
+/// How many recent values a thread caches, which is enough for a minute of reset times.
 const RECENT: usize = 64;
 
 const ZERO: (u64, HeaderValue) = (0, HeaderValue::from_static("0"));
@@ -35,9 +35,11 @@ thread_local! {
     static LARGE: RefCell<Large> = RefCell::new(Large { chunks: [new_chunk(), new_chunk()], recent: [ZERO; RECENT] });
 }
 
-/// Larger numbers are slices of a chunk, which is used again once they have all been dropped.
+/// A thread's storage for numbers from 10,000 up. Each is a slice of a chunk, which is reused once
+/// all of its slices are dropped.
 struct Large {
-    /// Two take turns, since the latest slices of a full chunk are still on their way out.
+    /// The two chunks alternate, since the latest slices of a full chunk are still in use by
+    /// responses.
     chunks: [BytesMut; 2],
     recent: [(u64, HeaderValue); RECENT],
 }
@@ -45,15 +47,16 @@ struct Large {
 /// Whether a number is worth keeping as text.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Reuse {
-    /// It will be sent again soon.
+    /// The number will be sent again soon.
     Likely,
-    /// It differs from response to response.
+    /// The number differs from response to response.
     Unlikely,
 }
 
-/// Appends a header. A full map goes without.
+/// Appends a header. It is left out if the map is full.
 ///
-/// Each value is made right where the map takes it, since moving one that is so fresh stalls.
+/// Each value is made where it is appended, because moving a value that was just written stalls the
+/// processor.
 #[inline(always)]
 pub(super) fn append(headers: &mut HeaderMap, name: HeaderName, number: u64, reuse: Reuse) {
     let value = match number {
@@ -78,7 +81,8 @@ fn append_large(headers: &mut HeaderMap, name: HeaderName, number: u64, reuse: R
     });
 }
 
-/// With a known width, checking the digits takes no loop.
+/// The header value of a number with `WIDTH` digits. The constant width lets the compiler validate
+/// it without a loop.
 #[inline(always)]
 fn small<const WIDTH: usize>(number: u64) -> HeaderValue {
     let end = 4 * number as usize + 4;
@@ -119,7 +123,7 @@ impl Large {
 
 fn new_chunk() -> BytesMut {
     let mut chunk = BytesMut::with_capacity(CHUNK_BYTES);
-    // The first split allocates a reference count.
+    // The first split allocates a reference count, so it is made here and not for a response.
     drop(chunk.split());
     chunk
 }

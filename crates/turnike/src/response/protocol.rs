@@ -1,4 +1,4 @@
-//! Answering a refused request in the protocol that it speaks.
+//! Responding to a refused request in the protocol that it speaks.
 
 use bytes::Bytes;
 use http::{HeaderValue, Method, Response, header};
@@ -6,7 +6,8 @@ use http::{HeaderValue, Method, Response, header};
 use super::Rejection;
 use crate::RequestHead;
 
-/// A variant holds the content type to answer in, where that follows the request's.
+/// The protocol of a request. A variant holds the response's content type where that depends on the
+/// request's.
 enum Protocol {
     Http,
     /// This stands for gRPC-Web too.
@@ -19,7 +20,8 @@ impl Protocol {
     fn of(head: &RequestHead<'_>) -> Self {
         match *head.method() {
             Method::POST => Self::of_post(head),
-            // Only a POST is ever refused with a 200, which a cache would keep for a GET.
+            // Only a POST may be refused with a 200, because a cache would keep that response to a
+            // GET.
             Method::GET if head.query().is_some_and(is_connect_query) => Self::ConnectUnary,
             _ => Self::Http,
         }

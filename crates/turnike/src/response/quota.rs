@@ -18,7 +18,7 @@ const RESET: HeaderName = HeaderName::from_static("x-ratelimit-reset");
 pub(crate) struct QuotaHeaders {
     limit: u64,
     remaining: u64,
-    /// Unix seconds, rounded up.
+    /// The reset time in Unix seconds, rounded up.
     reset: u64,
 }
 
@@ -41,7 +41,7 @@ impl QuotaHeaders {
             }
             [LIMIT, REMAINING, RESET].into_iter().for_each(|name| drop(headers.remove(name)));
         }
-        // A map that has no room left goes without.
+        // The headers are left out if the map is full.
         if headers.try_reserve(3).is_ok() {
             append(headers, LIMIT, self.limit, Reuse::Likely);
             append(headers, REMAINING, self.remaining, Reuse::Unlikely);

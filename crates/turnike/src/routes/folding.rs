@@ -29,7 +29,7 @@ impl Quirks {
 pub(super) struct Pieces<'a> {
     path: &'a [u8],
     pieces: SmallVec<[Piece; 8]>,
-    /// Those that may change how the path is read.
+    /// The quirks that may change how this path is read.
     quirks: Quirks,
 }
 
@@ -60,7 +60,8 @@ impl<'a> Pieces<'a> {
         all
     }
 
-    /// Tells whether the piece is an ordinary segment, which the next such one may join.
+    /// Adds a piece. Returns whether it is an ordinary segment, which the next ordinary one may
+    /// join.
     #[inline(always)]
     fn add(&mut self, piece: Piece, is_in_run: bool) -> bool {
         let is_inner = piece.start > 0 && piece.end < self.path.len();
@@ -79,10 +80,10 @@ impl<'a> Pieces<'a> {
     }
 
     /// Every way to honour some of the path's quirks: a server that resolves `..` need not split at
-    /// `%2F`, and the two together can mean a third path. At most 24.
+    /// `%2F`, and the two together can mean a third path. There are at most 24.
     pub(super) fn combinations(&self) -> impl Iterator<Item = Quirks> {
         let all = self.quirks;
-        // Unless dots are resolved, it makes no difference when empty segments go.
+        // Unless dots are resolved, it makes no difference when empty segments are dropped.
         let is_distinct = move |some: &Quirks| {
             some.has(Quirks::DOTS)
                 || some.has(Quirks::DOUBLED_SLASH) == all.has(Quirks::DOUBLED_SLASH)
@@ -90,8 +91,8 @@ impl<'a> Pieces<'a> {
         (1..=all.0).filter(move |some| some & all.0 == *some).map(Quirks).filter(is_distinct)
     }
 
-    /// The path, as a server that honours `quirks` reads it. Empty segments go in any case; the
-    /// quirk says whether they go before `..` is resolved.
+    /// The path, as a server that honours `quirks` reads it. Empty segments are always dropped, and
+    /// `DOUBLED_SLASH` says whether that happens before `..` is resolved.
     pub(super) fn fold(&self, quirks: Quirks) -> PathVariant {
         let mut folded = Folded {
             bytes: PathVariant::from_elem(b'/', self.path.len() + 1),
@@ -117,7 +118,7 @@ impl<'a> Pieces<'a> {
 
 /// The segments of a path so far.
 struct Folded {
-    /// Long enough for all of them.
+    /// The output buffer, which is long enough for all segments.
     bytes: PathVariant,
     length: usize,
     /// Where the empty segments stand that a `..` may yet remove in place of a real one.

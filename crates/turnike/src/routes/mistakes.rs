@@ -1,4 +1,4 @@
-//! Patterns in the syntax of other routers, which read as text would never match.
+//! Detecting patterns in the syntax of other routers, which would be read as text and never match.
 
 /// What is wrong, and the fix.
 pub(super) type Mistake = (String, Option<String>);
@@ -7,7 +7,7 @@ pub(super) fn mistake(message: impl Into<String>, help: impl Into<String>) -> Mi
     (message.into(), Some(help.into()))
 }
 
-/// Checks that `path` is written our way. `write` gives the advice to use another path.
+/// Checks that `path` is in Turnike's syntax. `write` turns a corrected path into advice.
 pub(super) fn check(path: &str, write: impl Fn(&str) -> String) -> Result<(), Mistake> {
     if let Some((before, _)) = path.split_once(['?', '#']) {
         let message = "a route matches the path alone, not a query or a fragment";
@@ -54,7 +54,8 @@ fn after_host(text: &str) -> Option<&str> {
     (is_domain || has_port || is_address).then_some(path)
 }
 
-/// A `$` that starts a segment is OData's, as are parentheses.
+/// Whether the path looks like a regular expression. Parentheses and a `$` that starts a segment do
+/// not count, because OData uses them.
 fn is_regular_expression(path: &str) -> bool {
     path.contains(['^', '|', '[', ']'])
         || path.ends_with('$')

@@ -12,7 +12,7 @@ pub(super) type Methods = SmallVec<[Method; 2]>;
 
 type MethodName = SmallVec<[u8; 16]>;
 
-/// IIS names the path in these, and so older PHP frameworks route by them.
+/// The headers in which IIS names the original path, and by which older PHP frameworks route.
 const PATH_OVERRIDES: [&str; 2] = ["x-original-url", "x-rewrite-url"];
 
 /// Whether the request may name another path or, if `method_matters`, another method.
@@ -86,8 +86,8 @@ fn in_query(query: &str) -> impl Iterator<Item = &[u8]> {
     })
 }
 
-/// PHP drops spaces before a name, reads a dot in it as `_` and ends it at a NUL. Node takes the
-/// first of `_method[]`.
+/// Whether a query pair is named `_method`. PHP drops spaces before a name, reads a dot in it as
+/// `_` and ends it at a NUL. Node takes the first of `_method[]`.
 fn names_method(pair: &[u8]) -> bool {
     let mut name = decoded(pair).skip_while(|&byte| byte == b' ');
     matches!(name.next(), Some(b'_' | b'.'))

@@ -1,4 +1,4 @@
-//! PathVariant a route's pattern: `GET /orders/{id}/{*rest}`.
+//! Parsing a route's pattern: `GET /orders/{id}/{*rest}`.
 
 use http::Method;
 use percent_encoding::{CONTROLS, utf8_percent_encode};
@@ -10,16 +10,17 @@ use super::{
 };
 use crate::error::{Problem, SettingPath, did_you_mean};
 
-/// Stands for `{name}` in a pattern's forms. Like the next, it is no part of any UTF-8 text.
+/// The byte that stands for `{name}` in a pattern's forms. It never occurs in UTF-8.
 pub(super) const PARAM: u8 = 0xFE;
-/// Stands for `{*name}`.
+/// The byte that stands for `{*name}`. It never occurs in UTF-8 either.
 pub(super) const REST: u8 = 0xFD;
 
 const MAX_BYTES: usize = 2048;
 /// The route tree is as deep as its longest pattern, and is searched recursively.
 const MAX_SEGMENTS: usize = 64;
 
-/// A closed list, so that a misspelt method is an error and not a rule that never matches.
+/// The methods that a route may name. The list is closed, so that a misspelt method is an error and
+/// not a rule that never matches.
 pub(super) const METHODS: [&str; 23] = [
     "GET",
     "HEAD",
@@ -48,7 +49,7 @@ pub(super) const METHODS: [&str; 23] = [
 
 #[derive(Debug)]
 pub(crate) struct Pattern {
-    /// `None` is every method.
+    /// The method, or `None` for every method.
     pub(crate) method: Option<Method>,
     pub(crate) path: String,
     /// The parameters' names, in order.
@@ -57,7 +58,7 @@ pub(crate) struct Pattern {
 
 /// A segment of a pattern.
 struct PatternSegment<'a> {
-    /// All of it, if it has no parameter.
+    /// The text before the parameter, or the whole segment if it has none.
     before: &'a str,
     /// What is between the braces.
     param: Option<&'a str>,

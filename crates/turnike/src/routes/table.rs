@@ -29,14 +29,15 @@ pub(crate) struct RouteMatch<'a> {
     path: &'a [u8],
     pub(crate) method: &'a Method,
     is_decoded: bool,
-    /// Whether it counts for its own route alone, and brings back neither `global` nor a wider one.
+    /// Whether the variant adds only its own route's policies, and neither `global` nor a wider
+    /// route's.
     pub(crate) is_supplementary: bool,
 }
 
 type Visit<'v> = &'v mut dyn FnMut(RouteMatch<'_>);
 
 impl RouteTable {
-    /// Fails with the route that matches the same requests.
+    /// Adds a route. The error is the index of a route that already matches the same requests.
     pub(crate) fn insert(
         &mut self,
         pattern: &Pattern,
@@ -84,7 +85,8 @@ impl RouteTable {
         Some(RouteMatch::decoded(leaf, head.path().as_bytes(), head.method()))
     }
 
-    /// The outer `None` is for variants that may differ, and the inner one for no route.
+    /// The leaf that all variants match. The outer `None` means that they may differ, and the inner
+    /// one that no route matches.
     fn sole_leaf(&self, head: &RequestHead<'_>) -> Option<Option<&Leaf>> {
         let (method, path) = (head.method(), head.path().as_bytes());
         if !variants::is_plain(path)
@@ -236,7 +238,7 @@ impl<'a> RouteMatch<'a> {
         self.leaf.map_or(Ending::Parameter, |leaf| leaf.ending)
     }
 
-    /// The value of the route's parameter number `index`, decoded and in its one spelling.
+    /// The value of the route's parameter number `index`, decoded and in its canonical spelling.
     pub(crate) fn param(&self, index: usize) -> Option<spelling::Buffer> {
         let value = self.leaf?.param(index, self.path)?;
         let value = variants::without_trailing_slash(value);

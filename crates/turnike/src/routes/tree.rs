@@ -16,7 +16,8 @@ use super::{
 /// closest one is for another method.
 #[derive(Debug, Default)]
 pub(super) struct Tree {
-    /// Boxed, as most nodes have none, and small nodes stay in the cache.
+    /// The children whose segments have text. They are boxed because most nodes have none, and
+    /// small nodes stay in the cache.
     texts: Option<Box<Texts>>,
     param: Option<Box<Tree>>,
     /// Patterns that end here, with `{*rest}` or without.
@@ -26,7 +27,8 @@ pub(super) struct Tree {
 /// The segments below a node that have any text.
 #[derive(Debug, Default)]
 struct Texts {
-    /// Where the text is beside a parameter, the key has [`PARAM`] in its place.
+    /// The children by segment. Where text is beside a parameter, the key has [`PARAM`] in the
+    /// parameter's place.
     nodes: HashMap<SmallVec<[u8; 16]>, Tree>,
     /// The distinct margins of those keys, the most specific first. A segment is looked up once for
     /// each, however many routes there are.
@@ -82,7 +84,8 @@ pub(super) struct Leaf {
 }
 
 impl Tree {
-    /// Fails with the route that already has this form and method.
+    /// Adds a pattern's form. The error is the index of the route that already has this form and
+    /// method.
     pub(super) fn insert(&mut self, form: &[u8], entry: RouteEntry) -> Result<(), usize> {
         let (mut node, mut params, mut ending) = (self, Vec::new(), Ending::Text);
         for (position, segment) in form.split(|&byte| byte == b'/').skip(1).enumerate() {
@@ -123,8 +126,8 @@ impl Tree {
         self.find_below(Some(path.strip_prefix(b"/").unwrap_or(path)), wanted)
     }
 
-    /// `path` is what follows this node's slash; `None` if the path ended here. Each node is
-    /// visited at most once.
+    /// Searches below this node. `path` is what follows its slash, or `None` if the path ended
+    /// here. Each node is visited at most once.
     fn find_below(&self, path: Option<&[u8]>, wanted: Wanted<'_>) -> Option<&Leaf> {
         let Some(path) = path else {
             return pick(&self.leaves, false, wanted).or_else(|| pick(&self.leaves, true, wanted));

@@ -23,7 +23,7 @@ const ASSETS: [&str; 18] = [
 /// Whether every server reads the path as it stands.
 #[inline]
 pub(super) fn is_plain(path: &[u8]) -> bool {
-    // No early exit, so that it compiles to vector instructions.
+    // The check has no early exit, so that it compiles to vector instructions.
     let is_odd = |previous: u8, byte: u8| {
         byte.is_ascii_uppercase()
             | !byte.is_ascii()
@@ -93,14 +93,14 @@ pub(super) struct Suffixed<'a> {
 }
 
 impl<'a> Suffixed<'a> {
-    /// At the last dot of its last segment.
+    /// Splits a path at the last dot of its last segment.
     #[inline]
     pub(super) fn of(path: &'a [u8]) -> Option<Self> {
         let dot = memrchr2(b'.', b'/', path).filter(|&at| path[at] == b'.')?;
         Some(Self { stem: &path[..dot], suffix: &path[dot + 1..] })
     }
 
-    /// After a PHP script, which runs whatever follows it.
+    /// Splits a path after a PHP script's name, since the script runs whatever follows it.
     pub(super) fn of_script(path: &'a [u8]) -> Option<Self> {
         let (stem, suffix) = path.split_at(memmem::find(path, b".php/")? + ".php".len());
         (stem != FRONT_CONTROLLER).then_some(Self { stem, suffix })

@@ -15,8 +15,8 @@ use crate::{
 };
 
 impl Rules {
-    /// Checks `config`, and reports its mistakes together with the `known` one. This changes nothing
-    /// that is running: the counters get their new configs from [`Self::activate`].
+    /// Checks `config`, and reports its mistakes together with the `known` one. This changes
+    /// nothing that is running: the counters get their new configs from [`Self::activate`].
     pub(crate) fn compile(
         config: Config,
         engine: &Engine,

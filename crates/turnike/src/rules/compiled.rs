@@ -45,7 +45,8 @@ pub(crate) struct Policy {
     pub(crate) name: Arc<str>,
     /// Where its limits are in [`Rules::limits`].
     pub(crate) limits: Range<usize>,
-    /// Whether all of them are shadow limits, so that it is left out when enforced ones are chosen.
+    /// Whether all of its limits are shadow limits, so that it is left out when enforced ones are
+    /// chosen.
     pub(crate) is_shadow_only: bool,
     pub(crate) counters: Arc<PolicyCounters>,
     /// The plans of the tiers that the policy names, sorted by tier.
@@ -68,7 +69,8 @@ pub(crate) struct BoundLimit {
     pub(crate) limit: Limit,
     pub(crate) config: LimitConfig,
     pub(crate) counter: Counter,
-    /// Whether it is the first or only limit on its counter, which configures and reports that.
+    /// Whether this is the first limit on its counter. That one configures the counter and reports
+    /// its statistics.
     pub(crate) owns_counter: bool,
     pub(crate) sources: Box<[KeySource]>,
     pub(crate) policy: usize,
@@ -96,7 +98,8 @@ pub(crate) struct BoundRoute {
 impl Rules {
     /// The key that these parts of a limit's `per` make.
     pub(crate) fn key_of(&self, mut parts: SmallVec<[Key; 4]>, is_for_preflights: bool) -> Key {
-        // One more part, which no limit has beside others, sets the preflights' budget apart.
+        // An extra `EVERYONE` part sets the preflights' budget apart. No limit has that part
+        // together with others, so the key is unique.
         parts.extend(is_for_preflights.then_some(Key::EVERYONE));
         if let [only] = *parts { only } else { self.keys.combine(&parts) }
     }
@@ -142,8 +145,8 @@ impl Rules {
 }
 
 impl BoundLimit {
-    /// Servers differ on which line of a repeated header they read, so a limit that counts by a
-    /// header reads a request in several ways.
+    /// The ways in which this limit reads a request. A limit that counts by a header has several,
+    /// because servers differ on which line of a repeated header they read.
     pub(crate) fn ways_to_read<'a>(
         &self,
         context: KeyContext<'a>,

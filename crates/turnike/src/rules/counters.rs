@@ -10,10 +10,10 @@ use http::Method;
 use parking_lot::{Mutex, RwLock};
 use thread_local::ThreadLocal;
 
-/// Stands for no route, and for no method when a handler used the policy.
+/// The label for no route, and for no method when a handler used the policy.
 pub(crate) const NO_ROUTE: &str = "*";
 
-/// A client can invent methods, so the rest share one name.
+/// The method labels. A client can invent methods, so all unlisted ones share `OTHER`.
 const METHODS: [&str; 11] = [
     "GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "TRACE", "CONNECT", "OTHER",
     NO_ROUTE,
@@ -27,11 +27,11 @@ pub struct Refusals {
     pub path: String,
     /// A standard method, `OTHER`, or `*` where a handler used the policy.
     pub method: &'static str,
-    /// How many.
+    /// The number of refusals.
     pub count: u64,
 }
 
-/// Tells a policy from every other in the process, and stays the same through reloads.
+/// A policy's id, which is unique in the process and stays the same through reloads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct PolicyId(u64);
 
@@ -48,7 +48,8 @@ pub(crate) struct PolicyCounters {
     pub(crate) id: PolicyId,
     /// The patterns of the framework's routes under which the policy has counted, for a reset.
     pub(crate) router_patterns: RwLock<BTreeSet<String>>,
-    /// Each thread has its own count, so that an admission writes nothing that another thread reads often.
+    /// Each thread has its own count, so that an admission writes nothing that another thread reads
+    /// often.
     admitted: ThreadLocal<Padded>,
     /// The refusals, by route pattern and then by method.
     refused: Mutex<HashMap<String, [u64; METHODS.len()]>>,

@@ -135,8 +135,8 @@ impl KeySource {
         Some(buffer)
     }
 
-    /// Reads the value that the requests of an operator's `client` have on `route`, if naming the
-    /// client settles it.
+    /// Reads the value that the requests of an operator's `client` have on `route`, if the client
+    /// alone determines it.
     pub(crate) fn read_query<'a>(
         &self,
         client: &'a Client,
@@ -184,7 +184,8 @@ impl KeySource {
             (KeyValue::Text(text), Self::Attr(name)) => {
                 Some(Client::Value(Per::attr(name), shown(str::from_utf8(text).ok()?)?))
             }
-            // A query is lower-cased, so it cannot name a value that this would change.
+            // An operator's query is lower-cased, so it cannot name a value that lower-casing would
+            // change.
             (KeyValue::Text(text), Self::Param(name)) => {
                 let text = shown(str::from_utf8(text).ok()?).filter(|it| it.to_lowercase() == *it);
                 Some(Client::Value(Per::param(name), text?))

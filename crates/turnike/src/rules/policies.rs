@@ -24,7 +24,7 @@ use crate::{
 
 const PREFLIGHTS_PER_MINUTE: u64 = 600;
 
-/// A valid limit of the policy in hand.
+/// A limit of the policy that is being compiled.
 struct PolicyEntry {
     limit: Limit,
     /// Its place in [`Rules::limits`], unless it is unlimited.
@@ -108,7 +108,7 @@ impl Compiler<'_> {
         let (at, start) = (SettingPath::section("policies").key(name), self.limits.len());
         let mut entries = Vec::new();
         let mut labels = HashMap::new();
-        // The places in `self.limits` of the limits that share each named counter.
+        // This maps each named counter to the places in `self.limits` of the limits that share it.
         let mut counters = HashMap::<_, Vec<_>>::new();
         let is_shadow_only = is_shadow_only(limits);
         let (limits, is_chain) = (Vec::from_iter(limits.iter().map(normalised)), limits.len() > 1);
@@ -213,7 +213,8 @@ fn check_shared_counter<'a>(
         limit.count = 0;
         limit
     };
-    // A request that pays two tiers is held to the stricter, so one of them must be that.
+    // A request that pays two tiers is held to the stricter, so one of any two must be stricter in
+    // both numbers.
     let capacity = |limit: &Limit| limit.capacity.unwrap_or(limit.count);
     let is_faster_and_smaller =
         |a: &Limit, b: &Limit| a.count > b.count && capacity(a) < capacity(b);
@@ -233,7 +234,7 @@ fn check_shared_counter<'a>(
     }
 }
 
-/// One spelling for limits that mean the same, so that a respelt limit keeps its usage.
+/// Gives a limit its canonical spelling, so that a respelt limit keeps its usage.
 fn normalised(limit: &Limit) -> Limit {
     let lower = |per: &Per| match per {
         Per::Header(name) => Per::Header(name.trim().to_ascii_lowercase()),
@@ -256,7 +257,8 @@ fn unique(label: String, seen: &mut HashMap<String, usize>) -> String {
     if *count == 1 { label } else { format!("{label} #{count}") }
 }
 
-/// A policy that names tiers and has no `*` would leave every other tier without a limit.
+/// Reports a policy that names tiers and has no `*`, which would leave every other tier without a
+/// limit.
 fn uncovered_tiers(entries: &[PolicyEntry], at: &SettingPath) -> Vec<Problem> {
     let mut groups = BTreeMap::<_, Vec<_>>::new();
     for limit in entries.iter().map(|entry| &entry.limit).filter(|limit| !limit.shadow) {

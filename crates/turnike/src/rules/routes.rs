@@ -137,7 +137,8 @@ fn check_cost(
     })
 }
 
-/// A misspelt parameter would be missing from every request, and so count by address.
+/// Reports a `param:` key that no route has. It would be missing from every request, and so count
+/// by address.
 fn check_params(limits: &[BoundLimit], routes: &[BoundRoute], problems: &mut Vec<Problem>) {
     let known: HashSet<_> =
         routes.iter().flat_map(|route| &route.params).map(String::as_str).collect();

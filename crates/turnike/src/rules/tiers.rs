@@ -30,7 +30,8 @@ impl Tier {
     pub(super) const UNKNOWN: Self = Self(3);
 }
 
-/// Of a caller's several tiers, the first that ranks highest here counts.
+/// The kind of limit that names a tier. Of a caller's several tiers, the first with the earliest
+/// variant here counts.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum NamedBy {
     EnforcedLimit,
@@ -51,8 +52,8 @@ pub(crate) struct TierChoice {
     pub(crate) tier: Tier,
     /// Whether `tier` is one of several that the caller has, so that each policy picks its own.
     pub(crate) has_several: bool,
-    /// The tier of an address which may be a proxy's. It is paid besides, so that sending a forwarded
-    /// header neither earns a generous tier nor escapes a strict one.
+    /// The tier of an address which may be a proxy's. Its limits apply too, so that sending a
+    /// forwarded header neither earns a generous tier nor escapes a strict one.
     pub(crate) besides: Option<Tier>,
 }
 
@@ -109,7 +110,8 @@ impl Tiers {
         })
     }
 
-    /// A tier that no limit names pays `*`, which a slip of the fingers must not do to a customer.
+    /// Reports an assigned tier that no limit names, if it is one typo away from a named one. Its
+    /// members would otherwise fall under `*` unnoticed.
     fn check_spelling(&self, tier: Tier, at: &SettingPath) -> Option<Problem> {
         let (name, NamedBy::Nothing) = &self.names[tier.0] else { return None };
         let mut named = self.names.iter().filter(|(_, by)| *by != NamedBy::Nothing).take(200);
@@ -156,7 +158,8 @@ impl Tiers {
         }
     }
 
-    /// Assignments come first, the most personal of them first; then the caller's own tier.
+    /// Chooses a request's tier. An assignment by caller comes first, then one by attribute, then
+    /// one by address, and then the caller's own tier.
     #[inline(always)]
     pub(crate) fn of(&self, caller: Option<&Caller<'_>>, origin: Option<Origin>) -> TierChoice {
         let assigned = |tier| TierChoice { tier, has_several: false, besides: None };
@@ -197,7 +200,7 @@ impl Tiers {
         self.numbers.get(name.as_bytes()).or_else(normal).copied().unwrap_or(Tier::UNKNOWN)
     }
 
-    /// `*` for a tier that the configuration does not mention.
+    /// The tier's name, which is `*` for a tier that the configuration does not mention.
     pub(crate) fn name(&self, tier: Tier) -> &str {
         &self.names[tier.0].0
     }

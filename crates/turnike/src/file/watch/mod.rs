@@ -35,10 +35,11 @@ use crate::{
 
 const TICK: Duration = Duration::from_millis(200);
 
-/// The tick while files are rewritten without a rest, and are whole only for moments.
+/// The polling interval while files are rewritten constantly, and are complete only for moments.
 const QUICK_TICK: Duration = Duration::from_millis(10);
 
-/// The tick once those moments have proved shorter still, for files that may revoke a credential.
+/// The polling interval when `QUICK_TICK` has missed every such moment. It is only for files that
+/// may revoke a credential.
 const QUICKEST_TICK: Duration = Duration::from_micros(100);
 
 /// Calls closures when files change, on a thread of its own. For the rules alone, use
@@ -103,9 +104,9 @@ impl Watcher {
     }
 
     /// Also reads files that their writer keeps open: every three seconds if they have outgrown the
-    /// version that was read last, or else once they have not grown for that long and are not empty.
-    /// That suits a file whose change may revoke a credential. The price is that a slow writer may
-    /// have its first half read.
+    /// version that was read last, or else once they have not grown for that long and are not
+    /// empty. That suits a file whose change may revoke a credential. The price is that a slow
+    /// writer may have its first half read.
     pub fn read_open_files(&mut self) {
         self.reads_open_files = true;
     }
@@ -141,7 +142,7 @@ impl Watcher {
         }
     }
 
-    /// That of the shortest file at the last look, where a missing one has 0.
+    /// The length of the shortest file at the last look. A missing file counts as 0.
     fn length(&self) -> u64 {
         let lengths = self.files.iter().map(|(_, stamp)| stamp.as_ref().map_or(0, |it| it.length));
         lengths.min().unwrap_or(0)
@@ -215,7 +216,8 @@ impl Drop for Watcher {
 struct FileStamp {
     length: u64,
     modified: Option<SystemTime>,
-    /// Tools such as `cp -p` and Nix keep the time of modification.
+    /// The inode and its change time, since tools such as `cp -p` and Nix keep the modification
+    /// time.
     #[cfg(unix)]
     inode: (u64, i64, i64),
 }

@@ -1,11 +1,12 @@
-//! When a change is ready to be read. It is given the time and what the files look like.
+//! Deciding when a change is ready to be read. This module reads no clock and no file.
 
 use std::time::{Duration, Instant};
 
 /// What the events since the last look tell of the files' writers.
 #[derive(Debug, Default)]
 pub(super) struct Writing {
-    /// Timestamps are too coarse to show each of many quick writes.
+    /// Whether any file was written to. Timestamps are too coarse to show each of many quick
+    /// writes.
     pub(super) has_written: bool,
     /// A file whose writer is still at work.
     pub(super) unfinished: Option<std::path::PathBuf>,
@@ -21,18 +22,18 @@ pub(super) const LONGEST_WAIT: Duration = Duration::from_secs(3);
 /// The files at one moment.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Look {
-    /// Whether any has changed since the last look.
+    /// Whether any file has changed since the last look.
     pub(super) has_changed: bool,
     /// Whether a writer has written to one and not closed it.
     pub(super) is_open: bool,
-    /// That of the shortest, where a missing one has 0.
+    /// The length of the shortest file. A missing file counts as 0.
     pub(super) length: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Readiness {
     Settled,
-    /// Whole as far as can be told, with more to come.
+    /// The files look complete and have been waited for long enough, but have not settled.
     Overdue,
 }
 
@@ -46,7 +47,8 @@ pub(super) struct PendingChange {
     /// When the files were first seen closed, since they were last read.
     closed: Option<Instant>,
     peak: Peak,
-    /// When the files were last read, or first seen to change, and the length of the version in force.
+    /// When the files were last read, or first seen to change, and the length of the version in
+    /// force.
     in_force: (Instant, u64),
     /// Whether the files have been read as they are, although they are open.
     is_read: bool,

@@ -23,30 +23,32 @@ type WatchedName = (i32, Option<OsString>);
 pub(super) struct Writers {
     inotify: Option<Inotify>,
     followed: HashMap<PathBuf, Followed>,
-    /// Of neighbours too, since one may be renamed into place while it is open.
+    /// The activity of each file, and of its neighbours too, since one may be renamed into place
+    /// while it is open.
     activity: HashMap<WatchedName, Activity>,
-    /// The cookie of the latest rename, and what the file takes to its new name.
+    /// The cookie of the latest rename, and the activity that the file takes to its new name.
     moving: Option<(u32, Activity)>,
     has_warned: bool,
 }
 
 #[derive(Debug)]
 struct Followed {
-    /// Under what its events arrive.
+    /// The watches and names under which the file's events arrive.
     entries: Vec<WatchedName>,
-    /// Its length when it was first seen, or last closed by a writer.
+    /// The file's length when it was first seen, or last closed by a writer.
     whole_length: Option<u64>,
 }
 
 /// What has happened to a file since a writer last closed it.
 #[derive(Clone, Copy, Debug, Default)]
 struct Activity {
-    /// Readers count too, since `IN_OPEN` does not tell them from writers.
+    /// The number of open handles. Readers count too, since `IN_OPEN` does not tell them from
+    /// writers.
     handles: u32,
     is_modified: bool,
-    /// Whether that close is among the latest events.
+    /// Whether a writer's close is among the latest events.
     is_newly_closed: bool,
-    /// Whether a write is.
+    /// Whether a write is among the latest events.
     is_newly_modified: bool,
 }
 
@@ -54,8 +56,8 @@ impl Writers {
     /// Listens for writers of what `path` leads to now.
     pub(super) fn follow(&mut self, path: &Path) {
         let target = path.canonicalize().unwrap_or_else(|_| path.to_owned());
-        // The directory hears of a file that is made anew, and the file of writes through another
-        // mount, such as from a container's host.
+        // The directory's watch sees a file that is created anew. The file's own watch sees writes
+        // through another mount, such as from a container's host.
         let places = [(target.parent().unwrap_or(path), target.file_name()), (&target, None)];
         let entries = places.into_iter().filter_map(|(place, name)| match self.listen(place) {
             Ok(watch) => Some((watch, name.map(OsStr::to_owned))),
