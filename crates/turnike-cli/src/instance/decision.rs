@@ -44,7 +44,7 @@ impl Instance {
         }
     }
 
-    /// Waits for the request's waited, or returns `None` if the server stops first.
+    /// Waits for the request's turn, or returns `None` if the server stops first.
     async fn wait(&self, waiting: Waiting, guard: &RequestGuard) -> Option<WaitResult> {
         let _waiting = guard.begin_wait();
         let mut is_dismissed = self.dismissal.subscribe();

@@ -19,10 +19,10 @@ const HANDLE_BITS: u32 = 5;
 
 /// The usage of one limit. It outlives changes to the limit's numbers. Clones share it.
 #[derive(Clone, Debug)]
-pub struct Counter(Arc<SharedCounter>);
+pub struct Counter(Arc<CounterHandles>);
 
 #[derive(Debug)]
-struct SharedCounter {
+struct CounterHandles {
     own: CounterHandle,
     /// Receipts hold one of these copies, chosen by thread. If all threads counted their references
     /// in one place, they would spend most of a decision passing its cache line around.
@@ -49,7 +49,7 @@ impl Counter {
         env.sweeper.add(&table, &config.rule);
         let is_concurrency = config.rule.algorithm == Algorithm::Concurrency;
         let own = CounterHandle { table, is_concurrency, identity, env };
-        Self(Arc::new(SharedCounter { own, by_thread: Default::default() }))
+        Self(Arc::new(CounterHandles { own, by_thread: Default::default() }))
     }
 
     #[inline]

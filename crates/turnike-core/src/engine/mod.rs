@@ -15,7 +15,7 @@ mod identity;
 mod local;
 mod oneshot;
 mod owned;
-mod waiting;
+mod scheduler;
 
 use std::{
     hint::cold_path,
@@ -29,9 +29,9 @@ pub use self::{
     grant::Grant,
     identity::identities,
     owned::OwnedCharges,
-    waiting::{Decided, Outcome, Pending, WaitPolicy},
+    scheduler::{Decided, Outcome, Pending, WaitPolicy},
 };
-use self::{environment::Environment, waiting::Scheduler};
+use self::{environment::Environment, scheduler::Scheduler};
 pub use crate::config::LimitConfig;
 use crate::{
     clock::Clock,

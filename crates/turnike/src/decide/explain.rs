@@ -6,7 +6,7 @@ use http::Method;
 use turnike_core::{Limit, engine::Charge};
 
 use super::{Input, Ledger, Pipeline, Scope, select::Selection};
-use crate::{Client, RequestHead, rules::ClientInfo};
+use crate::{Client, RequestHead, rules::KeyContext};
 
 /// The rules that a request falls under.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -58,17 +58,20 @@ pub struct AppliedLimit {
 impl Pipeline {
     pub(crate) fn explain(&self, head: &RequestHead<'_>) -> Explanation {
         let (rules, input) = (&self.rules.load(), Input::Request(head, Scope::default()));
-        let (slot, mut client, mut selection) = (&mut None, None, Selection::new(rules));
-        let request = self.request(rules, &input, slot, &mut client);
-        self.select(&mut selection, &input, request.as_ref(), &Ledger::default());
+        let (caller, mut selection, mut readings) = (&mut None, Selection::new(rules), Vec::new());
+        let client = rules.identify(head, &self.hooks, caller);
+        selection.add(
+            &self.hooks,
+            &input,
+            Some(&KeyContext::new(head, &client)),
+            &Ledger::default(),
+        );
         selection.charges.sort_by_key(|charge| charge.tag);
         let limits = selection.charges.iter().map(|&Charge { tag, cost, .. }| {
             let bound = &rules.limits[tag];
             let policy = rules.policies[bound.policy].name.to_string();
             AppliedLimit { policy, limit: bound.limit.clone(), cost }
         });
-        let (slot, mut readings) = (&mut None, Vec::new());
-        let client = ClientInfo::of(head, &rules.clients, &rules.tiers, &self.hooks, slot);
         rules.table.each_match(head, |matched| {
             let reading = PathReading {
                 method: matched.method.clone(),

@@ -16,7 +16,7 @@ pub use self::{
     decision::Decision,
     explain::{AppliedLimit, Explanation, PathReading},
     hold::Hold,
-    pipeline::{Claimed, Verdict, WaitResult, Waiting},
+    pipeline::{ObservedCharge, Verdict, WaitResult, Waiting},
 };
 pub(crate) use self::{
     input::{DirectCall, Input, LayerRoutes, Ledger, Scope},

@@ -19,11 +19,11 @@ use super::{
     select::{Applied, AppliedList, Selection},
 };
 use crate::{
-    Caller, Rejection,
+    Rejection,
     observe::{EventLog, SetupWarnings},
-    request::{HeaderLine, spelling::Buffer},
+    request::spelling::Buffer,
     response::{IetfFields, QuotaHeaders},
-    rules::{ClientInfo, Hooks, KeyContext, KeySource, NO_ROUTE, Rules},
+    rules::{Hooks, KeyContext, KeySource, NO_ROUTE, Rules},
 };
 
 /// What to do with a request.
@@ -77,7 +77,7 @@ impl Future for Waiting {
 /// [`Turnike::decide_observed`](crate::Turnike::decide_observed).
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
-pub struct Claimed {
+pub struct ObservedCharge {
     /// The limit's place in [`Statistics::limits`](crate::observe::Statistics::limits).
     pub limit: usize,
     /// Whose budget it is.
@@ -111,46 +111,47 @@ impl Pipeline {
         &self,
         input: &Input<'_>,
         ledger: &mut Ledger,
-        observe: Option<&mut dyn FnMut(Claimed)>,
+        observe: Option<&mut dyn FnMut(ObservedCharge)>,
     ) -> Verdict {
-        let (rules, slot, mut client) = (&*self.rules.load(), &mut None, None);
-        let request = self.request(rules, input, slot, &mut client);
-        if let (Input::Request(head, scope), Some(request)) = (input, &request) {
-            // A policy layer may run before authentication, so a missing caller there is no sign of
-            // a mistake.
-            self.warnings.check(rules, head, request.client, scope.policy.is_none());
-        }
-        let mut selection = Selection::new(rules);
-        self.select(&mut selection, input, request.as_ref(), ledger);
-        let Selection { charges, applied, lacks_peer, has_queue, .. } = &mut selection;
-        if *lacks_peer {
-            self.events.no_peer();
-            return Verdict::NoPeer;
-        }
-        if let Some(observe) = observe {
-            charges
-                .iter()
-                .for_each(|it| observe(Claimed { limit: it.tag, key: it.key, cost: it.cost }));
-        }
-        // A waiter counts towards its sender's share of `max_waiters`, not its key's, because a
-        // sender may be able to choose many keys.
-        let sender = request.as_ref().filter(|_| *has_queue).and_then(|request| {
-            Some(KeySource::Caller.read(request, &mut Buffer::new())?.key(&rules.keys))
-        });
-        let wait = match input {
-            Input::Direct(call) if !call.may_wait => WaitPolicy::Never,
-            _ => sender.as_ref().map_or(WaitPolicy::Queue, WaitPolicy::QueueAs),
-        };
-        let outcome = self.engine.acquire(charges, wait);
-        let conclusion = Conclusion { rules, request: request.as_ref(), charges, applied };
-        match outcome {
-            Outcome::Admitted(grant) => Verdict::Admit(self.admit(&conclusion, grant, ledger)),
-            Outcome::Refused(refusal) => Verdict::Refuse(self.refuse(&conclusion, refusal)),
-            Outcome::Pending(pending) => {
-                let selected = Selected { rules: Arc::clone(rules), applied: applied.clone() };
-                Verdict::Wait(Waiting { pending, selected: Arc::new(selected) })
+        let rules = &*self.rules.load();
+        self.identify(rules, input, |request| {
+            if let (Input::Request(head, scope), Some(request)) = (input, request) {
+                // A policy layer may run before authentication, so a missing caller there is no
+                // sign of a mistake.
+                self.warnings.check(rules, head, request.client, scope.policy.is_none());
             }
-        }
+            let mut selection = Selection::new(rules);
+            selection.add(&self.hooks, input, request, ledger);
+            let Selection { charges, applied, lacks_peer, has_queue, .. } = &mut selection;
+            if *lacks_peer {
+                self.events.no_peer();
+                return Verdict::NoPeer;
+            }
+            if let Some(observe) = observe {
+                for &Charge { tag: limit, key, cost, .. } in &*charges {
+                    observe(ObservedCharge { limit, key, cost });
+                }
+            }
+            // A waiter counts towards its sender's share of `max_waiters`, not its key's, because a
+            // sender may be able to choose many keys.
+            let sender = request.filter(|_| *has_queue).and_then(|request| {
+                Some(KeySource::Caller.read(request, &mut Buffer::new())?.key(&rules.keys))
+            });
+            let wait = match input {
+                Input::Direct(call) if !call.may_wait => WaitPolicy::Never,
+                _ => sender.as_ref().map_or(WaitPolicy::Queue, WaitPolicy::QueueAs),
+            };
+            let outcome = self.engine.acquire(charges, wait);
+            let conclusion = Conclusion { rules, request, charges, applied };
+            match outcome {
+                Outcome::Admitted(grant) => Verdict::Admit(self.admit(&conclusion, grant, ledger)),
+                Outcome::Refused(refusal) => Verdict::Refuse(self.refuse(&conclusion, refusal)),
+                Outcome::Pending(pending) => {
+                    let selected = Selected { rules: Arc::clone(rules), applied: applied.clone() };
+                    Verdict::Wait(Waiting { pending, selected: Arc::new(selected) })
+                }
+            }
+        })
     }
 
     /// Concludes a request that has waited, or decides it afresh if its limits have changed.
@@ -166,78 +167,42 @@ impl Pipeline {
             Decided::Outdated => return self.decide(input, ledger, None),
         };
         let (Selected { rules, applied }, charges) = (&*waited.selected, &charges.get());
-        if !self.still_applies(rules, input, ledger, charges) {
+        let current = &*self.rules.load();
+        let is_outdated = !Arc::ptr_eq(current, rules)
+            && self.identify(current, input, |request| {
+                let mut selection = Selection::new(current);
+                selection.add(&self.hooks, input, request, ledger);
+                !selection.has_same_charges(charges)
+            });
+        if is_outdated {
             result.into_iter().for_each(Grant::cancel);
             return self.decide(input, ledger, None);
         }
-        let (slot, mut client) = (&mut None, None);
-        let request = self.request(rules, input, slot, &mut client);
-        let conclusion = Conclusion { rules, request: request.as_ref(), charges, applied };
-        match result {
-            Ok(grant) => Verdict::Admit(self.admit(&conclusion, grant, ledger)),
-            Err(refusal) => Verdict::Refuse(self.refuse(&conclusion, refusal)),
-        }
-    }
-
-    /// Whether a request that made these charges under the rules `then` would make the same now.
-    fn still_applies(
-        &self,
-        then: &Arc<Rules>,
-        input: &Input<'_>,
-        ledger: &Ledger,
-        charges: &[Charge<'_>],
-    ) -> bool {
-        let (rules, slot, mut client) = (&*self.rules.load(), &mut None, None);
-        if Arc::ptr_eq(rules, then) {
-            return true;
-        }
-        let (request, mut now) =
-            (self.request(rules, input, slot, &mut client), Selection::new(rules));
-        self.select(&mut now, input, request.as_ref(), ledger);
-        let is_same = |a: &Charge<'_>, b: &Charge<'_>| {
-            (a.counter, a.key, a.cost, a.rule) == (b.counter, b.key, b.cost, b.rule)
-        };
-        now.charges.len() == charges.len()
-            && charges.iter().all(|a| now.charges.iter().any(|b| is_same(a, b)))
-    }
-
-    /// Identifies the client of an HTTP request. The result borrows from `caller` and `client`,
-    /// which this fills in.
-    #[inline(always)]
-    pub(super) fn request<'a, 'h: 'a>(
-        &self,
-        rules: &Rules,
-        input: &Input<'h>,
-        caller: &'a mut Option<Caller<'h>>,
-        client: &'a mut Option<ClientInfo<'a>>,
-    ) -> Option<KeyContext<'a>> {
-        let Input::Request(head, scope) = *input else { return None };
-        let client =
-            client.insert(ClientInfo::of(head, &rules.clients, &rules.tiers, &self.hooks, caller));
-        Some(KeyContext {
-            head,
-            client,
-            route: None,
-            uses_router: scope.policy.is_some() || scope.routes.is_some(),
-            line: HeaderLine::First,
+        self.identify(rules, input, |request| {
+            let conclusion = Conclusion { rules, request, charges, applied };
+            match result {
+                Ok(grant) => Verdict::Admit(self.admit(&conclusion, grant, ledger)),
+                Err(refusal) => Verdict::Refuse(self.refuse(&conclusion, refusal)),
+            }
         })
     }
 
+    /// Identifies the client of an HTTP request, and hands the request to `then`. A direct call has
+    /// no request, so `then` gets `None`.
     #[inline(always)]
-    pub(super) fn select(
+    fn identify<T>(
         &self,
-        selection: &mut Selection<'_>,
+        rules: &Rules,
         input: &Input<'_>,
-        request: Option<&KeyContext<'_>>,
-        ledger: &Ledger,
-    ) {
-        match (input, request) {
-            (Input::Request(_, scope), Some(request)) => {
-                selection.add_request(&self.hooks, request, *scope, ledger)
-            }
-            (Input::Direct(call), _) => selection.add_direct(call),
-            (Input::Request(..), None) => {}
+        then: impl FnOnce(Option<&KeyContext<'_>>) -> T,
+    ) -> T {
+        let (mut caller, mut client, mut request) = (None, None, None);
+        if let Input::Request(head, scope) = *input {
+            let client = client.insert(rules.identify(head, &self.hooks, &mut caller));
+            let uses_router = scope.policy.is_some() || scope.routes.is_some();
+            request = Some(KeyContext { uses_router, ..KeyContext::new(head, client) });
         }
+        then(request.as_ref())
     }
 
     #[inline(always)]

@@ -5,11 +5,11 @@ use std::cell::OnceCell;
 use smallvec::SmallVec;
 use turnike_core::{
     Per,
-    engine::{Charges, takes_cost},
+    engine::{Charge, Charges, takes_cost},
     key::Key,
 };
 
-use super::{DirectCall, Ledger, Scope};
+use super::{DirectCall, Input, Ledger, Scope};
 use crate::{
     request::spelling::Buffer,
     routes::RouteMatch,
@@ -76,7 +76,29 @@ impl<'r> Selection<'r> {
         }
     }
 
-    pub(super) fn add_direct(&mut self, call: &DirectCall<'_>) {
+    /// Adds the charges of `input`. `request` is that input's, if it is an HTTP request.
+    #[inline(always)]
+    pub(super) fn add(
+        &mut self,
+        hooks: &Hooks,
+        input: &Input<'_>,
+        request: Option<&KeyContext<'_>>,
+        ledger: &Ledger,
+    ) {
+        match (input, request) {
+            (Input::Request(_, scope), Some(it)) => self.add_request(hooks, it, *scope, ledger),
+            (Input::Direct(call), _) => self.add_direct(call),
+            (Input::Request(..), None) => {}
+        }
+    }
+
+    pub(super) fn has_same_charges(&self, others: &[Charge<'r>]) -> bool {
+        let parts = |it: &Charge<'r>| (it.counter, it.key, it.cost, it.rule);
+        let is_selected = |other| self.charges.iter().any(|own| parts(own) == parts(other));
+        self.charges.len() == others.len() && others.iter().all(is_selected)
+    }
+
+    fn add_direct(&mut self, call: &DirectCall<'_>) {
         let rules = self.rules;
         // No reload removes a policy that has a limiter, so this finds one.
         let Some(policy) = rules.policy(call.policy) else { return };
@@ -96,7 +118,7 @@ impl<'r> Selection<'r> {
 
     /// Adds the request's charges under every variant of its method and path.
     #[inline(always)]
-    pub(super) fn add_request(
+    fn add_request(
         &mut self,
         hooks: &Hooks,
         request: &KeyContext<'_>,

@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 use super::store::OpenStore;
 use crate::{
     Config, ConfigError, Rejection, RequestHead,
-    decide::{Claimed, Explanation, Input, Ledger, Pipeline, Scope, Verdict, WaitResult},
+    decide::{Explanation, Input, Ledger, ObservedCharge, Pipeline, Scope, Verdict, WaitResult},
     error::SettingPath,
     observe::ReloadLog,
     rules::Rules,
@@ -107,7 +107,7 @@ impl Turnike {
     pub fn decide_observed(
         &self,
         head: &RequestHead<'_>,
-        mut observe: impl FnMut(Claimed),
+        mut observe: impl FnMut(ObservedCharge),
     ) -> Verdict {
         let input = Input::Request(head, Scope::default());
         self.0.pipeline.decide(&input, &mut Ledger::default(), Some(&mut observe))

@@ -32,7 +32,7 @@ pin_project! {
     #[project = StateProjection]
     enum FutureState<S, B, F> {
         Called { #[pin] future: F, pass: Pass },
-        Answered { response: Option<Box<Response<Bytes>>> },
+        Responded { response: Option<Box<Response<Bytes>>> },
         Delayed { delayed: Option<Box<Delayed<S, B>>> },
     }
 }
@@ -52,8 +52,8 @@ impl<S: Service<Request<B>>, B> ResponseFuture<S, B> {
         Self { state: FutureState::Called { future, pass } }
     }
 
-    pub(super) fn answered(response: Box<Response<Bytes>>) -> Self {
-        Self { state: FutureState::Answered { response: Some(response) } }
+    pub(super) fn responded(response: Box<Response<Bytes>>) -> Self {
+        Self { state: FutureState::Responded { response: Some(response) } }
     }
 
     pub(super) fn delayed(
@@ -87,7 +87,7 @@ impl<S: Service<Request<B>>, B> Delayed<S, B> {
         let Self { gate, mut inner, request, has_body, step } = self;
         match step {
             NextStep::Call(pass) => ResponseFuture::called(inner.call(request), pass),
-            NextStep::Respond(response) => ResponseFuture::answered(response),
+            NextStep::Respond(response) => ResponseFuture::responded(response),
             NextStep::Wait(_) => ResponseFuture::delayed(gate, inner, request, has_body, step),
         }
     }
@@ -114,7 +114,7 @@ where
                     };
                     return Poll::Ready(Ok(Response::from_parts(head, body)));
                 }
-                StateProjection::Answered { response } => {
+                StateProjection::Responded { response } => {
                     return response.take().map_or(Poll::Pending, |response| {
                         Poll::Ready(Ok(response.map(ResponseBody::own)))
                     });

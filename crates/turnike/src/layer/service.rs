@@ -158,7 +158,7 @@ where
                 let fresh = self.inner.clone();
                 drop(mem::replace(&mut self.inner, fresh));
                 match step {
-                    NextStep::Respond(response) => ResponseFuture::answered(response),
+                    NextStep::Respond(response) => ResponseFuture::responded(response),
                     step => ResponseFuture::delayed(
                         self.gate.clone(),
                         self.inner.clone(),

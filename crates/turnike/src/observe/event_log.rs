@@ -179,7 +179,7 @@ fn clip(text: &str) -> &str {
 
 /// Percent-encodes what is neither printable ASCII nor part of a word. A log format escapes the
 /// ASCII controls, but JSON passes on the others and the marks that reorder a line.
-fn printable(text: &str) -> String {
+fn encoded_for_log(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     for c in text.chars() {
         if c <= '~' || c.is_alphanumeric() {
@@ -193,11 +193,11 @@ fn printable(text: &str) -> String {
 
 /// The path without its `;parameters`, where some servers keep a session id.
 fn path(head: &RequestHead<'_>) -> String {
-    printable(clip(head.path().split(';').next().unwrap_or_default()))
+    encoded_for_log(clip(head.path().split(';').next().unwrap_or_default()))
 }
 
 fn caller(client: &ClientInfo<'_>) -> Option<String> {
-    client.caller.map(|caller| printable(clip(&caller.to_client().to_string())))
+    client.caller.map(|caller| encoded_for_log(clip(&caller.to_client().to_string())))
 }
 
 /// The start of the SHA-256 of the header that the limit counts by, which may be a secret.

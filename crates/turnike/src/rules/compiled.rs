@@ -10,12 +10,12 @@ use turnike_core::{
 };
 
 use super::{
-    KeyContext, KeySource, Tier,
+    ClientInfo, Hooks, KeyContext, KeySource, Tier,
     counters::PolicyCounters,
     tiers::{NamedBy, Tiers},
 };
 use crate::{
-    Config,
+    Caller, Config, RequestHead,
     error::{Problem, SettingPath, did_you_mean},
     request::{ClientRules, HeaderLine},
     response::{IetfItem, ResponseFormat},
@@ -96,6 +96,26 @@ pub(crate) struct BoundRoute {
 }
 
 impl Rules {
+    /// Identifies the client. A caller that the `identify` closure returns is kept in `slot`, since
+    /// a caller is large and slow to move.
+    #[inline(always)]
+    pub(crate) fn identify<'a, 'h: 'a>(
+        &self,
+        head: &RequestHead<'h>,
+        hooks: &Hooks,
+        slot: &'a mut Option<Caller<'h>>,
+    ) -> ClientInfo<'a> {
+        let origin = head.peer.map(|peer| self.clients.origin(peer, head.headers()));
+        if let Some(identify) = &hooks.identify {
+            *slot = identify(head);
+        }
+        let caller = slot.as_ref().or_else(|| head.extensions().get::<Caller<'static>>());
+        // All callers with an empty id would share one budget.
+        let caller = caller.filter(|caller| !caller.id().is_empty());
+        let is_allowed = origin.is_some_and(|origin| self.clients.is_allowed(origin));
+        ClientInfo { origin, caller, tiers: self.tiers.of(caller, origin), is_allowed }
+    }
+
     /// The key that these parts of a limit's `per` make.
     pub(crate) fn key_of(&self, mut parts: SmallVec<[Key; 4]>, is_for_preflights: bool) -> Key {
         // An extra `EVERYONE` part sets the preflights' budget apart. No limit has that part

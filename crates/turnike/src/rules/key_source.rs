@@ -58,7 +58,13 @@ pub(crate) struct KeyContext<'a> {
     pub(crate) line: HeaderLine,
 }
 
-impl KeyContext<'_> {
+impl<'a> KeyContext<'a> {
+    /// The request before its path is matched.
+    #[inline]
+    pub(crate) fn new(head: &'a RequestHead<'a>, client: &'a ClientInfo<'a>) -> Self {
+        Self { head, client, route: None, uses_router: false, line: HeaderLine::First }
+    }
+
     pub(crate) fn router_pattern(&self) -> Option<&str> {
         router::pattern(self.head.extensions()).filter(|_| self.uses_router)
     }
