@@ -72,13 +72,15 @@ impl LimitError {
 
 /// A valid limit, as the engine enforces it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+// The rule comes last, where a shard has it beside its keys.
+#[repr(C)]
 pub struct LimitConfig {
-    pub(crate) rule: Rule,
     pub(crate) queue: u64,
     pub(crate) max_wait: Nanos,
     pub(crate) order: Order,
     pub(crate) shadow: bool,
     pub(crate) local: bool,
+    pub(crate) rule: Rule,
 }
 
 impl LimitConfig {

@@ -132,12 +132,14 @@ fn follow_store(
                 }
             }
             if !counter.is_concurrency() {
-                // With 0 remaining under the charge's own rule, the key may have used more than
-                // that rule's capacity, so memory keeps any higher usage.
-                let only_if_more = knows_more || (rule.is_some() && status.remaining == 0);
                 let (used, reset_in) =
                     (findings.capacity.saturating_sub(status.remaining), status.reset_in);
-                shard.change(hashed, rule, now, Change::Adopt { used, reset_in, only_if_more });
+                shard.change(
+                    hashed,
+                    rule,
+                    now,
+                    Change::Adopt { used, reset_in, only_if_more: knows_more },
+                );
             }
             if is_charged {
                 (findings.charged, findings.store_stamp) = (Some(ChargedIn::Store), in_store.stamp);
@@ -252,7 +254,7 @@ fn submit(
 
 /// Sorts the charges, and returns those for memory and those for the store.
 fn split<'c, 'a>(charges: &'c mut [Charge<'a>]) -> (&'c mut [Charge<'a>], &'c mut [Charge<'a>]) {
-    charges.iter_mut().for_each(|it| it.findings.is_shared = it.counter.handle().is_shared());
+    charges.iter_mut().for_each(|it| it.findings.is_shared = !it.table.is_local());
     local::sort_for_locking(charges);
     charges.split_at_mut(charges.partition_point(|charge| !charge.findings.is_shared))
 }

@@ -45,7 +45,7 @@ pub(super) struct CounterHandle {
 impl Counter {
     pub(super) fn new(env: Arc<Environment>, identity: Arc<str>, config: LimitConfig) -> Self {
         let id = env.next_table_id.fetch_add(1, Relaxed);
-        let table = Arc::new(Table::new(id, config, env.max_keys.load(Relaxed)));
+        let table = Arc::new(Table::new(id, env.effective(config), env.max_keys.load(Relaxed)));
         env.sweeper.add(&table, &config.rule);
         let is_concurrency = config.rule.algorithm == Algorithm::Concurrency;
         let own = CounterHandle { table, is_concurrency, identity, env };
@@ -71,15 +71,16 @@ impl Counter {
     /// Applies a new config and keeps the usage. One with another algorithm or period is ignored.
     /// Waiters are decided again at the next [`Engine::review`](super::Engine::review).
     pub fn set_config(&self, config: LimitConfig) {
+        let CounterHandle { table, env, .. } = self.handle();
         if self.accepts(&config) {
-            self.handle().table.set_config(config, self.handle().env.clock.precise());
+            table.set_config(env.effective(config), env.clock.precise());
         }
     }
 
     /// Forgets what `key` has used. Concurrency permits stay with their holders.
     pub fn reset(&self, key: Key) {
         if !self.is_concurrency() {
-            if self.handle().is_shared() {
+            if !self.handle().table.is_local() {
                 self.handle().adjust_in_store(key, None, Adjustment::Reset, 0);
             }
             self.adjust(key, None, Adjustment::Reset, 0);
@@ -120,12 +121,6 @@ impl Counter {
 }
 
 impl CounterHandle {
-    /// Whether the limit counts in the shared store.
-    #[inline]
-    pub(super) fn is_shared(&self) -> bool {
-        self.env.store.is_some() && !self.table.is_local()
-    }
-
     pub(super) fn store_charge(
         &self,
         key: Key,

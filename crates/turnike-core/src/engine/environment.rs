@@ -8,7 +8,7 @@ use std::sync::{
 use crate::{
     LimitError,
     clock::{Clock, Nanos},
-    config::in_range,
+    config::{LimitConfig, in_range},
     key::KeyMaker,
     memory::Sweeper,
     queue::QueueId,
@@ -87,6 +87,11 @@ impl Environment {
             store_errors: 0.into(),
             next_table_id: 0.into(),
         }
+    }
+
+    /// The config that a counter runs on. Without a store, every limit is local.
+    pub(super) fn effective(&self, config: LimitConfig) -> LimitConfig {
+        LimitConfig { local: config.local || self.store.is_none(), ..config }
     }
 
     /// Reads the clock for a decision, and does that decision's share of the sweeping.

@@ -23,7 +23,7 @@ pub(super) fn decide_one(
     let (Charge { cost, rule, .. }, is_fine) = (*charge, charge.needs_fine_clock());
     // A concurrency limit has no use for the time.
     let now = if charge.is_concurrency { 0 } else { env.start_decision(is_fine) };
-    let (key, mut shard) = lock(env, charge)?;
+    let (key, mut shard) = lock(charge)?;
     let mut status = shard.decide_known(key, rule, now, cost, true)?;
     if !is_fine && status.availability.is_due_within(COARSE_LAG) {
         cold_path();
@@ -61,7 +61,7 @@ pub(super) fn admit_two<'a>(
         cold_path();
         (*a, *b) = (a.table.id != b.table.id).then_some((*b, *a))?;
     }
-    let ((a_key, mut a_shard), (b_key, mut b_shard)) = (lock(env, a)?, lock(env, b)?);
+    let ((a_key, mut a_shard), (b_key, mut b_shard)) = (lock(a)?, lock(b)?);
     let with_room = |status: &LimitStatus| matches!(status.availability, Availability::Now);
     a_shard.decide_known(a_key, a.rule, now, a.cost, false).filter(with_room)?;
     let b_status = b_shard.decide_known(b_key, b.rule, now, b.cost, true).filter(with_room)?;
@@ -79,13 +79,12 @@ pub(super) fn admit_two<'a>(
 /// limit or counts in a shared store.
 #[inline(always)]
 fn lock<'a>(
-    env: &Environment,
     charge: &Charge<'a>,
 ) -> Option<(HashedKey<'a>, impl DerefMut<Target = Shard> + use<'a>)> {
     let table = charge.table;
     let key = table.hash(charge.key);
     let shard = table.lock(key);
-    (shard.is_plain() && (env.store.is_none() || table.is_local())).then_some((key, shard))
+    shard.is_plain().then_some((key, shard))
 }
 
 /// Counts a final result, and leaves it in the charge.

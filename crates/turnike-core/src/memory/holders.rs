@@ -9,17 +9,21 @@ use crate::{algorithm::Held, key::Key};
 /// An empty table with room for more keys than this is freed.
 const KEPT_CAPACITY: usize = 64;
 
-#[repr(C)]
 pub(super) struct Holders {
     /// An inline slot for one key, which is all that most shards need. It is free while it holds no
     /// permits.
-    first: (Key, Held),
+    first: (PackedKey, Held),
     others: HashTable<(Key, Held)>,
 }
 
+/// A key without its alignment, which would pad every shard.
+#[derive(Clone, Copy)]
+#[repr(Rust, packed(8))]
+struct PackedKey(Key);
+
 impl Holders {
     pub(super) fn new() -> Self {
-        Self { first: (Key::EVERYONE, Held::default()), others: HashTable::new() }
+        Self { first: (PackedKey(Key::EVERYONE), Held::default()), others: HashTable::new() }
     }
 
     /// Runs `change` on the key's permits, and forgets the key if it is left with none.
@@ -30,10 +34,10 @@ impl Holders {
         change: impl FnOnce(&mut Held) -> T,
     ) -> T {
         if self.first.1.is_empty() && self.others.is_empty() {
-            self.first.0 = key.key;
+            self.first.0 = PackedKey(key.key);
         }
         let is_first = !self.first.1.is_empty() || self.others.is_empty();
-        let is_first = is_first && self.first.0 == key.key;
+        let is_first = is_first && { self.first.0.0 } == key.key;
         let held = if is_first { &mut self.first.1 } else { self.other(key.key, key.layout) };
         let result = change(held);
         if !is_first && held.is_empty() {
@@ -50,7 +54,7 @@ impl Holders {
         match self.others.find_entry(key.hash, |(other, _)| *other == key.key) {
             Ok(entry) => &mut entry.into_mut().1,
             Err(_) if self.first.1.is_empty() => {
-                self.first.0 = key.key;
+                self.first.0 = PackedKey(key.key);
                 &mut self.first.1
             }
             Err(absent) => {
@@ -74,7 +78,8 @@ impl Holders {
         self.update(key, |held| !held.is_empty())
     }
 
-    pub(super) fn iter(&self) -> impl Iterator<Item = &(Key, Held)> {
-        [&self.first].into_iter().filter(|(_, held)| !held.is_empty()).chain(&self.others)
+    pub(super) fn iter(&self) -> impl Iterator<Item = (Key, &Held)> {
+        let first = Some((self.first.0.0, &self.first.1)).filter(|(_, held)| !held.is_empty());
+        first.into_iter().chain(self.others.iter().map(|(key, held)| (*key, held)))
     }
 }

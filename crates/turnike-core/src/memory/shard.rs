@@ -49,6 +49,11 @@ impl Change {
             }
             Self::Adjust(Adjustment::Reset, _) => *state = S::default(),
             Self::Adopt { used, only_if_more: true, .. } if used <= state.used(rule, now) => {}
+            // A store reports no more usage than the rule's capacity, and a window may hold more
+            // from charges with a larger rule. A bucket's time to refill tells the whole of it.
+            Self::Adopt { used, .. }
+                if rule.algorithm != Algorithm::Bucket
+                    && (rule.capacity..state.used(rule, now)).contains(&used) => {}
             Self::Adopt { used, reset_in, .. } => state.adopt(rule, now, used, reset_in),
         }
     }
@@ -88,11 +93,11 @@ pub(crate) struct Shard {
     /// and precise clocks mix, so times can arrive out of order.
     latest: Nanos,
     pub(crate) admitted: u64,
-    pub(crate) refused: u64,
     is_plain: bool,
     /// The shard has its own copy, so that a change reaches the config and the states at once.
     pub(crate) config: LimitConfig,
     states: ShardStates,
+    pub(crate) refused: u64,
     shadow_refused: u64,
     overflowed: u64,
     backlogs: BTreeMap<Key, Backlog>,
@@ -115,7 +120,7 @@ impl Shard {
             latest: 0,
             admitted: 0,
             refused: 0,
-            is_plain: !config.shadow,
+            is_plain: config.local && !config.shadow,
             config,
             states,
             shadow_refused: 0,
@@ -126,14 +131,15 @@ impl Shard {
         }
     }
 
-    /// Whether a key's state alone decides, because the limit is enforced and nobody waits here.
+    /// Whether a key's state alone decides, because the limit is enforced in memory and nobody waits
+    /// here.
     #[inline]
     pub(crate) fn is_plain(&self) -> bool {
         self.is_plain
     }
 
     fn update_is_plain(&mut self) {
-        self.is_plain = !self.config.shadow && self.backlogs.is_empty();
+        self.is_plain = self.config.local && !self.config.shadow && self.backlogs.is_empty();
     }
 
     /// Advances the shard's time to `now` unless it is later already, and returns that time.
@@ -320,8 +326,8 @@ impl Shard {
 
     /// Notes that the key has usage which the shared store may lack, until it expires at `until`.
     pub(crate) fn mark_unsynced(&mut self, key: HashedKey<'_>, until: Nanos) {
-        let has_room = self.unsynced.len() < 2 * key.layout.cells_per_shard;
-        if has_room || self.unsynced.contains_key(&key.key) {
+        let has_space = self.unsynced.len() < 2 * key.layout.cells_per_shard;
+        if has_space || self.unsynced.contains_key(&key.key) {
             self.unsynced.insert(key.key, until);
         }
     }
@@ -349,7 +355,7 @@ impl Shard {
                 |entries| self.unsynced.extend(entries.iter_mut().map(|(key, state)| {
                     (key, now + state.decide(rule, now, 0, false).reset_in)
                 })),
-                |holders| self.unsynced.extend(holders.iter().map(|(key, _)| (*key, now)))
+                |holders| self.unsynced.extend(holders.iter().map(|(key, _)| (key, now)))
             );
         }
         self.config = config;
