@@ -68,7 +68,7 @@ impl Key {
 
     /// Packs up to 31 bytes into a key. Overlapping reads from both ends avoid a copy of variable
     /// length, and the length in the tag keeps distinct inputs distinct.
-    #[inline(always)]
+    #[inline]
     fn inline(kind: u8, bytes: &[u8]) -> Self {
         let (head, tail) = if let Some((first, last)) = ends::<16>(bytes) {
             (u128::from_le_bytes(first) << 8 >> 8, u128::from_le_bytes(last))
@@ -141,7 +141,7 @@ impl KeyMaker {
     }
 
     /// The key for `bytes` of this kind.
-    #[inline(always)]
+    #[inline]
     pub fn bytes(&self, kind: Kind, bytes: &[u8]) -> Key {
         if bytes.len() <= INLINE_BYTES {
             Key::inline(kind as u8, bytes)
@@ -152,7 +152,7 @@ impl KeyMaker {
 
     /// The address that stands for `address`. For IPv6 it is the [`carried_ipv4`] address if there
     /// is one, and else the prefix.
-    #[inline(always)]
+    #[inline]
     pub fn network(&self, address: IpAddr) -> IpAddr {
         match address {
             IpAddr::V6(v6) if let Some(v4) = carried_ipv4(v6) => v4.into(),
@@ -162,7 +162,7 @@ impl KeyMaker {
     }
 
     /// The key for the [`network`](Self::network) of `address`.
-    #[inline(always)]
+    #[inline]
     pub fn address(&self, address: IpAddr) -> Key {
         let kind = Kind::Address as u8;
         match self.network(address) {

@@ -18,7 +18,7 @@ pub(crate) struct Bucket {
 
 impl Bucket {
     /// The units missing from a full bucket.
-    #[inline(always)]
+    #[inline]
     fn debt(&self, rule: &Rule, now: Nanos) -> u128 {
         self.full_at.saturating_sub(product(now, rule.count))
     }
@@ -30,24 +30,24 @@ impl Bucket {
 }
 
 impl State for Bucket {
-    #[inline(always)]
+    #[inline]
     fn expire(&mut self, _: &Rule, _: Nanos) {}
 
     fn is_idle(&self, rule: &Rule, at: Nanos) -> bool {
         self.debt(rule, at) == 0
     }
 
-    #[inline(always)]
+    #[inline]
     fn used(&self, rule: &Rule, now: Nanos) -> u64 {
         quotient_up(self.debt(rule, now), rule.period)
     }
 
-    #[inline(always)]
+    #[inline]
     fn reset_in(&self, rule: &Rule, now: Nanos) -> Nanos {
         quotient_up(self.debt(rule, now), rule.count)
     }
 
-    #[inline(always)]
+    #[inline]
     fn availability(&self, rule: &Rule, now: Nanos, allowed: u64) -> Availability {
         let latest = product(now, rule.count) + product(allowed, rule.period);
         match self.full_at.checked_sub(latest) {
@@ -56,19 +56,19 @@ impl State for Bucket {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     fn charge(&mut self, rule: &Rule, now: Nanos, cost: u64) {
         self.set_debt(rule, now, self.debt(rule, now) + product(cost, rule.period));
     }
 
     /// A debt within the capacity is below the ceilings in `set_debt`, so this skips them.
-    #[inline(always)]
+    #[inline]
     fn charge_within_room(&mut self, rule: &Rule, now: Nanos, cost: u64) {
         self.full_at = { self.full_at }.max(product(now, rule.count)) + product(cost, rule.period);
     }
 
     /// The stamp is the time at which the refill will have made up for the charge.
-    #[inline(always)]
+    #[inline]
     fn stamp(now: Nanos, reset_in: Nanos) -> u64 {
         now + reset_in
     }
@@ -94,13 +94,13 @@ impl State for Bucket {
     }
 }
 
-#[inline(always)]
+#[inline]
 fn product(a: u64, b: u64) -> u128 {
     u128::from(a) * u128::from(b)
 }
 
 /// The ceilings on debt keep every quotient within 64 bits.
-#[inline(always)]
+#[inline]
 fn quotient_up(units: u128, divisor: u64) -> u64 {
     // The divisor is never 0. Saying so lets the compiler drop the divisions that nobody reads.
     let divisor = divisor.max(1);

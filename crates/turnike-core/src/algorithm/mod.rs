@@ -72,7 +72,7 @@ pub enum Availability {
 impl Availability {
     /// Whether the cost fits within `lag`, so that only a lagging clock may be refusing it. A
     /// client that waited for its retry time must not be refused for that.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn is_due_within(self, lag: Nanos) -> bool {
         matches!(self, Self::After(wait) if wait <= lag)
     }
@@ -147,7 +147,7 @@ pub(crate) trait State: Clone + Default {
     fn charge(&mut self, rule: &Rule, now: Nanos, cost: u64);
 
     /// Charges a cost that has room, for which an algorithm may skip its overflow checks.
-    #[inline(always)]
+    #[inline]
     fn charge_within_room(&mut self, rule: &Rule, now: Nanos, cost: u64) {
         self.charge(rule, now, cost);
     }
@@ -170,7 +170,7 @@ pub(crate) trait State: Clone + Default {
     fn share_cell(&mut self, _cell: &Self, _rule: &Rule, _now: Nanos) {}
 
     /// Checks whether `cost` fits, and charges it if it does and `commit` is set.
-    #[inline(always)]
+    #[inline]
     fn decide(&mut self, rule: &Rule, now: Nanos, cost: u64, commit: bool) -> LimitStatus {
         self.expire(rule, now);
         let availability = match rule.capacity.checked_sub(cost.max(1)) {

@@ -63,7 +63,7 @@ impl State for RatedBucket {
     }
 
     /// A cost of 0 only checks, so it must not change the rate at which the key refills.
-    #[inline(always)]
+    #[inline]
     fn decide(&mut self, rule: &Rule, now: Nanos, cost: u64, commit: bool) -> LimitStatus {
         let mut copy = *self;
         let state = if cost == 0 { &mut copy } else { self };

@@ -30,13 +30,13 @@ pub(crate) struct Sliding {
 }
 
 impl Sliding {
-    #[inline(always)]
+    #[inline]
     fn has_older(&self) -> bool {
         self.first_return < self.last_return
     }
 
     /// Every segment but the newest, oldest first.
-    #[inline(always)]
+    #[inline]
     fn older(&self) -> impl Iterator<Item = Segment> {
         let first = Segment { count: self.first_count, returns_at: self.first_return };
         self.has_older().then_some(first).into_iter().chain(self.between.iter().copied())
@@ -80,14 +80,14 @@ impl Sliding {
     }
 
     /// Adds `count` permits that return at `returns_at`, which is not before any others do.
-    #[inline(always)]
+    #[inline]
     fn add(&mut self, rule: &Rule, count: u64, returns_at: Nanos) {
         let is_apart = self.used > 0 && !same_segment(rule, self.last_return, returns_at);
         self.append(count, returns_at, is_apart);
     }
 
     /// Adds permits to the newest segment, or to a newer one.
-    #[inline(always)]
+    #[inline]
     fn append(&mut self, count: u64, returns_at: Nanos, is_apart: bool) {
         if self.has_older() {
             if is_apart {
@@ -109,7 +109,7 @@ impl Sliding {
 }
 
 /// Whether the grants that return at `earlier` and at `later` fall in one segment.
-#[inline(always)]
+#[inline]
 fn same_segment(rule: &Rule, earlier: Nanos, later: Nanos) -> bool {
     // On the coarse clock the two times are often equal, which spares the division.
     if later == earlier {
@@ -150,7 +150,7 @@ impl State for Sliding {
         if self.used == 0 { 0 } else { self.last_return - now }
     }
 
-    #[inline(always)]
+    #[inline]
     fn availability(&self, _: &Rule, now: Nanos, allowed: u64) -> Availability {
         if self.used <= allowed {
             return Availability::Now;
@@ -167,7 +167,7 @@ impl State for Sliding {
         Availability::After(enough.map_or(self.last_return, |segment| segment.returns_at) - now)
     }
 
-    #[inline(always)]
+    #[inline]
     fn charge(&mut self, rule: &Rule, now: Nanos, cost: u64) {
         let count = countable(cost, self.used);
         if count > 0 {
@@ -175,7 +175,7 @@ impl State for Sliding {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     fn charge_within_room(&mut self, rule: &Rule, now: Nanos, cost: u64) {
         self.add(rule, cost, now + rule.period);
     }

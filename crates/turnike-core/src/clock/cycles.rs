@@ -32,7 +32,7 @@ pub(super) struct Cycles(quanta::Clock);
 impl Cycles {
     /// Estimates the time of `precise`, which must always be the same clock. The estimate is never
     /// ahead of it, and at most [`FINE_LAG`](super::FINE_LAG) behind.
-    #[inline(always)]
+    #[inline]
     pub(super) fn estimate(&self, precise: impl FnOnce() -> Nanos) -> Nanos {
         let (anchor, count) = (ANCHOR.get(), self.0.raw());
         let elapsed = self.0.delta_as_nanos(anchor.count, count);

@@ -53,7 +53,7 @@ impl Clock {
 
     /// Monotonic time, nearly as cheap as [`coarse`](Self::coarse) and up to a few microseconds
     /// behind.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn fine(&self) -> Nanos {
         match &self.0 {
             Source::System(clock) => clock.ticks.fine(),

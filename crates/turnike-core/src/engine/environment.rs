@@ -1,8 +1,11 @@
 //! An engine's settings, and what all of its counters share.
 
-use std::sync::{
-    Arc, Weak,
-    atomic::{AtomicU64, AtomicUsize},
+use std::{
+    hint::cold_path,
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicU64, AtomicUsize},
+    },
 };
 
 use crate::{
@@ -95,9 +98,14 @@ impl Environment {
     }
 
     /// Reads the clock for a decision, and does that decision's share of the sweeping.
-    #[inline(always)]
+    #[inline]
     pub(super) fn start_decision(&self, needs_fine_clock: bool) -> Nanos {
-        let now = if needs_fine_clock { self.clock.fine() } else { self.clock.coarse() };
+        let now = if needs_fine_clock {
+            cold_path();
+            self.clock.fine()
+        } else {
+            self.clock.coarse()
+        };
         self.sweeper.sweep_if_due(now);
         now
     }

@@ -190,7 +190,7 @@ impl Grant {
 }
 
 impl Drop for Grant {
-    #[inline(always)]
+    #[inline]
     fn drop(&mut self) {
         if let Some(receipts) = self.receipts.take() {
             receipts.release();

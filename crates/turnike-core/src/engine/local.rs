@@ -17,7 +17,7 @@ pub(super) fn sort_for_locking(charges: &mut [Charge<'_>]) {
     }
 }
 
-#[inline(always)]
+#[inline]
 fn lock_order(a: &Charge<'_>, b: &Charge<'_>) -> Ordering {
     let table = |charge: &Charge<'_>| (charge.findings.is_shared, charge.table.id);
     table(a).cmp(&table(b)).then_with(|| shard_of(a).cmp(&shard_of(b)))

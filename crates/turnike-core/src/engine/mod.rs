@@ -95,7 +95,7 @@ impl Engine {
         outcome
     }
 
-    #[inline(always)]
+    #[inline]
     fn acquire_any(&self, charges: &mut [Charge<'_>], wait: WaitPolicy<'_>) -> Outcome {
         match self.scheduler.acquire(charges, wait) {
             Ok(Ok(grant)) => Outcome::Admitted(grant),

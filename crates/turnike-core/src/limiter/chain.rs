@@ -55,7 +55,7 @@ impl Chain {
         Ok(Self { engine, limits })
     }
 
-    #[inline(always)]
+    #[inline]
     pub(super) fn key(&self, key: impl AsKey) -> Key {
         key.as_key(self.engine.keys())
     }
@@ -134,7 +134,7 @@ impl Chain {
 }
 
 impl ChainLimit {
-    #[inline(always)]
+    #[inline]
     fn charge(&self, key: Key, cost: u64, options: AcquireOptions) -> Charge<'_> {
         // A cost of 0 only checks, even at the limits that otherwise count 1.
         let mut charge =

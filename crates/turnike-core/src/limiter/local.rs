@@ -32,7 +32,7 @@ pub struct Limiter(pub(super) Arc<Chain>);
 
 impl Limiter {
     /// Takes a permit, and never waits.
-    #[inline(always)]
+    #[inline]
     pub fn try_acquire(&self, key: impl AsKey) -> Result<Permit, Refusal> {
         self.try_acquire_n(key, 1)
     }

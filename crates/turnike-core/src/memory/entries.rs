@@ -44,13 +44,13 @@ pub(super) struct Entries<S> {
 struct KeyMap<const WORDS: usize, S>(HashTable<([u64; WORDS], S)>);
 
 impl<const WORDS: usize, S: State> KeyMap<WORDS, S> {
-    #[inline(always)]
+    #[inline]
     fn key(words: &[u64; WORDS]) -> Key {
         let word = |index: usize| u128::from(words.get(index).copied().unwrap_or(0));
         Key(word(0) | word(1) << 64, word(2) | word(3) << 64)
     }
 
-    #[inline(always)]
+    #[inline]
     fn get(&mut self, key: HashedKey<'_>) -> Option<&mut S> {
         self.0
             .find_mut(key.hash, move |(words, _)| Self::key(words) == key.key)

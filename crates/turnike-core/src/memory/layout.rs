@@ -65,7 +65,7 @@ impl Layout {
     }
 
     /// The hash only places a key. Two keys are the same only if all their bytes are equal.
-    #[inline(always)]
+    #[inline]
     pub(super) fn hash(&self, key: Key) -> HashedKey<'_> {
         let mut hasher = FoldHasher::with_seed(self.seed, &self.shared_seed);
         hasher.write_u128(key.0);

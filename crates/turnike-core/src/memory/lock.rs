@@ -22,7 +22,7 @@ impl<T> Lock<T> {
         Self(SpinMutex::new(value))
     }
 
-    #[inline(always)]
+    #[inline]
     pub(super) fn lock(&self) -> SpinMutexGuard<'_, T> {
         self.0.try_lock().unwrap_or_else(|| self.wait())
     }

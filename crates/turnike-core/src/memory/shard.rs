@@ -178,11 +178,7 @@ impl Shard {
         Some(match_states!(
             &mut self.states,
             |entries| entries.get(key)?.decide(rule, now, cost, commit),
-            |holders| holders.update(
-                key,
-                #[inline(always)]
-                |held| held.decide(rule, now, cost, commit)
-            )
+            |holders| holders.update(key, |held| held.decide(rule, now, cost, commit))
         ))
     }
 

@@ -53,13 +53,13 @@ impl Table {
         self.is_local.load(Relaxed)
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn hash(&self, key: Key) -> HashedKey<'_> {
         self.layout.hash(key)
     }
 
     /// Locks the shard that holds `key`.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn lock(&self, key: HashedKey<'_>) -> impl DerefMut<Target = Shard> + use<'_> {
         let index = key.shard();
         let made = self.shards.get().and_then(|slots| slots[index].get());

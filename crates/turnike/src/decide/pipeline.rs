@@ -189,7 +189,7 @@ impl Pipeline {
 
     /// Identifies the client of an HTTP request, and hands the request to `then`. A direct call has
     /// no request, so `then` gets `None`.
-    #[inline(always)]
+    #[inline]
     fn identify<T>(
         &self,
         rules: &Rules,
@@ -205,7 +205,7 @@ impl Pipeline {
         then(request.as_ref())
     }
 
-    #[inline(always)]
+    #[inline]
     fn admit(&self, conclusion: &Conclusion<'_>, grant: Grant, ledger: &mut Ledger) -> Admission {
         let Conclusion { rules, request, charges, applied } = *conclusion;
         for applied in applied {

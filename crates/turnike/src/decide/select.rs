@@ -65,7 +65,7 @@ enum Kinds {
 }
 
 impl<'r> Selection<'r> {
-    #[inline(always)]
+    #[inline]
     pub(super) fn new(rules: &'r Rules) -> Self {
         Self {
             rules,
@@ -77,7 +77,7 @@ impl<'r> Selection<'r> {
     }
 
     /// Adds the charges of `input`. `request` is that input's, if it is an HTTP request.
-    #[inline(always)]
+    #[inline]
     pub(super) fn add(
         &mut self,
         hooks: &Hooks,
@@ -117,7 +117,7 @@ impl<'r> Selection<'r> {
     }
 
     /// Adds the request's charges under every variant of its method and path.
-    #[inline(always)]
+    #[inline]
     fn add_request(
         &mut self,
         hooks: &Hooks,
@@ -248,7 +248,7 @@ impl<'r> Selector<'_, 'r> {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     fn add_limit(&mut self, tag: usize, matched: &RouteMatch<'_>) {
         let rules = self.selection.rules;
         let limit = &rules.limits[tag];
@@ -294,7 +294,7 @@ impl<'r> Selector<'_, 'r> {
 
     /// Adds a charge, or merges it with one on the same counter and key. `key` is `None` if the
     /// limit needs the client's address and the request has none.
-    #[inline(always)]
+    #[inline]
     fn add_charge(&mut self, tag: usize, key: Option<Key>, cost: u64) {
         let Selection { rules, charges, lacks_peer, has_queue, .. } = self.selection;
         let BoundLimit { limit, counter, config, .. } = &rules.limits[tag];

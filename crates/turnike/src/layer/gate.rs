@@ -69,13 +69,13 @@ impl Gate {
         self.turnike.0.uses.layer_uses.load(Relaxed) > USES_OF_A_LONE_LAYER
     }
 
-    #[inline(always)]
+    #[inline]
     fn head<'a, B>(&self, request: &'a Request<B>) -> RequestHead<'a> {
         RequestHead::from_peer(request, self.peer.or_else(|| peer(request.extensions())))
     }
 
     /// Decides a request, for the first time or after it has `waited`.
-    #[inline(always)]
+    #[inline]
     pub(super) fn step<B>(
         &self,
         request: &mut Request<B>,
@@ -134,7 +134,7 @@ impl Pass {
     }
 
     /// Finishes the request with the inner service's response, which may be one of our refusals.
-    #[inline(always)]
+    #[inline]
     pub(super) fn finish(
         &mut self,
         refused: Option<&Refused>,
@@ -203,7 +203,7 @@ fn copy_head<B>(request: &Request<B>) -> Request<()> {
     copy
 }
 
-#[inline(always)]
+#[inline]
 fn peer(extensions: &Extensions) -> Option<Address> {
     let address = |socket: &SocketAddr| socket.ip().into();
     #[cfg(feature = "axum")]

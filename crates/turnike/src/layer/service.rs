@@ -116,7 +116,7 @@ impl Clone for TurnikeLayer {
 }
 
 /// Whether a body follows an `OPTIONS` request, which is the only kind where that matters.
-#[inline(always)]
+#[inline]
 fn has_body<B: Body>(request: &Request<B>) -> bool {
     // HTTP/1 announces a body in its headers. Those are surer than a body that another layer has
     // wrapped, which may not know that it is empty.

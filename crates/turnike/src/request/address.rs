@@ -12,7 +12,7 @@ pub(crate) struct Address(pub(super) u128);
 const MAPPED: u128 = 0xffff << 32;
 
 impl Address {
-    #[inline(always)]
+    #[inline]
     pub(super) fn v4(self) -> Option<u32> {
         (self.0 >> 32 == MAPPED >> 32).then_some(self.0 as u32)
     }
@@ -27,7 +27,7 @@ impl Address {
         (!is_internal).then(|| v4.to_bits())
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn key(self, keys: &KeyMaker) -> Key {
         match self.v4() {
             Some(bits) => keys.address(Ipv4Addr::from_bits(bits).into()),
@@ -37,7 +37,7 @@ impl Address {
 }
 
 impl From<IpAddr> for Address {
-    #[inline(always)]
+    #[inline]
     fn from(address: IpAddr) -> Self {
         match address {
             IpAddr::V4(v4) => Self(MAPPED | u128::from(v4.to_bits())),

@@ -65,7 +65,7 @@ impl<'a> RequestHead<'a> {
         Self::from_peer(request, peer.map(Address::from))
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn from_peer<B>(request: &'a http::Request<B>, peer: Option<Address>) -> Self {
         let (method, headers, extensions) =
             (request.method(), request.headers(), request.extensions());

@@ -73,7 +73,7 @@ impl ClientRules {
         Self { trusted, allowed, header, syntax }
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn origin(&self, address: Address, headers: &HeaderMap) -> Origin {
         if self.is_trusted(address) {
             return self.walk(address, headers);

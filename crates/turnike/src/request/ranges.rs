@@ -44,7 +44,7 @@ impl<T: Copy + Eq> Ranges<T> {
     }
 
     /// Looks up a client: first as the IPv4 address that its IPv6 address may carry.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn get(&self, address: Address) -> Option<T> {
         if self.is_empty() {
             return None;
@@ -53,7 +53,7 @@ impl<T: Copy + Eq> Ranges<T> {
         carried.flatten().or_else(|| self.get_as_written(address))
     }
 
-    #[inline(always)]
+    #[inline]
     pub(super) fn get_as_written(&self, address: Address) -> Option<T> {
         if self.is_empty() {
             return None;

@@ -57,7 +57,7 @@ pub(super) enum Reuse {
 ///
 /// Each value is made where it is appended, because moving a value that was just written stalls the
 /// processor.
-#[inline(always)]
+#[inline]
 pub(super) fn append(headers: &mut HeaderMap, name: HeaderName, number: u64, reuse: Reuse) {
     let value = match number {
         ..10 => small::<1>(number),
@@ -69,7 +69,7 @@ pub(super) fn append(headers: &mut HeaderMap, name: HeaderName, number: u64, reu
     let _ = headers.try_append(name, value);
 }
 
-#[inline(always)]
+#[inline]
 fn append_large(headers: &mut HeaderMap, name: HeaderName, number: u64, reuse: Reuse) {
     // A thread that is ending has no chunks, so its values allocate.
     if LARGE.try_with(|_| ()).is_err() {
@@ -83,14 +83,14 @@ fn append_large(headers: &mut HeaderMap, name: HeaderName, number: u64, reuse: R
 
 /// The header value of a number with `WIDTH` digits. The constant width lets the compiler validate
 /// it without a loop.
-#[inline(always)]
+#[inline]
 fn small<const WIDTH: usize>(number: u64) -> HeaderValue {
     let end = 4 * number as usize + 4;
     HeaderValue::from_static(&DIGITS[end - WIDTH..end])
 }
 
 impl Large {
-    #[inline(always)]
+    #[inline]
     fn remembered(&mut self, number: u64) -> &HeaderValue {
         let place = number as usize % RECENT;
         if self.recent[place].0 != number {
@@ -104,7 +104,7 @@ impl Large {
         self.recent[place] = (number, self.write(number));
     }
 
-    #[inline(always)]
+    #[inline]
     fn write(&mut self, number: u64) -> HeaderValue {
         let mut buffer = itoa::Buffer::new();
         let digits = buffer.format(number).as_bytes();

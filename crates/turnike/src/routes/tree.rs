@@ -143,7 +143,7 @@ impl Tree {
 }
 
 /// A path's first segment, and what follows the slash after it.
-#[inline(always)]
+#[inline]
 fn split(path: &[u8]) -> (&[u8], Option<&[u8]>) {
     match memchr(b'/', path) {
         Some(slash) => (&path[..slash], Some(&path[slash + 1..])),
@@ -162,7 +162,7 @@ impl Texts {
         self.nodes.entry(segment.into()).or_default()
     }
 
-    #[inline(always)]
+    #[inline]
     fn find(&self, segment: &[u8], below: Option<&[u8]>, wanted: Wanted<'_>) -> Option<&Leaf> {
         let find_at = |key: &[u8]| self.nodes.get(key)?.find_below(below, wanted);
         find_at(segment).or_else(|| {

@@ -98,7 +98,7 @@ pub(crate) struct BoundRoute {
 impl Rules {
     /// Identifies the client. A caller that the `identify` closure returns is kept in `slot`, since
     /// a caller is large and slow to move.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn identify<'a, 'h: 'a>(
         &self,
         head: &RequestHead<'h>,
@@ -125,7 +125,7 @@ impl Rules {
     }
 
     /// `request`, as it reads under one variant of its path.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn key_context<'a>(
         &'a self,
         request: &KeyContext<'a>,
@@ -136,7 +136,7 @@ impl Rules {
     }
 
     /// A charge on the limit with the index `tag`.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn charge(&self, tag: usize, key: Key, cost: u64) -> Charge<'_> {
         let BoundLimit { limit, config, counter, .. } = &self.limits[tag];
         let mut charge = Charge::new(counter, key, cost);

@@ -105,7 +105,7 @@ impl KeySource {
 
     /// Reads the value from a request. Whatever a request lacks is counted by its address, so this
     /// is `None` only if it has no address either.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn read<'a>(
         &self,
         context: &'a KeyContext<'a>,
@@ -214,7 +214,7 @@ impl KeySource {
 }
 
 impl KeyValue<'_> {
-    #[inline(always)]
+    #[inline]
     pub(crate) fn key(self, keys: &KeyMaker) -> Key {
         match self {
             Self::Address(address) => address.key(keys),

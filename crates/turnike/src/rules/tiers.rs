@@ -160,7 +160,7 @@ impl Tiers {
 
     /// Chooses a request's tier. An assignment by caller comes first, then one by attribute, then
     /// one by address, and then the caller's own tier.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn of(&self, caller: Option<&Caller<'_>>, origin: Option<Origin>) -> TierChoice {
         let assigned = |tier| TierChoice { tier, has_several: false, besides: None };
         if let Some(tier) = caller.and_then(|caller| self.assigned(caller)) {
