@@ -41,7 +41,6 @@ impl SetupWarnings {
             .store(if expects { UNIDENTIFIED_BEFORE_WARNING } else { 0 }, Relaxed);
     }
 
-    #[inline]
     pub(crate) fn check(
         &self,
         rules: &Rules,
@@ -134,7 +133,6 @@ struct Seen {
 }
 
 impl HiddenProxy {
-    #[inline]
     fn is_possible(&self) -> bool {
         !self.is_settled.load(Relaxed)
     }

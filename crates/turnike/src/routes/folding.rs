@@ -62,7 +62,6 @@ impl<'a> Pieces<'a> {
 
     /// Adds a piece. Returns whether it is an ordinary segment, which the next ordinary one may
     /// join.
-    #[inline]
     fn add(&mut self, piece: Piece, is_in_run: bool) -> bool {
         let is_inner = piece.start > 0 && piece.end < self.path.len();
         let (is_ordinary, quirk) = match self.path[piece.start..piece.end] {
@@ -126,7 +125,6 @@ struct Folded {
 }
 
 impl Folded {
-    #[inline]
     fn add(&mut self, segment: &[u8], quirks: Quirks) {
         let resolves_dots = quirks.has(Quirks::DOTS);
         match segment {

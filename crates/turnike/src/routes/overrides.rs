@@ -16,7 +16,6 @@ type MethodName = SmallVec<[u8; 16]>;
 const PATH_OVERRIDES: [&str; 2] = ["x-original-url", "x-rewrite-url"];
 
 /// Whether the request may name another path or, if `method_matters`, another method.
-#[inline]
 pub(super) fn any(head: &RequestHead<'_>, method_matters: bool) -> bool {
     let overrides = |name| is_among(name, &PATH_OVERRIDES) || (method_matters && is_override(name));
     head.headers().keys().any(overrides)
@@ -67,7 +66,6 @@ pub(super) fn method(name: impl Iterator<Item = u8>) -> Option<Method> {
     Method::from_bytes(name.trim_ascii()).ok()
 }
 
-#[inline]
 fn is_override(name: &HeaderName) -> bool {
     is_among(name, &RequestHead::METHOD_OVERRIDES)
 }

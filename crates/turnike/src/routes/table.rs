@@ -70,7 +70,6 @@ impl RouteTable {
     }
 
     /// Visits each variant, the one as sent first. They may match the same route.
-    #[inline]
     pub(crate) fn each_match(&self, head: &RequestHead<'_>, mut visit: impl FnMut(RouteMatch<'_>)) {
         match self.sole_match(head) {
             Some(sole) => visit(sole),
@@ -79,7 +78,6 @@ impl RouteTable {
     }
 
     /// The one variant that stands for all, if they plainly agree.
-    #[inline]
     fn sole_match<'a>(&'a self, head: &RequestHead<'a>) -> Option<RouteMatch<'a>> {
         let leaf = if self.has_routes { self.sole_leaf(head)? } else { None };
         Some(RouteMatch::decoded(leaf, head.path().as_bytes(), head.method()))
@@ -157,7 +155,6 @@ impl RouteTable {
 
     /// Visits `/login` for `/login.json`, if its rule ends more definitely than the whole path's.
     /// So a parameter never loses its own suffix.
-    #[inline]
     fn each_without_suffix(&self, whole: &RouteMatch<'_>, visit: Visit<'_>) {
         if (whole.ending() < Ending::Text || whole.is_shadow_only())
             && memchr(b'.', whole.path).is_some()
@@ -220,12 +217,10 @@ fn each_distinct(methods: &[Method], visit: Visit<'_>, read: impl Fn(&Method, Vi
 }
 
 impl<'a> RouteMatch<'a> {
-    #[inline]
     fn decoded(leaf: Option<&'a Leaf>, path: &'a [u8], method: &'a Method) -> Self {
         Self { leaf, path, method, is_decoded: true, is_supplementary: false }
     }
 
-    #[inline]
     pub(crate) fn route(&self) -> Option<usize> {
         self.leaf.map(|leaf| leaf.entry.route)
     }

@@ -121,7 +121,6 @@ impl Tree {
         Ok(())
     }
 
-    #[inline]
     pub(super) fn find(&self, path: &[u8], wanted: Wanted<'_>) -> Option<&Leaf> {
         self.find_below(Some(path.strip_prefix(b"/").unwrap_or(path)), wanted)
     }
@@ -143,7 +142,6 @@ impl Tree {
 }
 
 /// A path's first segment, and what follows the slash after it.
-#[inline]
 fn split(path: &[u8]) -> (&[u8], Option<&[u8]>) {
     match memchr(b'/', path) {
         Some(slash) => (&path[..slash], Some(&path[slash + 1..])),
@@ -162,7 +160,6 @@ impl Texts {
         self.nodes.entry(segment.into()).or_default()
     }
 
-    #[inline]
     fn find(&self, segment: &[u8], below: Option<&[u8]>, wanted: Wanted<'_>) -> Option<&Leaf> {
         let find_at = |key: &[u8]| self.nodes.get(key)?.find_below(below, wanted);
         find_at(segment).or_else(|| {
@@ -177,7 +174,6 @@ impl Texts {
     }
 }
 
-#[inline]
 fn pick<'a>(leaves: &'a [Leaf], ends_in_rest: bool, wanted: Wanted<'_>) -> Option<&'a Leaf> {
     let considered = leaves.iter().filter(|leaf| {
         leaf.ends_in_rest == ends_in_rest

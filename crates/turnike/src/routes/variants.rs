@@ -21,7 +21,6 @@ const ASSETS: [&str; 18] = [
 ];
 
 /// Whether every server reads the path as it stands.
-#[inline]
 pub(super) fn is_plain(path: &[u8]) -> bool {
     // The check has no early exit, so that it compiles to vector instructions.
     let is_odd = |previous: u8, byte: u8| {
@@ -77,7 +76,6 @@ pub(super) fn without_trailing_slash(path: &[u8]) -> &[u8] {
 }
 
 /// What follows a leading `/index.php` in a decoded path.
-#[inline]
 pub(super) fn without_front_controller(path: &[u8]) -> Option<&[u8]> {
     match path.strip_prefix(FRONT_CONTROLLER)? {
         [] => Some(b"/"),
@@ -94,7 +92,6 @@ pub(super) struct Suffixed<'a> {
 
 impl<'a> Suffixed<'a> {
     /// Splits a path at the last dot of its last segment.
-    #[inline]
     pub(super) fn of(path: &'a [u8]) -> Option<Self> {
         let dot = memrchr2(b'.', b'/', path).filter(|&at| path[at] == b'.')?;
         Some(Self { stem: &path[..dot], suffix: &path[dot + 1..] })
