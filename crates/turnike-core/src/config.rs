@@ -72,13 +72,15 @@ impl LimitError {
 
 /// A valid limit, as the engine enforces it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+// The rule comes last, where a shard has it beside its keys.
+#[repr(C)]
 pub struct LimitConfig {
-    pub(crate) rule: Rule,
     pub(crate) queue: u64,
     pub(crate) max_wait: Nanos,
     pub(crate) order: Order,
     pub(crate) shadow: bool,
     pub(crate) local: bool,
+    pub(crate) rule: Rule,
 }
 
 impl LimitConfig {
@@ -90,7 +92,7 @@ impl LimitConfig {
         let capacity = in_range("capacity", limit.capacity.unwrap_or(count), 1..=MAX_COUNT)?;
         let segments = limit.segments.unwrap_or(DEFAULT_SEGMENTS);
         let segments = in_range("segments", segments.into(), 1..=MAX_SEGMENTS.into())?;
-        // Periods are whole microseconds, so that a store with a microsecond clock gives the same answers.
+        // Periods are whole microseconds, so that a store with a microsecond clock decides alike.
         let period = match algorithm {
             Algorithm::Concurrency => 0,
             _ => span("period", limit.period)?.next_multiple_of(MICROSECOND),

@@ -1,4 +1,5 @@
-//! The time between two close readings of the system's precise clock, from the processor's counter.
+//! The fine clock, which extrapolates from a recent reading of the precise clock with the
+//! processor's cycle counter.
 //!
 //! The system reads that counter too, but behind a fence that costs more than a whole decision.
 
@@ -10,7 +11,7 @@ use super::Nanos;
 /// the harm of one that drifts or jumps.
 const REACH: Nanos = 100_000;
 
-/// A reading that took longer was interrupted, and says too little about the counter.
+/// A clock reading that takes longer than this was interrupted, and is no use as an anchor.
 const LONGEST_READING: Nanos = 1000;
 
 #[derive(Clone, Copy)]
@@ -31,7 +32,7 @@ pub(super) struct Cycles(quanta::Clock);
 impl Cycles {
     /// Estimates the time of `precise`, which must always be the same clock. The estimate is never
     /// ahead of it, and at most [`FINE_LAG`](super::FINE_LAG) behind.
-    #[inline(always)]
+    #[inline]
     pub(super) fn estimate(&self, precise: impl FnOnce() -> Nanos) -> Nanos {
         let (anchor, count) = (ANCHOR.get(), self.0.raw());
         let elapsed = self.0.delta_as_nanos(anchor.count, count);

@@ -51,8 +51,9 @@ impl Clock {
         }
     }
 
-    /// Monotonic time, nearly as cheap and up to a few microseconds behind.
-    #[inline(always)]
+    /// Monotonic time, nearly as cheap as [`coarse`](Self::coarse) and up to a few microseconds
+    /// behind.
+    #[inline]
     pub(crate) fn fine(&self) -> Nanos {
         match &self.0 {
             Source::System(clock) => clock.ticks.fine(),

@@ -19,22 +19,23 @@ const HANDLE_BITS: u32 = 5;
 
 /// The usage of one limit. It outlives changes to the limit's numbers. Clones share it.
 #[derive(Clone, Debug)]
-pub struct Counter(Arc<SharedCounter>);
+pub struct Counter(Arc<CounterHandles>);
 
 #[derive(Debug)]
-struct SharedCounter {
+struct CounterHandles {
     own: CounterHandle,
     /// Receipts hold one of these copies, chosen by thread. If all threads counted their references
     /// in one place, they would spend most of a decision passing its cache line around.
     by_thread: [OnceLock<Arc<CounterHandle>>; 1 << HANDLE_BITS],
 }
 
-/// All that it takes to reach a counter's usage. The alignment keeps it apart from the reference
-/// count before it.
+/// What a receipt needs to reach a counter's usage. The alignment keeps it off the cache line of
+/// its `Arc`'s reference count.
 #[derive(Clone, Debug)]
 #[repr(align(64))]
 pub(super) struct CounterHandle {
-    /// With a shared store, the table follows the store, to go on from there in an outage.
+    /// With a shared store, the table mirrors the store's usage, so that it can take over in an
+    /// outage.
     pub(super) table: Arc<Table>,
     pub(super) is_concurrency: bool,
     identity: Arc<str>,
@@ -44,11 +45,11 @@ pub(super) struct CounterHandle {
 impl Counter {
     pub(super) fn new(env: Arc<Environment>, identity: Arc<str>, config: LimitConfig) -> Self {
         let id = env.next_table_id.fetch_add(1, Relaxed);
-        let table = Arc::new(Table::new(id, config, env.max_keys.load(Relaxed)));
+        let table = Arc::new(Table::new(id, env.effective(config), env.max_keys.load(Relaxed)));
         env.sweeper.add(&table, &config.rule);
         let is_concurrency = config.rule.algorithm == Algorithm::Concurrency;
         let own = CounterHandle { table, is_concurrency, identity, env };
-        Self(Arc::new(SharedCounter { own, by_thread: Default::default() }))
+        Self(Arc::new(CounterHandles { own, by_thread: Default::default() }))
     }
 
     #[inline]
@@ -68,17 +69,18 @@ impl Counter {
     }
 
     /// Applies a new config and keeps the usage. One with another algorithm or period is ignored.
-    /// Waiters follow at the next [`Engine::review`](super::Engine::review).
+    /// Waiters are decided again at the next [`Engine::review`](super::Engine::review).
     pub fn set_config(&self, config: LimitConfig) {
+        let CounterHandle { table, env, .. } = self.handle();
         if self.accepts(&config) {
-            self.handle().table.set_config(config, self.handle().env.clock.precise());
+            table.set_config(env.effective(config), env.clock.precise());
         }
     }
 
     /// Forgets what `key` has used. Concurrency permits stay with their holders.
     pub fn reset(&self, key: Key) {
         if !self.is_concurrency() {
-            if self.handle().is_shared() {
+            if !self.handle().table.is_local() {
                 self.handle().adjust_in_store(key, None, Adjustment::Reset, 0);
             }
             self.adjust(key, None, Adjustment::Reset, 0);
@@ -119,12 +121,6 @@ impl Counter {
 }
 
 impl CounterHandle {
-    /// Whether the limit counts in the shared store.
-    #[inline]
-    pub(super) fn is_shared(&self) -> bool {
-        self.env.store.is_some() && !self.table.is_local()
-    }
-
     pub(super) fn store_charge(
         &self,
         key: Key,

@@ -1,14 +1,17 @@
 //! An engine's settings, and what all of its counters share.
 
-use std::sync::{
-    Arc, Weak,
-    atomic::{AtomicU64, AtomicUsize},
+use std::{
+    hint::cold_path,
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicU64, AtomicUsize},
+    },
 };
 
 use crate::{
     LimitError,
     clock::{Clock, Nanos},
-    config::in_range,
+    config::{LimitConfig, in_range},
     key::KeyMaker,
     memory::Sweeper,
     queue::QueueId,
@@ -34,7 +37,8 @@ pub struct Options {
     pub clock: Clock,
     /// The most keys that one limit tracks in memory. See [`check_max_keys`].
     pub max_keys: usize,
-    /// The most requests that wait at once. At this bound, the client with most of them gives way.
+    /// The most requests that wait at once. At this bound, the client with the most waiters has one
+    /// evicted.
     pub max_waiters: usize,
     /// Where the limits that are not `local` are counted. Without a store, all count in memory.
     pub store: Option<Arc<dyn Store>>,
@@ -56,7 +60,7 @@ impl Default for Options {
 
 /// How a counter reaches the waiters, which are a layer above it.
 pub(super) trait Notify: Send + Sync {
-    /// Permits have come back to a key for which requests wait.
+    /// Reports that permits have come back to a key for which requests wait.
     fn notify(&self, queue: QueueId);
 }
 
@@ -88,10 +92,20 @@ impl Environment {
         }
     }
 
+    /// The config that a counter runs on. Without a store, every limit is local.
+    pub(super) fn effective(&self, config: LimitConfig) -> LimitConfig {
+        LimitConfig { local: config.local || self.store.is_none(), ..config }
+    }
+
     /// Reads the clock for a decision, and does that decision's share of the sweeping.
-    #[inline(always)]
+    #[inline]
     pub(super) fn start_decision(&self, needs_fine_clock: bool) -> Nanos {
-        let now = if needs_fine_clock { self.clock.fine() } else { self.clock.coarse() };
+        let now = if needs_fine_clock {
+            cold_path();
+            self.clock.fine()
+        } else {
+            self.clock.coarse()
+        };
         self.sweeper.sweep_if_due(now);
         now
     }

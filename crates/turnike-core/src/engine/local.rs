@@ -17,7 +17,7 @@ pub(super) fn sort_for_locking(charges: &mut [Charge<'_>]) {
     }
 }
 
-#[inline(always)]
+#[inline]
 fn lock_order(a: &Charge<'_>, b: &Charge<'_>) -> Ordering {
     let table = |charge: &Charge<'_>| (charge.findings.is_shared, charge.table.id);
     table(a).cmp(&table(b)).then_with(|| shard_of(a).cmp(&shard_of(b)))
@@ -69,7 +69,7 @@ fn decide_in_order(
     first.observe(shard, state);
     let Charge { key, cost, rule, ref mut status, ref mut findings, .. } = *first;
     let mut commit = commit && !findings.is_behind;
-    // The last charge needs no check of its own, since nothing after it can fail.
+    // The last charge is checked and made in one step, since nothing after it can fail.
     if !rest.is_empty() {
         commit &= findings.is_shadow
             || shard.status(hashed, rule, now, cost).availability == Availability::Now;

@@ -4,6 +4,7 @@
 //! A caller makes a [`Counter`] for each limit. For a request it fills in a [`Charge`] for each
 //! limit that applies and calls [`Engine::acquire`], which makes all of them or none.
 
+mod attempt;
 mod blocked;
 mod charge;
 mod counter;
@@ -14,8 +15,7 @@ mod identity;
 mod local;
 mod oneshot;
 mod owned;
-mod remote;
-mod waiting;
+mod scheduler;
 
 use std::{
     hint::cold_path,
@@ -29,9 +29,9 @@ pub use self::{
     grant::Grant,
     identity::identities,
     owned::OwnedCharges,
-    waiting::{Decided, Outcome, Pending, WaitPolicy},
+    scheduler::{Decided, Outcome, Pending, WaitPolicy},
 };
-use self::{environment::Environment, waiting::Scheduler};
+use self::{environment::Environment, scheduler::Scheduler};
 pub use crate::config::LimitConfig;
 use crate::{
     clock::Clock,
@@ -95,7 +95,7 @@ impl Engine {
         outcome
     }
 
-    #[inline(always)]
+    #[inline]
     fn acquire_any(&self, charges: &mut [Charge<'_>], wait: WaitPolicy<'_>) -> Outcome {
         match self.scheduler.acquire(charges, wait) {
             Ok(Ok(grant)) => Outcome::Admitted(grant),
@@ -107,7 +107,7 @@ impl Engine {
     /// Fills in the status of each charge, and charges and counts nothing. The charges are left in
     /// the order of their tags.
     pub async fn inspect(&self, charges: &mut [Charge<'_>]) -> Result<(), StoreError> {
-        remote::inspect(&self.env, charges).await?;
+        attempt::inspect(&self.env, charges).await?;
         charges.sort_by_key(|charge| charge.tag);
         Ok(())
     }
@@ -149,7 +149,7 @@ impl Engine {
         self.env.store.as_deref()
     }
 
-    /// How many decisions have followed [`Options::on_error`] for want of the store's response.
+    /// How many decisions have followed [`Options::on_error`] because the store gave no response.
     pub fn store_errors(&self) -> u64 {
         self.env.store_errors.load(Relaxed)
     }

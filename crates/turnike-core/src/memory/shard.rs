@@ -19,7 +19,7 @@ use crate::{
     key::Key,
 };
 
-/// What decisions need to know of a key's queue. The shard keeps it so that they need no other lock.
+/// A summary of a key's queue. The shard keeps it so that decisions need no other lock.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Backlog {
     pub(crate) requests: u64,
@@ -49,6 +49,11 @@ impl Change {
             }
             Self::Adjust(Adjustment::Reset, _) => *state = S::default(),
             Self::Adopt { used, only_if_more: true, .. } if used <= state.used(rule, now) => {}
+            // A store reports no more usage than the rule's capacity, and a window may hold more
+            // from charges with a larger rule. A bucket's time to refill tells the whole of it.
+            Self::Adopt { used, .. }
+                if rule.algorithm != Algorithm::Bucket
+                    && (rule.capacity..state.used(rule, now)).contains(&used) => {}
             Self::Adopt { used, reset_in, .. } => state.adopt(rule, now, used, reset_in),
         }
     }
@@ -79,7 +84,8 @@ macro_rules! match_states {
     };
 }
 
-/// The methods that take an `own` rule use the limit's if it is `None`.
+/// A part of one limit's keys, with their states. A method that takes an `own` rule uses the
+/// limit's rule if that is `None`.
 // The fields are in this order so that an admission touches few cache lines.
 #[repr(C)]
 pub(crate) struct Shard {
@@ -87,11 +93,11 @@ pub(crate) struct Shard {
     /// and precise clocks mix, so times can arrive out of order.
     latest: Nanos,
     pub(crate) admitted: u64,
-    pub(crate) refused: u64,
     is_plain: bool,
     /// The shard has its own copy, so that a change reaches the config and the states at once.
     pub(crate) config: LimitConfig,
     states: ShardStates,
+    pub(crate) refused: u64,
     shadow_refused: u64,
     overflowed: u64,
     backlogs: BTreeMap<Key, Backlog>,
@@ -114,7 +120,7 @@ impl Shard {
             latest: 0,
             admitted: 0,
             refused: 0,
-            is_plain: !config.shadow,
+            is_plain: config.local && !config.shadow,
             config,
             states,
             shadow_refused: 0,
@@ -125,24 +131,25 @@ impl Shard {
         }
     }
 
-    /// Whether a key's state alone decides, because the limit is enforced and nobody waits here.
+    /// Whether a key's state alone decides, because the limit is enforced in memory and nobody waits
+    /// here.
     #[inline]
     pub(crate) fn is_plain(&self) -> bool {
         self.is_plain
     }
 
     fn update_is_plain(&mut self) {
-        self.is_plain = !self.config.shadow && self.backlogs.is_empty();
+        self.is_plain = self.config.local && !self.config.shadow && self.backlogs.is_empty();
     }
 
-    /// Returns the time for an operation that read the clock at `now`, which never goes back.
+    /// Advances the shard's time to `now` unless it is later already, and returns that time.
     #[inline]
     fn advance_to(&mut self, now: Nanos) -> Nanos {
         self.latest = self.latest.max(now);
         self.latest
     }
 
-    /// Makes the states ready for a key's own rule. Only buckets must change for that.
+    /// Prepares the states for charges that bring their own rule. Only buckets need converting.
     #[cold]
     fn allow_own_rules(&mut self, layout: &Layout) {
         if let ShardStates::Bucket(entries) = &mut self.states {
@@ -152,8 +159,9 @@ impl Shard {
         }
     }
 
-    /// Checks `cost`, and charges it if it fits and `commit` is set. This is the one step of every
-    /// decision in memory. It returns `None`, and does nothing, for a key that needs a new entry.
+    /// Checks `cost`, and charges it if it fits and `commit` is set. Every decision in memory
+    /// starts with this step. It returns `None`, and does nothing, for a key that needs a new
+    /// entry.
     #[inline(always)]
     pub(crate) fn decide_known(
         &mut self,
@@ -170,11 +178,7 @@ impl Shard {
         Some(match_states!(
             &mut self.states,
             |entries| entries.get(key)?.decide(rule, now, cost, commit),
-            |holders| holders.update(
-                key,
-                #[inline(always)]
-                |held| held.decide(rule, now, cost, commit)
-            )
+            |holders| holders.update(key, |held| held.decide(rule, now, cost, commit))
         ))
     }
 
@@ -318,8 +322,8 @@ impl Shard {
 
     /// Notes that the key has usage which the shared store may lack, until it expires at `until`.
     pub(crate) fn mark_unsynced(&mut self, key: HashedKey<'_>, until: Nanos) {
-        let has_room = self.unsynced.len() < 2 * key.layout.cells_per_shard;
-        if has_room || self.unsynced.contains_key(&key.key) {
+        let has_space = self.unsynced.len() < 2 * key.layout.cells_per_shard;
+        if has_space || self.unsynced.contains_key(&key.key) {
             self.unsynced.insert(key.key, until);
         }
     }
@@ -347,7 +351,7 @@ impl Shard {
                 |entries| self.unsynced.extend(entries.iter_mut().map(|(key, state)| {
                     (key, now + state.decide(rule, now, 0, false).reset_in)
                 })),
-                |holders| self.unsynced.extend(holders.iter().map(|(key, _)| (*key, now)))
+                |holders| self.unsynced.extend(holders.iter().map(|(key, _)| (key, now)))
             );
         }
         self.config = config;

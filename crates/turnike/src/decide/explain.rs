@@ -6,7 +6,7 @@ use http::Method;
 use turnike_core::{Limit, engine::Charge};
 
 use super::{Input, Ledger, Pipeline, Scope, select::Selection};
-use crate::{Client, RequestHead, rules::ClientInfo};
+use crate::{Client, RequestHead, rules::KeyContext};
 
 /// The rules that a request falls under.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -16,15 +16,15 @@ pub struct Explanation {
     pub address: Option<IpAddr>,
     /// The verified caller.
     pub caller: Option<Client>,
-    /// Its tier; `*` for one that the rules do not mention.
+    /// The request's tier, which is `*` for one that the rules do not mention.
     pub tier: String,
     /// Whether the address is on the allowlist, so that nothing else was looked at.
     pub is_allowed: bool,
-    /// Whether it is a CORS preflight.
+    /// Whether the request is a CORS preflight.
     pub is_preflight: bool,
-    /// The distinct readings of its method and path, the one as sent first.
+    /// The distinct variants of the request's method and path. The first is the one as sent.
     pub readings: Vec<PathReading>,
-    /// What it would be charged.
+    /// The limits that the request would be charged to.
     pub limits: Vec<AppliedLimit>,
 }
 
@@ -32,14 +32,14 @@ pub struct Explanation {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct PathReading {
-    /// The method, so read.
+    /// The method in this variant.
     pub method: Method,
-    /// The path, so read.
+    /// The path in this variant.
     pub path: String,
     /// The winning route's place in [`Config::routes`](crate::Config::routes).
     pub route: Option<usize>,
-    /// Whether it only adds its route's policies, as `/login` does for `/login.json`, and never
-    /// brings back the global one.
+    /// Whether this variant only adds its route's policies, as `/login` does for `/login.json`, and
+    /// never brings back the global one.
     pub is_supplementary: bool,
 }
 
@@ -58,17 +58,20 @@ pub struct AppliedLimit {
 impl Pipeline {
     pub(crate) fn explain(&self, head: &RequestHead<'_>) -> Explanation {
         let (rules, input) = (&self.rules.load(), Input::Request(head, Scope::default()));
-        let (slot, mut client, mut selection) = (&mut None, None, Selection::new(rules));
-        let request = self.request(rules, &input, slot, &mut client);
-        self.select(&mut selection, &input, request.as_ref(), &Ledger::default());
+        let (caller, mut selection, mut readings) = (&mut None, Selection::new(rules), Vec::new());
+        let client = rules.identify(head, &self.hooks, caller);
+        selection.add(
+            &self.hooks,
+            &input,
+            Some(&KeyContext::new(head, &client)),
+            &Ledger::default(),
+        );
         selection.charges.sort_by_key(|charge| charge.tag);
         let limits = selection.charges.iter().map(|&Charge { tag, cost, .. }| {
             let bound = &rules.limits[tag];
             let policy = rules.policies[bound.policy].name.to_string();
             AppliedLimit { policy, limit: bound.limit.clone(), cost }
         });
-        let (slot, mut readings) = (&mut None, Vec::new());
-        let client = ClientInfo::of(head, &rules.clients, &rules.tiers, &self.hooks, slot);
         rules.table.each_match(head, |matched| {
             let reading = PathReading {
                 method: matched.method.clone(),

@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 use super::store::OpenStore;
 use crate::{
     Config, ConfigError, Rejection, RequestHead,
-    decide::{Claimed, Explanation, Input, Ledger, Pipeline, Scope, Verdict, WaitResult},
+    decide::{Explanation, Input, Ledger, ObservedCharge, Pipeline, Scope, Verdict, WaitResult},
     error::SettingPath,
     observe::ReloadLog,
     rules::Rules,
@@ -45,16 +45,16 @@ use crate::{
 /// # Ok::<(), turnike::ConfigError>(())
 /// ```
 #[derive(Clone, Debug)]
-pub struct Turnike(pub(crate) Arc<Instance>);
+pub struct Turnike(pub(crate) Arc<TurnikeState>);
 
-/// The alignment keeps the reference count, which every clone of a service writes, off the fields'
-/// cache lines.
+/// What the clones of a [`Turnike`] share. The alignment keeps the reference count, which every
+/// clone of a service writes, off the fields' cache lines.
 #[derive(Debug)]
 #[repr(align(128))]
-pub(crate) struct Instance {
+pub(crate) struct TurnikeState {
     pub(crate) pipeline: Pipeline,
     pub(crate) store: OpenStore,
-    /// Its lock also keeps reloads one at a time.
+    /// The log of reloads. Its lock also lets only one reload run at a time.
     pub(crate) reloads: Mutex<ReloadLog>,
     pub(crate) uses: Uses,
     #[cfg(feature = "file")]
@@ -67,10 +67,11 @@ pub(crate) struct Instance {
 /// What the program has made from a Turnike. Its layers skip the work that nothing needs.
 #[derive(Debug, Default)]
 pub(crate) struct Uses {
-    /// How many different layers there are. With two, an inner one may refuse what an outer charged.
+    /// How many different layers there are. With two, an inner one may refuse what an outer
+    /// charged.
     pub(crate) layers: AtomicUsize,
     /// How often a layer has been made, cloned or put around a service. It tells whether a request
-    /// may pass two layers, even equal ones, and counts no further.
+    /// may pass two layers, even equal ones, and stops counting once that is so.
     pub(crate) layer_uses: AtomicUsize,
     pub(crate) has_limiter: AtomicBool,
 }
@@ -106,7 +107,7 @@ impl Turnike {
     pub fn decide_observed(
         &self,
         head: &RequestHead<'_>,
-        mut observe: impl FnMut(Claimed),
+        mut observe: impl FnMut(ObservedCharge),
     ) -> Verdict {
         let input = Input::Request(head, Scope::default());
         self.0.pipeline.decide(&input, &mut Ledger::default(), Some(&mut observe))
@@ -172,8 +173,8 @@ impl Turnike {
     /// Replaces the rules while requests go on. On an error, which is also logged and counted, the
     /// running rules stay in force.
     ///
-    /// A limit keeps its usage, waiters and held permits while its policy, tier, algorithm, period
-    /// and `per` stay the same. Its other settings apply at once.
+    /// A limit keeps its usage, waiters and held permits while its policy, tier (or counter),
+    /// algorithm, period and `per` stay the same. Its other settings apply at once.
     ///
     /// ```
     /// # use turnike::{Limit, MINUTE, Turnike};

@@ -76,7 +76,8 @@ impl TurnikeLayer {
     }
 
     /// Makes this layer apply `policy` to the requests that match `pattern`, in place of what it
-    /// applies to the others. The pattern is a whole path, as in [`Builder::route`](crate::Builder::route).
+    /// applies to the others. The pattern is a whole path, as in
+    /// [`Builder::route`](crate::Builder::route).
     ///
     /// ```
     /// # use axum::{Router, routing::get};
@@ -115,7 +116,7 @@ impl Clone for TurnikeLayer {
 }
 
 /// Whether a body follows an `OPTIONS` request, which is the only kind where that matters.
-#[inline(always)]
+#[inline]
 fn has_body<B: Body>(request: &Request<B>) -> bool {
     // HTTP/1 announces a body in its headers. Those are surer than a body that another layer has
     // wrapped, which may not know that it is empty.
@@ -157,7 +158,7 @@ where
                 let fresh = self.inner.clone();
                 drop(mem::replace(&mut self.inner, fresh));
                 match step {
-                    NextStep::Respond(response) => ResponseFuture::answered(response),
+                    NextStep::Respond(response) => ResponseFuture::responded(response),
                     step => ResponseFuture::delayed(
                         self.gate.clone(),
                         self.inner.clone(),

@@ -73,12 +73,12 @@ impl ClientRules {
         Self { trusted, allowed, header, syntax }
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn origin(&self, address: Address, headers: &HeaderMap) -> Origin {
         if self.is_trusted(address) {
             return self.walk(address, headers);
         }
-        // Comparing a dozen names, mostly by their length alone, is quicker than hashing one.
+        // Comparing a dozen names, mostly by length alone, is quicker than a hashed lookup.
         let forwards = headers.keys().any(|name| *name == self.header);
         Origin {
             address,

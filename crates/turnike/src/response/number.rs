@@ -26,7 +26,7 @@ static DIGITS: &str = {
 
 const CHUNK_BYTES: usize = 2048;
 
-/// Enough for a minute's worth of reset times.
+/// How many recent values a thread caches, which is enough for a minute of reset times.
 const RECENT: usize = 64;
 
 const ZERO: (u64, HeaderValue) = (0, HeaderValue::from_static("0"));
@@ -35,9 +35,11 @@ thread_local! {
     static LARGE: RefCell<Large> = RefCell::new(Large { chunks: [new_chunk(), new_chunk()], recent: [ZERO; RECENT] });
 }
 
-/// Larger numbers are slices of a chunk, which is used again once they have all been dropped.
+/// A thread's storage for numbers from 10,000 up. Each is a slice of a chunk, which is reused once
+/// all of its slices are dropped.
 struct Large {
-    /// Two take turns, since the latest slices of a full chunk are still on their way out.
+    /// The two chunks alternate, since the latest slices of a full chunk are still in use by
+    /// responses.
     chunks: [BytesMut; 2],
     recent: [(u64, HeaderValue); RECENT],
 }
@@ -45,16 +47,17 @@ struct Large {
 /// Whether a number is worth keeping as text.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Reuse {
-    /// It will be sent again soon.
+    /// The number will be sent again soon.
     Likely,
-    /// It differs from response to response.
+    /// The number differs from response to response.
     Unlikely,
 }
 
-/// Appends a header. A full map goes without.
+/// Appends a header. It is left out if the map is full.
 ///
-/// Each value is made right where the map takes it, since moving one that is so fresh stalls.
-#[inline(always)]
+/// Each value is made where it is appended, because moving a value that was just written stalls the
+/// processor.
+#[inline]
 pub(super) fn append(headers: &mut HeaderMap, name: HeaderName, number: u64, reuse: Reuse) {
     let value = match number {
         ..10 => small::<1>(number),
@@ -66,7 +69,7 @@ pub(super) fn append(headers: &mut HeaderMap, name: HeaderName, number: u64, reu
     let _ = headers.try_append(name, value);
 }
 
-#[inline(always)]
+#[inline]
 fn append_large(headers: &mut HeaderMap, name: HeaderName, number: u64, reuse: Reuse) {
     // A thread that is ending has no chunks, so its values allocate.
     if LARGE.try_with(|_| ()).is_err() {
@@ -78,15 +81,16 @@ fn append_large(headers: &mut HeaderMap, name: HeaderName, number: u64, reuse: R
     });
 }
 
-/// With a known width, checking the digits takes no loop.
-#[inline(always)]
+/// The header value of a number with `WIDTH` digits. The constant width lets the compiler validate
+/// it without a loop.
+#[inline]
 fn small<const WIDTH: usize>(number: u64) -> HeaderValue {
     let end = 4 * number as usize + 4;
     HeaderValue::from_static(&DIGITS[end - WIDTH..end])
 }
 
 impl Large {
-    #[inline(always)]
+    #[inline]
     fn remembered(&mut self, number: u64) -> &HeaderValue {
         let place = number as usize % RECENT;
         if self.recent[place].0 != number {
@@ -100,7 +104,7 @@ impl Large {
         self.recent[place] = (number, self.write(number));
     }
 
-    #[inline(always)]
+    #[inline]
     fn write(&mut self, number: u64) -> HeaderValue {
         let mut buffer = itoa::Buffer::new();
         let digits = buffer.format(number).as_bytes();
@@ -119,7 +123,7 @@ impl Large {
 
 fn new_chunk() -> BytesMut {
     let mut chunk = BytesMut::with_capacity(CHUNK_BYTES);
-    // The first split allocates a reference count.
+    // The first split allocates a reference count, so it is made here and not for a response.
     drop(chunk.split());
     chunk
 }

@@ -12,11 +12,10 @@ pub(super) type Methods = SmallVec<[Method; 2]>;
 
 type MethodName = SmallVec<[u8; 16]>;
 
-/// IIS names the path in these, and so older PHP frameworks route by them.
+/// The headers in which IIS names the original path, and by which older PHP frameworks route.
 const PATH_OVERRIDES: [&str; 2] = ["x-original-url", "x-rewrite-url"];
 
 /// Whether the request may name another path or, if `method_matters`, another method.
-#[inline]
 pub(super) fn any(head: &RequestHead<'_>, method_matters: bool) -> bool {
     let overrides = |name| is_among(name, &PATH_OVERRIDES) || (method_matters && is_override(name));
     head.headers().keys().any(overrides)
@@ -67,7 +66,6 @@ pub(super) fn method(name: impl Iterator<Item = u8>) -> Option<Method> {
     Method::from_bytes(name.trim_ascii()).ok()
 }
 
-#[inline]
 fn is_override(name: &HeaderName) -> bool {
     is_among(name, &RequestHead::METHOD_OVERRIDES)
 }
@@ -86,8 +84,8 @@ fn in_query(query: &str) -> impl Iterator<Item = &[u8]> {
     })
 }
 
-/// PHP drops spaces before a name, reads a dot in it as `_` and ends it at a NUL. Node takes the
-/// first of `_method[]`.
+/// Whether a query pair is named `_method`. PHP drops spaces before a name, reads a dot in it as
+/// `_` and ends it at a NUL. Node takes the first of `_method[]`.
 fn names_method(pair: &[u8]) -> bool {
     let mut name = decoded(pair).skip_while(|&byte| byte == b' ');
     matches!(name.next(), Some(b'_' | b'.'))

@@ -29,14 +29,15 @@ pub(crate) struct RouteMatch<'a> {
     path: &'a [u8],
     pub(crate) method: &'a Method,
     is_decoded: bool,
-    /// Whether it counts for its own route alone, and brings back neither `global` nor a wider one.
+    /// Whether the variant adds only its own route's policies, and neither `global` nor a wider
+    /// route's.
     pub(crate) is_supplementary: bool,
 }
 
 type Visit<'v> = &'v mut dyn FnMut(RouteMatch<'_>);
 
 impl RouteTable {
-    /// Fails with the route that matches the same requests.
+    /// Adds a route. The error is the index of a route that already matches the same requests.
     pub(crate) fn insert(
         &mut self,
         pattern: &Pattern,
@@ -69,7 +70,6 @@ impl RouteTable {
     }
 
     /// Visits each variant, the one as sent first. They may match the same route.
-    #[inline]
     pub(crate) fn each_match(&self, head: &RequestHead<'_>, mut visit: impl FnMut(RouteMatch<'_>)) {
         match self.sole_match(head) {
             Some(sole) => visit(sole),
@@ -78,13 +78,13 @@ impl RouteTable {
     }
 
     /// The one variant that stands for all, if they plainly agree.
-    #[inline(always)]
     fn sole_match<'a>(&'a self, head: &RequestHead<'a>) -> Option<RouteMatch<'a>> {
         let leaf = if self.has_routes { self.sole_leaf(head)? } else { None };
         Some(RouteMatch::decoded(leaf, head.path().as_bytes(), head.method()))
     }
 
-    /// The outer `None` is for variants that may differ, and the inner one for no route.
+    /// The leaf that all variants match. The outer `None` means that they may differ, and the inner
+    /// one that no route matches.
     fn sole_leaf(&self, head: &RequestHead<'_>) -> Option<Option<&Leaf>> {
         let (method, path) = (head.method(), head.path().as_bytes());
         if !variants::is_plain(path)
@@ -155,7 +155,6 @@ impl RouteTable {
 
     /// Visits `/login` for `/login.json`, if its rule ends more definitely than the whole path's.
     /// So a parameter never loses its own suffix.
-    #[inline(always)]
     fn each_without_suffix(&self, whole: &RouteMatch<'_>, visit: Visit<'_>) {
         if (whole.ending() < Ending::Text || whole.is_shadow_only())
             && memchr(b'.', whole.path).is_some()
@@ -218,12 +217,10 @@ fn each_distinct(methods: &[Method], visit: Visit<'_>, read: impl Fn(&Method, Vi
 }
 
 impl<'a> RouteMatch<'a> {
-    #[inline(always)]
     fn decoded(leaf: Option<&'a Leaf>, path: &'a [u8], method: &'a Method) -> Self {
         Self { leaf, path, method, is_decoded: true, is_supplementary: false }
     }
 
-    #[inline]
     pub(crate) fn route(&self) -> Option<usize> {
         self.leaf.map(|leaf| leaf.entry.route)
     }
@@ -236,7 +233,7 @@ impl<'a> RouteMatch<'a> {
         self.leaf.map_or(Ending::Parameter, |leaf| leaf.ending)
     }
 
-    /// The value of the route's parameter number `index`, decoded and in its one spelling.
+    /// The value of the route's parameter number `index`, decoded and in its canonical spelling.
     pub(crate) fn param(&self, index: usize) -> Option<spelling::Buffer> {
         let value = self.leaf?.param(index, self.path)?;
         let value = variants::without_trailing_slash(value);

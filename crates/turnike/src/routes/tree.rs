@@ -16,7 +16,8 @@ use super::{
 /// closest one is for another method.
 #[derive(Debug, Default)]
 pub(super) struct Tree {
-    /// Boxed, as most nodes have none, and small nodes stay in the cache.
+    /// The children whose segments have text. They are boxed because most nodes have none, and
+    /// small nodes stay in the cache.
     texts: Option<Box<Texts>>,
     param: Option<Box<Tree>>,
     /// Patterns that end here, with `{*rest}` or without.
@@ -26,7 +27,8 @@ pub(super) struct Tree {
 /// The segments below a node that have any text.
 #[derive(Debug, Default)]
 struct Texts {
-    /// Where the text is beside a parameter, the key has [`PARAM`] in its place.
+    /// The children by segment. Where text is beside a parameter, the key has [`PARAM`] in the
+    /// parameter's place.
     nodes: HashMap<SmallVec<[u8; 16]>, Tree>,
     /// The distinct margins of those keys, the most specific first. A segment is looked up once for
     /// each, however many routes there are.
@@ -82,7 +84,8 @@ pub(super) struct Leaf {
 }
 
 impl Tree {
-    /// Fails with the route that already has this form and method.
+    /// Adds a pattern's form. The error is the index of the route that already has this form and
+    /// method.
     pub(super) fn insert(&mut self, form: &[u8], entry: RouteEntry) -> Result<(), usize> {
         let (mut node, mut params, mut ending) = (self, Vec::new(), Ending::Text);
         for (position, segment) in form.split(|&byte| byte == b'/').skip(1).enumerate() {
@@ -118,13 +121,12 @@ impl Tree {
         Ok(())
     }
 
-    #[inline]
     pub(super) fn find(&self, path: &[u8], wanted: Wanted<'_>) -> Option<&Leaf> {
         self.find_below(Some(path.strip_prefix(b"/").unwrap_or(path)), wanted)
     }
 
-    /// `path` is what follows this node's slash; `None` if the path ended here. Each node is
-    /// visited at most once.
+    /// Searches below this node. `path` is what follows its slash, or `None` if the path ended
+    /// here. Each node is visited at most once.
     fn find_below(&self, path: Option<&[u8]>, wanted: Wanted<'_>) -> Option<&Leaf> {
         let Some(path) = path else {
             return pick(&self.leaves, false, wanted).or_else(|| pick(&self.leaves, true, wanted));
@@ -140,7 +142,6 @@ impl Tree {
 }
 
 /// A path's first segment, and what follows the slash after it.
-#[inline(always)]
 fn split(path: &[u8]) -> (&[u8], Option<&[u8]>) {
     match memchr(b'/', path) {
         Some(slash) => (&path[..slash], Some(&path[slash + 1..])),
@@ -159,7 +160,6 @@ impl Texts {
         self.nodes.entry(segment.into()).or_default()
     }
 
-    #[inline(always)]
     fn find(&self, segment: &[u8], below: Option<&[u8]>, wanted: Wanted<'_>) -> Option<&Leaf> {
         let find_at = |key: &[u8]| self.nodes.get(key)?.find_below(below, wanted);
         find_at(segment).or_else(|| {
@@ -174,7 +174,6 @@ impl Texts {
     }
 }
 
-#[inline]
 fn pick<'a>(leaves: &'a [Leaf], ends_in_rest: bool, wanted: Wanted<'_>) -> Option<&'a Leaf> {
     let considered = leaves.iter().filter(|leaf| {
         leaf.ends_in_rest == ends_in_rest

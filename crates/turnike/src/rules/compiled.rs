@@ -10,12 +10,12 @@ use turnike_core::{
 };
 
 use super::{
-    KeyContext, KeySource, Tier,
+    ClientInfo, Hooks, KeyContext, KeySource, Tier,
     counters::PolicyCounters,
     tiers::{NamedBy, Tiers},
 };
 use crate::{
-    Config,
+    Caller, Config, RequestHead,
     error::{Problem, SettingPath, did_you_mean},
     request::{ClientRules, HeaderLine},
     response::{IetfItem, ResponseFormat},
@@ -45,7 +45,8 @@ pub(crate) struct Policy {
     pub(crate) name: Arc<str>,
     /// Where its limits are in [`Rules::limits`].
     pub(crate) limits: Range<usize>,
-    /// Whether all of them are shadow limits, so that it is left out when enforced ones are chosen.
+    /// Whether all of its limits are shadow limits, so that it is left out when enforced ones are
+    /// chosen.
     pub(crate) is_shadow_only: bool,
     pub(crate) counters: Arc<PolicyCounters>,
     /// The plans of the tiers that the policy names, sorted by tier.
@@ -68,7 +69,8 @@ pub(crate) struct BoundLimit {
     pub(crate) limit: Limit,
     pub(crate) config: LimitConfig,
     pub(crate) counter: Counter,
-    /// Whether it is the first or only limit on its counter, which configures and reports that.
+    /// Whether this is the first limit on its counter. That one configures the counter and reports
+    /// its statistics.
     pub(crate) owns_counter: bool,
     pub(crate) sources: Box<[KeySource]>,
     pub(crate) policy: usize,
@@ -94,15 +96,36 @@ pub(crate) struct BoundRoute {
 }
 
 impl Rules {
+    /// Identifies the client. A caller that the `identify` closure returns is kept in `slot`, since
+    /// a caller is large and slow to move.
+    #[inline]
+    pub(crate) fn identify<'a, 'h: 'a>(
+        &self,
+        head: &RequestHead<'h>,
+        hooks: &Hooks,
+        slot: &'a mut Option<Caller<'h>>,
+    ) -> ClientInfo<'a> {
+        let origin = head.peer.map(|peer| self.clients.origin(peer, head.headers()));
+        if let Some(identify) = &hooks.identify {
+            *slot = identify(head);
+        }
+        let caller = slot.as_ref().or_else(|| head.extensions().get::<Caller<'static>>());
+        // All callers with an empty id would share one budget.
+        let caller = caller.filter(|caller| !caller.id().is_empty());
+        let is_allowed = origin.is_some_and(|origin| self.clients.is_allowed(origin));
+        ClientInfo { origin, caller, tiers: self.tiers.of(caller, origin), is_allowed }
+    }
+
     /// The key that these parts of a limit's `per` make.
     pub(crate) fn key_of(&self, mut parts: SmallVec<[Key; 4]>, is_for_preflights: bool) -> Key {
-        // One more part, which no limit has beside others, sets the preflights' budget apart.
+        // An extra `EVERYONE` part sets the preflights' budget apart. No limit has that part
+        // together with others, so the key is unique.
         parts.extend(is_for_preflights.then_some(Key::EVERYONE));
         if let [only] = *parts { only } else { self.keys.combine(&parts) }
     }
 
     /// `request`, as it reads under one variant of its path.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn key_context<'a>(
         &'a self,
         request: &KeyContext<'a>,
@@ -113,7 +136,7 @@ impl Rules {
     }
 
     /// A charge on the limit with the index `tag`.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn charge(&self, tag: usize, key: Key, cost: u64) -> Charge<'_> {
         let BoundLimit { limit, config, counter, .. } = &self.limits[tag];
         let mut charge = Charge::new(counter, key, cost);
@@ -142,8 +165,8 @@ impl Rules {
 }
 
 impl BoundLimit {
-    /// Servers differ on which line of a repeated header they read, so a limit that counts by a
-    /// header reads a request in several ways.
+    /// The ways in which this limit reads a request. A limit that counts by a header has several,
+    /// because servers differ on which line of a repeated header they read.
     pub(crate) fn ways_to_read<'a>(
         &self,
         context: KeyContext<'a>,

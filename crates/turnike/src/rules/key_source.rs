@@ -58,7 +58,13 @@ pub(crate) struct KeyContext<'a> {
     pub(crate) line: HeaderLine,
 }
 
-impl KeyContext<'_> {
+impl<'a> KeyContext<'a> {
+    /// The request before its path is matched.
+    #[inline]
+    pub(crate) fn new(head: &'a RequestHead<'a>, client: &'a ClientInfo<'a>) -> Self {
+        Self { head, client, route: None, uses_router: false, line: HeaderLine::First }
+    }
+
     pub(crate) fn router_pattern(&self) -> Option<&str> {
         router::pattern(self.head.extensions()).filter(|_| self.uses_router)
     }
@@ -99,7 +105,7 @@ impl KeySource {
 
     /// Reads the value from a request. Whatever a request lacks is counted by its address, so this
     /// is `None` only if it has no address either.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn read<'a>(
         &self,
         context: &'a KeyContext<'a>,
@@ -135,8 +141,8 @@ impl KeySource {
         Some(buffer)
     }
 
-    /// Reads the value that the requests of an operator's `client` have on `route`, if naming the
-    /// client settles it.
+    /// Reads the value that the requests of an operator's `client` have on `route`, if the client
+    /// alone determines it.
     pub(crate) fn read_query<'a>(
         &self,
         client: &'a Client,
@@ -184,7 +190,8 @@ impl KeySource {
             (KeyValue::Text(text), Self::Attr(name)) => {
                 Some(Client::Value(Per::attr(name), shown(str::from_utf8(text).ok()?)?))
             }
-            // A query is lower-cased, so it cannot name a value that this would change.
+            // An operator's query is lower-cased, so it cannot name a value that lower-casing would
+            // change.
             (KeyValue::Text(text), Self::Param(name)) => {
                 let text = shown(str::from_utf8(text).ok()?).filter(|it| it.to_lowercase() == *it);
                 Some(Client::Value(Per::param(name), text?))
@@ -207,7 +214,7 @@ impl KeySource {
 }
 
 impl KeyValue<'_> {
-    #[inline(always)]
+    #[inline]
     pub(crate) fn key(self, keys: &KeyMaker) -> Key {
         match self {
             Self::Address(address) => address.key(keys),

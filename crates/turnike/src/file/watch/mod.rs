@@ -29,16 +29,17 @@ use crate::{
         Document, MAX_BYTES,
         text::{about, read_bytes},
     },
-    instance::Instance,
+    instance::TurnikeState,
     observe::WaitingReload,
 };
 
 const TICK: Duration = Duration::from_millis(200);
 
-/// The tick while files are rewritten without a rest, and are whole only for moments.
+/// The polling interval while files are rewritten constantly, and are complete only for moments.
 const QUICK_TICK: Duration = Duration::from_millis(10);
 
-/// The tick once those moments have proved shorter still, for files that may revoke a credential.
+/// The polling interval when `QUICK_TICK` has missed every such moment. It is only for files that
+/// may revoke a credential.
 const QUICKEST_TICK: Duration = Duration::from_micros(100);
 
 /// Calls closures when files change, on a thread of its own. For the rules alone, use
@@ -69,14 +70,14 @@ const QUICKEST_TICK: Duration = Duration::from_micros(100);
 /// ```
 #[derive(Debug, Default)]
 pub struct Watcher {
-    files: Vec<(PathBuf, Option<Stamp>)>,
+    files: Vec<(PathBuf, Option<FileStamp>)>,
     writers: Writers,
     pending: Option<PendingChange>,
     reads_open_files: bool,
     /// The file whose change was seen last.
     latest: PathBuf,
     waiting: Option<WaitingReload>,
-    reported_to: Weak<Instance>,
+    reported_to: Weak<TurnikeState>,
 }
 
 /// A running [`Watcher`], which stops when this is dropped.
@@ -97,15 +98,15 @@ impl Watcher {
         let path = path::absolute(&path).unwrap_or_else(|_| path.as_ref().to_owned());
         if self.files.iter().all(|(known, _)| *known != path) {
             self.writers.follow(&path);
-            let stamp = Stamp::of(&path);
+            let stamp = FileStamp::of(&path);
             self.files.push((path, stamp));
         }
     }
 
     /// Also reads files that their writer keeps open: every three seconds if they have outgrown the
-    /// version that was read last, or else once they have not grown for that long and are not empty.
-    /// That suits a file whose change may revoke a credential. The price is that a slow writer may
-    /// have its first half read.
+    /// version that was read last, or else once they have not grown for that long and are not
+    /// empty. That suits a file whose change may revoke a credential. The price is that a slow
+    /// writer may have its first half read.
     pub fn read_open_files(&mut self) {
         self.reads_open_files = true;
     }
@@ -141,7 +142,7 @@ impl Watcher {
         }
     }
 
-    /// That of the shortest file at the last look, where a missing one has 0.
+    /// The length of the shortest file at the last look. A missing file counts as 0.
     fn length(&self) -> u64 {
         let lengths = self.files.iter().map(|(_, stamp)| stamp.as_ref().map_or(0, |it| it.length));
         lengths.min().unwrap_or(0)
@@ -165,7 +166,7 @@ impl Watcher {
     fn readiness(&mut self, now: Instant) -> (Option<Readiness>, Look) {
         let (mut has_changed, earlier_length) = (false, self.length());
         for (path, stamp) in &mut self.files {
-            if mem::replace(stamp, Stamp::of(path)) != *stamp {
+            if mem::replace(stamp, FileStamp::of(path)) != *stamp {
                 self.writers.follow(path);
                 self.latest.clone_from(path);
                 has_changed = true;
@@ -212,15 +213,16 @@ impl Drop for Watcher {
 
 /// What tells one version of a file from the next.
 #[derive(Debug, PartialEq, Eq)]
-struct Stamp {
+struct FileStamp {
     length: u64,
     modified: Option<SystemTime>,
-    /// Tools such as `cp -p` and Nix keep the time of modification.
+    /// The inode and its change time, since tools such as `cp -p` and Nix keep the modification
+    /// time.
     #[cfg(unix)]
     inode: (u64, i64, i64),
 }
 
-impl Stamp {
+impl FileStamp {
     fn of(path: &Path) -> Option<Self> {
         #[cfg(unix)]
         use std::os::unix::fs::MetadataExt;

@@ -36,7 +36,8 @@ pub(super) enum Attempt<'a> {
     NeedsStore(&'a dyn Store, StoreRequest),
 }
 
-pub(super) fn attempt<'a>(
+/// Decides the charges, or returns the request that the store must respond to first.
+pub(super) fn start<'a>(
     env: &'a Arc<Environment>,
     charges: &mut [Charge<'_>],
     state: WaitState,
@@ -123,7 +124,7 @@ fn follow_store(
         let Charge { counter, key, cost, rule, ref mut status, ref mut findings, .. } = *charge;
         counter.handle().table.with_shard(key, |shard, hashed| {
             let knows_more = shard.is_unsynced(hashed, || now);
-            // A charge that was unsynced when the attempt began has been made and counted in memory.
+            // An unsynced charge was already made and counted in memory, by `start`.
             if is_admitted && !findings.is_unsynced {
                 shard.count(is_charged);
                 if is_charged && (knows_more || counter.is_concurrency()) {
@@ -131,11 +132,14 @@ fn follow_store(
                 }
             }
             if !counter.is_concurrency() {
-                // A key with nothing left by this charge's own rule may have used more than that.
-                let only_if_more = knows_more || (rule.is_some() && status.remaining == 0);
                 let (used, reset_in) =
                     (findings.capacity.saturating_sub(status.remaining), status.reset_in);
-                shard.change(hashed, rule, now, Change::Adopt { used, reset_in, only_if_more });
+                shard.change(
+                    hashed,
+                    rule,
+                    now,
+                    Change::Adopt { used, reset_in, only_if_more: knows_more },
+                );
             }
             if is_charged {
                 (findings.charged, findings.store_stamp) = (Some(ChargedIn::Store), in_store.stamp);
@@ -212,7 +216,8 @@ pub(super) async fn inspect(
     Ok(())
 }
 
-/// Gives a charge the store's status, unless that in memory counts too and is stricter.
+/// Gives a charge the store's status, unless its key is unsynced and the status in memory is
+/// stricter.
 fn take_status(charge: &mut Charge<'_>, in_store: LimitStatus) {
     let strictness = |status: &LimitStatus| {
         let wait = match status.availability {
@@ -249,7 +254,7 @@ fn submit(
 
 /// Sorts the charges, and returns those for memory and those for the store.
 fn split<'c, 'a>(charges: &'c mut [Charge<'a>]) -> (&'c mut [Charge<'a>], &'c mut [Charge<'a>]) {
-    charges.iter_mut().for_each(|it| it.findings.is_shared = it.counter.handle().is_shared());
+    charges.iter_mut().for_each(|it| it.findings.is_shared = !it.table.is_local());
     local::sort_for_locking(charges);
     charges.split_at_mut(charges.partition_point(|charge| !charge.findings.is_shared))
 }
