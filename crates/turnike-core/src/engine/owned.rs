@@ -32,7 +32,7 @@ impl OwnedCharges {
         Self(charges.iter().map(owned).collect())
     }
 
-    /// The charges. All are refundable, because their caller may leave before it takes the grant.
+    /// The charges, with their last statuses.
     pub fn get(&self) -> Charges<'_> {
         let charges = self.0.iter().map(|owned| {
             let OwnedCharge { key, cost, tag, is_weighted, status, findings, .. } = *owned;

@@ -368,3 +368,32 @@ fn a_request_behind_waiters_need_not_wait_for_the_reset_if_there_is_room_for_all
         assert_eq!(refusal.retry_after(), Some(Duration::ZERO));
     }
 }
+
+fn admits(engine: &Engine, charges: &[(&Counter, u32)]) -> bool {
+    let charge = |&(counter, key): &(_, u32)| Charge::new(counter, key.as_key(engine.keys()), 1);
+    let mut charges = Vec::from_iter(charges.iter().map(charge));
+    matches!(engine.acquire(&mut charges, WaitPolicy::Never), Outcome::Admitted(_))
+}
+
+#[test]
+fn two_keys_of_one_counter_are_charged_together_also_in_one_shard() {
+    let (engine, [counter]) = engine_with([Limit::fixed(2, MINUTE)]);
+    // Among so many pairs, some share a shard.
+    for key in (0..10_000).step_by(2) {
+        let passed = [(); 3].map(|()| admits(&engine, &[(&counter, key), (&counter, key + 1)]));
+        assert_eq!(passed, [true, true, false]);
+    }
+}
+
+#[test]
+fn threads_that_list_their_charges_in_any_order_never_deadlock() {
+    let (engine, [a, b, c]) = engine_with([(); 3].map(|()| Limit::fixed(60_000, MINUTE)));
+    let (a, b, c) = ((&a, 0), (&b, 0), (&c, 0));
+    std::thread::scope(|scope| {
+        for charges in [vec![a, b], vec![b, a], vec![c, b, a]] {
+            let engine = &engine;
+            scope.spawn(move || (0..20_000).for_each(|_| assert!(admits(engine, &charges))));
+        }
+    });
+    assert!(!admits(&engine, &[a]));
+}

@@ -466,6 +466,17 @@ fn a_refusal_by_small_numbers_of_its_own_does_not_lower_what_an_outage_goes_on_f
 }
 
 #[test]
+fn a_refusal_by_the_counters_small_numbers_does_not_lower_it_either() {
+    for rate in RATES {
+        let (remote, large) = (Remote::new(), rate(10, HOUR));
+        let ours = Instance::new(&remote, &rate(3, HOUR));
+        assert_eq!((ours.admitted(Some(&large), 8), ours.admitted(None, 1)), (8, 0));
+        remote.set_down(true);
+        assert_eq!(ours.admitted(Some(&large), 20), 2, "{large:?}");
+    }
+}
+
+#[test]
 fn an_outage_goes_on_from_what_a_charge_with_its_own_numbers_last_saw() {
     for rate in RATES {
         for (is_reset, left) in [(false, 2), (true, 9)] {
