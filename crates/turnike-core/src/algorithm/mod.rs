@@ -170,7 +170,7 @@ pub(crate) trait State: Clone + Default {
     fn share_cell(&mut self, _cell: &Self, _rule: &Rule, _now: Nanos) {}
 
     /// Checks whether `cost` fits, and charges it if it does and `commit` is set.
-    #[inline]
+    #[inline(always)]
     fn decide(&mut self, rule: &Rule, now: Nanos, cost: u64, commit: bool) -> LimitStatus {
         self.expire(rule, now);
         let availability = match rule.capacity.checked_sub(cost.max(1)) {

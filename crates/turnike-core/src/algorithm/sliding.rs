@@ -36,7 +36,7 @@ impl Sliding {
     }
 
     /// Every segment but the newest, oldest first.
-    #[inline]
+    #[inline(always)]
     fn older(&self) -> impl Iterator<Item = Segment> {
         let first = Segment { count: self.first_count, returns_at: self.first_return };
         self.has_older().then_some(first).into_iter().chain(self.between.iter().copied())
@@ -80,7 +80,7 @@ impl Sliding {
     }
 
     /// Adds `count` permits that return at `returns_at`, which is not before any others do.
-    #[inline]
+    #[inline(always)]
     fn add(&mut self, rule: &Rule, count: u64, returns_at: Nanos) {
         let is_apart = self.used > 0 && !same_segment(rule, self.last_return, returns_at);
         self.append(count, returns_at, is_apart);
@@ -150,7 +150,7 @@ impl State for Sliding {
         if self.used == 0 { 0 } else { self.last_return - now }
     }
 
-    #[inline]
+    #[inline(always)]
     fn availability(&self, _: &Rule, now: Nanos, allowed: u64) -> Availability {
         if self.used <= allowed {
             return Availability::Now;
@@ -175,7 +175,7 @@ impl State for Sliding {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn charge_within_room(&mut self, rule: &Rule, now: Nanos, cost: u64) {
         self.add(rule, cost, now + rule.period);
     }

@@ -77,7 +77,7 @@ pub(super) fn admit_two<'a>(
 
 /// Locks the charge's shard. Returns `None` if the shard has waiters, or if the limit is a shadow
 /// limit or counts in a shared store.
-#[inline]
+#[inline(always)]
 fn lock<'a>(
     charge: &Charge<'a>,
 ) -> Option<(HashedKey<'a>, impl DerefMut<Target = Shard> + use<'a>)> {
@@ -88,7 +88,7 @@ fn lock<'a>(
 }
 
 /// Counts a final result, and leaves it in the charge.
-#[inline]
+#[inline(always)]
 fn record(charge: &mut Charge<'_>, shard: &mut Shard, status: LimitStatus) {
     charge.status = LimitStatus { stamp: Stamp::default(), ..status };
     charge.findings.capacity = charge.rule.unwrap_or(&shard.config.rule).capacity;

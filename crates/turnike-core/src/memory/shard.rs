@@ -86,18 +86,18 @@ macro_rules! match_states {
 
 /// A part of one limit's keys, with their states. A method that takes an `own` rule uses the
 /// limit's rule if that is `None`.
-// The fields are in this order so that an admission touches few cache lines.
+// The fields are in this order so that a decision writes one cache line and reads few.
 #[repr(C)]
 pub(crate) struct Shard {
     /// The latest time that the shard has seen. Threads read the clock before they lock, and coarse
     /// and precise clocks mix, so times can arrive out of order.
     latest: Nanos,
     pub(crate) admitted: u64,
+    pub(crate) refused: u64,
     is_plain: bool,
     /// The shard has its own copy, so that a change reaches the config and the states at once.
     pub(crate) config: LimitConfig,
     states: ShardStates,
-    pub(crate) refused: u64,
     shadow_refused: u64,
     overflowed: u64,
     backlogs: BTreeMap<Key, Backlog>,
